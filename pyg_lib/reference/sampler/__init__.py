@@ -1,0 +1,1 @@
+"""Graph sampling in vectorised torch. Indices are int64 throughout, whatever the graph's dtype."""

@@ -1,0 +1,67 @@
+"""The caller's graph, checked as it is read, so that no call has to scan all of it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A one-dimensional argument of an op, which knows its name for the sake of errors."""
+
+    op: str
+    name: str
+    values: Tensor
+
+    def __len__(self) -> int:
+        return self.values.numel()
+
+    def error(self, problem: str) -> RuntimeError:
+        return RuntimeError(f"{self.op}: {self.name} {problem}")
+
+    def node_ids(self, num_nodes: int, at: Tensor | slice = slice(None)) -> Tensor:
+        """The entries `at` some positions, which must each name one of `num_nodes` nodes."""
+        ids = self.values[at].long()
+        if (bad := first_outside(ids, num_nodes)) is not None:
+            raise self.error(f"must hold node ids in [0, {num_nodes}), but it holds {bad}")
+        return ids
+
+    def of_nodes(self, nodes: Tensor, skip: int = 0) -> Tensor:
+        """The entry of each node, where node 0 has entry number `skip`."""
+        values = self.values[skip:]
+        if (bad := first_outside(nodes, values.numel())) is not None:
+            raise self.error(f"must cover node {bad}, but it covers only {values.numel()} nodes")
+        return values[nodes].long()
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Compressed rows: node i has the edges from `rowptr[i]` up to `rowptr[i + 1]`."""
+
+    rowptr: Vector
+    col: Vector
+    num_targets: int
+
+    def edge_ranges(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """The first edge and the degree of each node."""
+        end = self.rowptr.of_nodes(nodes, skip=1)
+        start = self.rowptr.values[nodes].long()
+        bad = (start < 0) | (end < start) | (end > len(self.col))
+        if bad.any():
+            raise self.rowptr.error(
+                f"must ascend from 0 to the number of edges ({len(self.col)}), but it gives node "
+                f"{int(nodes[bad][0])} the edges from {int(start[bad][0])} to {int(end[bad][0])}"
+            )
+        return start, end - start
+
+    def targets(self, edges: Tensor) -> Tensor:
+        return self.col.node_ids(self.num_targets, at=edges)
+
+
+def first_outside(ids: Tensor, size: int) -> int | None:
+    """The first of `ids` that is not in [0, size), if there is one."""
+    if ids.numel() == 0:
+        return None
+    low, high = torch.stack(ids.aminmax()).tolist()
+    return None if low >= 0 and high < size else int(ids[(ids < 0) | (ids >= size)][0])

@@ -1,0 +1,142 @@
+"""Multi-hop neighbour sampling over typed nodes and edges. A plain graph has one type of each."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_lib.reference.sampler.relation import Relation
+
+
+class Options(NamedTuple):
+    """The last six arguments of both neighbour sampling ops."""
+
+    csc: bool = False
+    replace: bool = False
+    directed: bool = True
+    disjoint: bool = False
+    temporal_strategy: str = "uniform"
+    return_edge_id: bool = True
+
+
+@dataclass
+class Nodes:
+    """The sampled nodes of one type, by first appearance.
+
+    A key is `node * num_subgraphs + subgraph`. Without `disjoint` there is one subgraph.
+    """
+
+    keys: Tensor
+    per_hop: list[int]
+
+    def locate(self, keys: Tensor) -> Tensor:
+        """Where each key first occurs in the known keys followed by `keys`."""
+        distinct, which = torch.cat([self.keys, keys]).unique(return_inverse=True)
+        position = torch.arange(which.numel(), device=which.device)
+        first = distinct.scatter_reduce(0, which, position, "amin", include_self=False)
+        return first[which[self.keys.numel() :]]
+
+    def add_hop(self, keys: Tensor) -> Tensor:
+        """Appends the keys that are new, and returns the position of every key."""
+        known, first = self.keys.numel(), self.locate(keys)
+        is_new = first == torch.arange(known, known + keys.numel(), device=keys.device)
+        self.keys = torch.cat([self.keys, keys[is_new]])
+        self.per_hop.append(self.keys.numel() - known)
+        appended_at = known - 1 + is_new.cumsum(0)
+        return torch.where(first < known, first, appended_at[(first - known).clamp(min=0)])
+
+
+class Edges(NamedTuple):
+    """The sampled edges of one type. `source` and `target` are positions among their `Nodes`."""
+
+    source: Tensor
+    target: Tensor
+    ids: Tensor
+    per_hop: list[int]
+
+
+class Sampler:
+    """Grows one sample from `seeds`, which has a possibly empty entry for every node type.
+
+    `bounds` holds the latest time that each subgraph may see.
+    """
+
+    def __init__(self, seeds: dict[str, Tensor], bounds: Tensor | None, options: Options) -> None:
+        self.bounds, self.options = bounds, options
+        self.num_subgraphs = max(sum(map(len, seeds.values())), 1) if options.disjoint else 1
+        self.nodes: dict[str, Nodes] = {}
+        seen = 0
+        for node_type, seed in seeds.items():
+            subgraph = torch.arange(seen, seen + len(seed), device=seed.device) % self.num_subgraphs
+            self.nodes[node_type] = Nodes(seed * self.num_subgraphs + subgraph, [len(seed)])
+            seen += len(seed)
+
+    def sample(self, relations: dict[str, Relation]) -> dict[str, Edges]:
+        """Runs all hops. Afterwards `nodes` holds what they reached."""
+        num_hops = max((len(relation.fanouts) for relation in relations.values()), default=0)
+        hops = [self._hop(relations, hop) for hop in range(num_hops)]
+        if not self.options.directed:
+            return {name: self._induce(relation) for name, relation in relations.items()}
+
+        edges = {}
+        for name, relation in relations.items():
+            parts = [hop[name] for hop in hops]
+            none = self.nodes[relation.source].keys.new_empty(3, 0)
+            source, target, ids = torch.cat([none, *parts], dim=1)
+            edges[name] = Edges(source, target, ids, [part.size(1) for part in parts])
+        return edges
+
+    def node_ids(self, node_type: str) -> Tensor:
+        """The ids of a type's nodes, or with `disjoint` the rows (subgraph, id)."""
+        keys = self.nodes[node_type].keys
+        return torch.stack(self._split(keys), dim=1) if self.options.disjoint else keys
+
+    def _split(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        return keys % self.num_subgraphs, keys // self.num_subgraphs
+
+    def _follow(self, relation: Relation, first: int, k: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Expands the source nodes from position `first` on: (source, key of target, edge)."""
+        subgraph, nodes = self._split(self.nodes[relation.source].keys[first:])
+        bounds = None if self.bounds is None else self.bounds[subgraph]
+        latest = self.options.temporal_strategy == "last"
+        owner, edges = relation.pick(nodes, bounds, k, self.options.replace, latest)
+        keys = relation.graph.targets(edges) * self.num_subgraphs + subgraph[owner]
+        return first + owner, keys, edges
+
+    def _hop(self, relations: dict[str, Relation], hop: int) -> dict[str, Tensor]:
+        """Expands the newest nodes. Returns the rows (source, target, edge) of each relation."""
+        sources, keys, edges = {}, {}, {}
+        for name, relation in relations.items():
+            first, k = sum(self.nodes[relation.source].per_hop[:-1]), relation.fanouts[hop]
+            sources[name], keys[name], edges[name] = self._follow(relation, first, k)
+
+        # Numbering sorts all nodes of a type, so do it once for all relations that lead there.
+        targets: dict[str, Tensor] = {}
+        for node_type, nodes in self.nodes.items():
+            found = {name: keys[name] for name in keys if relations[name].target == node_type}
+            positions = nodes.add_hop(torch.cat([nodes.keys[:0], *found.values()]))
+            parts = positions.split([len(part) for part in found.values()])
+            targets.update(zip(found, parts, strict=True))
+        return {name: torch.stack([sources[name], targets[name], edges[name]]) for name in keys}
+
+    def _induce(self, relation: Relation) -> Edges:
+        """All edges among the sampled nodes."""
+        sources, targets = self.nodes[relation.source], self.nodes[relation.target]
+        source, keys, ids = self._follow(relation, first=0, k=-1)
+        target = targets.locate(keys)
+        inside = target < len(targets.keys)
+        source, target, ids = source[inside], target[inside], ids[inside]
+
+        # An edge goes to the first hop that has expanded its source and knows its target, or else
+        # to the last. Dropping the last hops' nodes and edges then leaves a valid graph.
+        num_hops = len(relation.fanouts)
+        hop = torch.maximum(_hop_found(sources)[source] + 1, _hop_found(targets)[target])
+        hop, order = hop.clamp(max=num_hops).sort(stable=True)
+        per_hop = hop.bincount(minlength=num_hops + 1)[1:].tolist()
+        return Edges(source[order], target[order], ids[order], per_hop)
+
+
+def _hop_found(nodes: Nodes) -> Tensor:
+    """The hop that found each node, which is 0 for a seed."""
+    return torch.repeat_interleave(nodes.keys.new_tensor(nodes.per_hop))

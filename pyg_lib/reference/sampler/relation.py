@@ -1,0 +1,86 @@
+"""One edge type, and which of its edges a hop follows."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pyg_lib.reference.sampler import draw
+from pyg_lib.reference.sampler.graph import Graph, Vector
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Edges from the nodes of type `source`, which are expanded, to those of type `target`."""
+
+    source: str
+    target: str
+    graph: Graph
+    fanouts: list[int]
+    target_time: Vector | None
+    edge_time: Vector | None
+    weight: Vector | None
+
+    def pick(
+        self, nodes: Tensor, bounds: Tensor | None, k: int, replace: bool, latest: bool
+    ) -> draw.Picks:
+        """`k` edges of each node, or all if `k` is negative, none later than the node's bound."""
+        if k == 0 or nodes.numel() == 0:
+            return nodes[:0], nodes[:0]
+
+        start, count = self.graph.edge_ranges(nodes)
+        time = self.edge_time if self.edge_time is not None else self.target_time
+        if bounds is not None and time is not None:
+            count = self._count_until(time, nodes, bounds)
+            if latest and k > 0:
+                start, count = start + (count - k).clamp(min=0), count.clamp(max=k)
+
+        if k < 0:
+            return draw.every(start, count)
+        if self.weight is None:
+            return draw.uniform(start, count, k, replace)
+        return draw.weighted(start, count, k, replace, partial(_weigh, self.weight, nodes, replace))
+
+    def _count_until(self, time: Vector, nodes: Tensor, bounds: Tensor) -> Tensor:
+        """How many edges of each node are no later than its bound."""
+        # Many subgraphs can share a hub: read its times once.
+        distinct, which = nodes.unique(return_inverse=True)
+        start, degree = self.graph.edge_ranges(distinct)
+        owner, edges = draw.every(start, degree)
+        if time is self.edge_time:
+            times = time.values[edges].long()
+        else:
+            times = time.of_nodes(self.graph.targets(edges))
+
+        falls = (times[1:] < times[:-1]) & (owner[1:] == owner[:-1])
+        if falls.any():
+            at = int(falls.nonzero()[0])
+            raise time.error(
+                f"must ascend along each node's edges, but node {int(distinct[owner[at]])} has a "
+                f"non-sorted temporal neighborhood: {int(times[at])} before {int(times[at + 1])}"
+            )
+
+        # A binary search in every neighbourhood at once, one bit of the answer per step.
+        before, degree = (degree.cumsum(0) - degree - 1)[which], degree[which]
+        count = torch.zeros_like(nodes)
+        for bit in reversed(range(int(degree.max()).bit_length())):
+            more = (count + (1 << bit)).minimum(degree)
+            count = torch.where(times[before + more] <= bounds, more, count)
+        return count
+
+
+def _weigh(weight: Vector, nodes: Tensor, replace: bool, owners: Tensor, edges: Tensor) -> Tensor:
+    values = weight.values.detach()[edges].double()
+    bad = ~values.isfinite() | (values < 0)
+    if bad.any():
+        raise weight.error(
+            f"must be finite and not negative, but edge {int(edges[bad][0])} has weight "
+            f"{float(values[bad][0])}"
+        )
+    if replace and (weightless := values.amax(1) == 0).any():
+        raise weight.error(
+            "must leave something to draw with 'replace', but all candidate edges of node "
+            f"{int(nodes[owners[weightless][0]])} have weight 0"
+        )
+    return values

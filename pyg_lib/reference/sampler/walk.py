@@ -1,0 +1,39 @@
+"""Random walks, uniform or biased as in node2vec (Grover and Leskovec, 2016)."""
+
+import torch
+from torch import Tensor
+
+from pyg_lib.reference.sampler import draw
+from pyg_lib.reference.sampler.graph import Graph
+
+
+def random_walk(graph: Graph, seeds: Tensor, walk_length: int, p: float, q: float) -> Tensor:
+    """One row per seed. All walks advance together."""
+    steps = [seeds]
+    for step in range(walk_length):
+        start, degree = graph.edge_ranges(steps[-1])
+        if step == 0 or p == q == 1:
+            walkers, edges = draw.uniform(start, degree, k=1, replace=True)
+        else:
+            walkers, edges = _biased_step(graph, steps[-2], start, degree, p, q)
+        steps.append(steps[-1].index_put((walkers,), graph.targets(edges)))
+    return torch.stack(steps, dim=1)
+
+
+def _biased_step(
+    graph: Graph, previous: Tensor, start: Tensor, degree: Tensor, p: float, q: float
+) -> draw.Picks:
+    """Weighs a step back by 1/p, one to a neighbour of `previous` by 1, and any other by 1/q."""
+    # Rows are stored in any order, so sort the edges that leave `previous` to search them.
+    distinct, which = previous.unique(return_inverse=True)
+    owner, edges = draw.every(*graph.edge_ranges(distinct))
+    near = (owner * graph.num_targets + graph.targets(edges)).sort().values
+
+    def weigh(walkers: Tensor, candidates: Tensor) -> Tensor:
+        targets = graph.targets(candidates)
+        keys = which[walkers, None] * graph.num_targets + targets
+        is_near = near[torch.searchsorted(near, keys).clamp(max=len(near) - 1)] == keys
+        weight = torch.full_like(keys, 1 / q, dtype=torch.float64).masked_fill_(is_near, 1)
+        return weight.masked_fill_(targets == previous[walkers, None], 1 / p)
+
+    return draw.weighted(start, degree, k=1, replace=True, weigh=weigh)

@@ -1,0 +1,63 @@
+"""`random_walk` and its op."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pyg_lib.reference.sampler import walk as reference
+from pyg_lib.reference.sampler.graph import Graph
+from pyg_lib.sampler._arguments import Arguments, result_dtype
+from pyg_lib.sampler._register import register
+
+
+def random_walk(
+    rowptr: Tensor, col: Tensor, seed: Tensor, walk_length: int, p: float = 1.0, q: float = 1.0
+) -> Tensor:
+    """Walks `walk_length` steps from each seed. A walk stays at a node without out-edges.
+
+    Args:
+        rowptr: [N + 1], the offsets of each node's edges in `col`.
+        col: [E], the node that each edge leads to.
+        seed: [S], the start nodes.
+        walk_length: The number of steps.
+        p: node2vec's return parameter: a step back to the previous node has weight `1 / p`.
+        q: node2vec's in-out parameter: a step to a node that the previous node has no edge to
+            has weight `1 / q`.
+
+    Returns:
+        [S, walk_length + 1], the visited nodes, starting with the seed.
+    """
+    walks: Tensor = torch.ops.pyg.random_walk(rowptr, col, seed, walk_length, p, q)
+    return walks
+
+
+def _kernel(
+    rowptr: Tensor, col: Tensor, seed: Tensor, walk_length: int, p: float, q: float
+) -> Tensor:
+    check = Arguments("random_walk", rowptr.device)
+    if walk_length < 0:
+        raise check.error(f"'walk_length' must not be negative, but it is {walk_length}")
+    for name, value in ("p", p), ("q", q):
+        if not 0 < value < math.inf:
+            raise check.error(f"'{name}' must be positive and finite, but it is {value}")
+
+    pointer = check.pointer("'rowptr'", rowptr)
+    graph = Graph(pointer, check.vector("'col'", col), num_targets=len(pointer) - 1)
+    seeds = check.vector("'seed'", seed.to(check.device)).node_ids(graph.num_targets)
+    walks = reference.random_walk(graph, seeds, walk_length, p, q)
+    return walks.to(result_dtype(rowptr, col, seed))
+
+
+def _shape(
+    rowptr: Tensor, col: Tensor, seed: Tensor, walk_length: int, p: float, q: float
+) -> Tensor:
+    return rowptr.new_empty(seed.size(0), walk_length + 1, dtype=result_dtype(rowptr, col, seed))
+
+
+register(
+    "random_walk(Tensor rowptr, Tensor col, Tensor seed, int walk_length, float p, float q)"
+    " -> Tensor",
+    _kernel,
+    _shape,
+)

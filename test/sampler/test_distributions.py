@@ -1,0 +1,138 @@
+"""Frequencies of random draws against their exact probabilities, under fixed seeds."""
+
+import itertools
+import math
+from collections import Counter
+
+import pytest
+import torch
+
+from pyg_lib.reference.sampler import draw
+from pyg_lib.sampler import neighbor_sample, random_walk
+
+TRIALS = 12_000
+
+
+@pytest.fixture(autouse=True)
+def _fixed_seed():
+    torch.manual_seed(0)
+
+
+def assert_distributed(outcomes, weights):
+    """Pearson's test of the rows of `outcomes`. A fair sampler fails it once in 100,000 seeds."""
+    counts = Counter(map(tuple, outcomes.tolist()))
+    assert counts.keys() == weights.keys()
+    scale = len(outcomes) / sum(weights.values())
+    chi2 = sum((counts[key] - scale * w) ** 2 / (scale * w) for key, w in weights.items())
+    assert torch.special.gammaincc(*torch.tensor([len(weights) - 1, chi2]) / 2) > 1e-5
+
+
+def draws(device, degree, k, **options):
+    """`TRIALS` rows of `k` edges, all of one node. The edges take no memory."""
+    rowptr = torch.tensor([0, degree], device=device)
+    zero = rowptr[:1]
+    for name, value in options.items():
+        options[name] = torch.tensor(value, device=device) if isinstance(value, list) else value
+    out = neighbor_sample(rowptr, zero.expand(degree), zero.expand(TRIALS), [k], **options)
+    return out[3].view(TRIALS, k)
+
+
+def successive_draws(weights, k):
+    """The probability of each set of `k` edges, drawn one by one without replacement."""
+    chances = Counter()
+    for order in itertools.permutations([edge for edge, w in enumerate(weights) if w], k):
+        taken = [weights[edge] for edge in order]
+        steps = [w / (sum(weights) - sum(taken[:i])) for i, w in enumerate(taken)]
+        chances[tuple(sorted(order))] += math.prod(steps)
+    return chances
+
+
+@pytest.mark.parametrize(("degree", "k"), [(4, 2), (6, 5), (6, 2), (8, 3), (30, 1)])
+def test_every_subset_is_equally_likely(device, degree, k):
+    assert_distributed(draws(device, degree, k), successive_draws([1] * degree, k))
+
+
+def test_draws_with_replacement_are_independent(device):
+    pairs = itertools.product(range(3), repeat=2)
+    assert_distributed(draws(device, 3, 2, replace=True), dict.fromkeys(pairs, 1))
+
+
+@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize("degree", [3 * 2**14, 3 * 2**30, 3 * 2**40])
+def test_a_hub_is_sampled_evenly_without_being_read(device, degree, replace):
+    edges = draws(device, degree, 2, replace=replace).flatten()
+    thirds_and_last_bits = torch.stack([edges // (degree // 3), edges % 4], dim=1)
+    cells = itertools.product(range(3), range(4))
+    assert_distributed(thirds_and_last_bits, dict.fromkeys(cells, 1))
+
+
+def test_weighted_draws_are_successive(device, monkeypatch):
+    monkeypatch.setattr(draw, "BLOCK_SIZE", 2**14)  # Several blocks, as on a large graph.
+    weights = [1.0, 4, 0, 2, 3]
+    assert_distributed(draws(device, 5, 2, edge_weight=weights), successive_draws(weights, 2))
+
+
+@pytest.mark.parametrize("scale", [1e-310, 1, 4e307])
+@pytest.mark.parametrize("replace", [False, True])
+def test_weights_of_any_magnitude(device, scale, replace):
+    weight = torch.tensor([0, 1, 4, 0, 2, 0], dtype=torch.float64, device=device) * scale
+    edges = draws(device, 6, 1, edge_weight=weight, replace=replace)
+    assert_distributed(edges, {(1,): 1, (2,): 4, (4,): 2})
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, successive_draws([1, 1, 1, 1], 2)),
+        ({"edge_weight": [1.0, 2, 3, 4, 1e30]}, successive_draws([1, 2, 3, 4], 2)),
+        (
+            {"temporal_strategy": "last", "replace": True},
+            dict.fromkeys(itertools.product([2, 3], repeat=2), 1),
+        ),
+    ],
+)
+def test_draws_among_the_edges_in_time(device, options, expected):
+    times = {"edge_time": [1, 2, 5, 5, 6], "seed_time": [5] * TRIALS, "disjoint": True}
+    assert_distributed(draws(device, 5, 2, **times, **options), expected)
+
+
+@pytest.mark.parametrize(("p", "q"), [(1, 1), (0.25, 3), (4, 0.5), (1, 2)])
+def test_walks_follow_node2vec(device, p, q):
+    neighbors = [[2, 1], [3, 0, 2, 2], [4, 0, 1], [1, 3], []]
+
+    def bias(previous, x):
+        return 1 / p if x == previous else 1 if x in neighbors[previous] else 1 / q
+
+    def chances(walk, steps):
+        if steps == 0:
+            return Counter({walk: 1})
+        options = neighbors[walk[-1]] or [walk[-1]]
+        weights = [bias(walk[-2], x) if len(walk) > 1 else 1 for x in options]
+        total = Counter()
+        for x, weight in zip(options, weights, strict=True):
+            for path, chance in chances((*walk, x), steps - 1).items():
+                total[path] += chance * weight / sum(weights)
+        return total
+
+    rowptr = torch.tensor([0, *itertools.accumulate(map(len, neighbors))], device=device)
+    col = torch.tensor([x for row in neighbors for x in row], device=device)
+    walks = random_walk(rowptr, col, col.new_zeros(TRIALS), 3, p, q)
+    assert_distributed(walks, chances((0,), 3))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_one_result_per_seed_at_any_thread_count(device, weighted):
+    rowptr = torch.arange(0, 40_001, 20, device=device)
+    col = torch.randint(2000, (40_000,), device=device)
+    weight = torch.rand(40_000, device=device) if weighted else None
+
+    def run(seed, threads):
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        torch.manual_seed(seed)
+        out = neighbor_sample(rowptr, col, col[:3000], [12, 3], edge_weight=weight)
+        torch.set_num_threads(before)
+        return torch.cat(out[:4])
+
+    assert torch.equal(run(1, threads=1), run(1, threads=2))
+    assert not torch.equal(run(1, threads=1), run(2, threads=1))
