@@ -1,0 +1,1 @@
+"""Compiles the native libraries at install time. Imports neither torch nor pyg_lib."""

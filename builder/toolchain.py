@@ -1,0 +1,139 @@
+"""Finds the compilers and the GPU targets, and so decides which libraries get built."""
+
+import ctypes
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+Version = tuple[int, int]
+
+OLDEST_CUDA = (12, 1)
+OLDEST_GPU = (8, 0)
+TARGETS_WITHOUT_A_GPU = "8.0 9.0+PTX"
+TARGETS_BY_NAME = {
+    "Pascal": "6.0 6.1",
+    "Volta": "7.0",
+    "Turing": "7.5",
+    "Ampere": "8.0 8.6+PTX",
+    "Ada": "8.9+PTX",
+    "Hopper": "9.0+PTX",
+    "Blackwell": "10.0 12.0+PTX",
+}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    cxx: tuple[str, ...] = ()
+    nvcc: str | None = None
+    gencodes: tuple[str, ...] = ()
+
+    @property
+    def devices(self) -> list[str]:
+        """The device types that get a native library."""
+        return [name for name, compiler in [("cpu", self.cxx), ("cuda", self.nvcc)] if compiler]
+
+
+class _NoCuda(Exception):
+    """Why the CUDA library cannot be built here."""
+
+
+def find_toolchain() -> Toolchain:
+    force_cuda = os.environ.get("FORCE_CUDA", "")
+    if force_cuda not in ("", "0", "1"):
+        sys.exit(f"pyg_lib: FORCE_CUDA must be 0 or 1, but it is {force_cuda!r}")
+
+    cxx = _find_cxx()
+    if force_cuda == "0":
+        return Toolchain(cxx)
+    try:
+        if not cxx:
+            raise _NoCuda("no C++ compiler was found (install g++ or clang++, or set CXX)")
+        gpus = _find_gpus()
+        if not gpus and not force_cuda:
+            raise _NoCuda("no GPU was found (FORCE_CUDA=1 builds without one)")
+        targets = os.environ.get("TORCH_CUDA_ARCH_LIST") or gpus or TARGETS_WITHOUT_A_GPU
+        flags = gencodes(targets)
+        if not flags:
+            raise _NoCuda(f"none of the targets {targets!r} is {_dotted(OLDEST_GPU)} or newer")
+        return Toolchain(cxx, _find_nvcc(), flags)
+    except _NoCuda as reason:
+        if force_cuda:
+            sys.exit(f"pyg_lib: FORCE_CUDA=1, but {reason}")
+        print(f"pyg_lib: not building {'for CUDA' if cxx else 'native code'}: {reason}")
+        return Toolchain(cxx)
+
+
+def gencodes(targets: str) -> tuple[str, ...]:
+    """The nvcc flags for a list in the form of TORCH_CUDA_ARCH_LIST."""
+    for name, numbers in TARGETS_BY_NAME.items():
+        targets = targets.replace(name, numbers)
+
+    flags = set()
+    for target in re.findall(r"[^\s;,]+", targets):
+        match = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)*", target)
+        if not match:
+            sys.exit(
+                "pyg_lib: TORCH_CUDA_ARCH_LIST must hold targets like '8.0;8.6 9.0a 12.0+PTX', "
+                f"but it holds {target!r}"
+            )
+        major, minor, suffix, ptx = match.groups()
+        if (int(major), int(minor)) < OLDEST_GPU:
+            print(f"pyg_lib: dropping target {target}: such GPUs run the pure-torch fallback")
+            continue
+        # TMA and wgmma kernels need 90a. Its PTX would run on no later chip, so PTX stays plain.
+        plain = major + minor
+        specific = "90a" if plain == "90" else plain + suffix
+        flags.add(f"-gencode=arch=compute_{specific},code=sm_{specific}")
+        if ptx:
+            flags.add(f"-gencode=arch=compute_{plain},code=compute_{plain}")
+    return tuple(sorted(flags))
+
+
+def _find_cxx() -> tuple[str, ...]:
+    if os.name != "posix":
+        return ()
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    candidates = [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]
+    return next((tuple(command) for command in candidates if shutil.which(command[0])), ())
+
+
+def _find_nvcc() -> str:
+    if home := os.environ.get("CUDA_HOME"):
+        nvcc = shutil.which(f"{home}/bin/nvcc")
+        where = f"in CUDA_HOME ({home})"
+    else:
+        nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+        where = "on PATH or in /usr/local/cuda"
+    cure = f"install CUDA {_dotted(OLDEST_CUDA)} or newer, and point CUDA_HOME at it"
+    if not nvcc:
+        raise _NoCuda(f"there is no nvcc {where}; {cure}")
+
+    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    release = re.search(r"release (\d+)\.(\d+)", banner)
+    if not release or (int(release[1]), int(release[2])) < OLDEST_CUDA:
+        raise _NoCuda(f"{nvcc} reports {release[0] if release else 'no release'}; {cure}")
+    return nvcc
+
+
+def _find_gpus() -> str:
+    """The compute capabilities of the visible GPUs, from the driver: the build has no torch."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return ""
+    count, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return ""
+    found = []
+    for device in range(count.value):
+        driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
+        found.append(_dotted((major.value, minor.value)))
+    return " ".join(found)
+
+
+def _dotted(version: Version) -> str:
+    return ".".join(map(str, version))
