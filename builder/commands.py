@@ -44,6 +44,10 @@ class BuildAfresh(build):
         shutil.rmtree(Path(self.build_lib, "pyg_lib"), ignore_errors=True)
         super().run()
 
+    def get_sub_commands(self) -> list[str]:
+        # Even with nothing to compile, an editable install has old libraries to remove.
+        return list(dict.fromkeys([*super().get_sub_commands(), "build_ext"]))
+
 
 class Wheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:

@@ -1,0 +1,205 @@
+"""The build logic and the loader, on a project with one tiny source file."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from builder import backend, toolchain
+
+SM80 = "-gencode=arch=compute_80,code=sm_80"
+SM86 = "-gencode=arch=compute_86,code=sm_86"
+SM90A = "-gencode=arch=compute_90a,code=sm_90a"
+PTX90 = "-gencode=arch=compute_90,code=compute_90"
+SM120 = "-gencode=arch=compute_120,code=sm_120"
+PTX120 = "-gencode=arch=compute_120,code=compute_120"
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in ("FORCE_CUDA", "TORCH_CUDA_ARCH_LIST", "CUDA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.mark.parametrize(
+    ("targets", "expected"),
+    [
+        ("8.0;8.6 9.0a 12.0+PTX", {SM80, SM86, SM90A, SM120, PTX120}),
+        ("9.0 9.0a", {SM90A}),
+        ("9.0a+PTX", {SM90A, PTX90}),
+        ("Turing;Hopper+PTX", {SM90A, PTX90}),
+    ],
+)
+def test_targets(targets, expected):
+    assert sorted(toolchain.gencodes(targets)) == sorted(expected)
+
+
+def test_old_targets_are_dropped_aloud(capsys):
+    assert toolchain.gencodes("7.5 8.0") == (SM80,)
+    assert "dropping target 7.5" in capsys.readouterr().out
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """Pretends to have the given GPUs, release of nvcc and environment."""
+
+    def pretend(gpus="", release="12.4", **environment):
+        monkeypatch.setattr(toolchain, "_find_gpus", lambda: gpus)
+        for name, value in {"CUDA_HOME": str(tmp_path), "CXX": "true", **environment}.items():
+            monkeypatch.setenv(name, value)
+        if release:
+            nvcc = tmp_path / "bin/nvcc"
+            nvcc.parent.mkdir()
+            nvcc.write_text(f"#!/bin/sh\necho Cuda compilation tools, release {release}, V0\n")
+            nvcc.chmod(0o755)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ({"gpus": "9.0 8.6 9.0"}, {SM86, SM90A}),
+        ({"gpus": "9.0", "TORCH_CUDA_ARCH_LIST": "8.0"}, {SM80}),
+        ({"FORCE_CUDA": "1"}, {SM80, SM90A, PTX90}),
+        ({"TORCH_CUDA_ARCH_LIST": "8.0"}, set()),
+        ({"gpus": "9.0", "FORCE_CUDA": "0"}, set()),
+        ({"gpus": "9.0", "release": None}, set()),
+        ({"gpus": "9.0", "release": "11.8"}, set()),
+        ({"gpus": "7.5"}, set()),
+    ],
+    ids=str,
+)
+def test_when_cuda_is_built(machine, setting, expected):
+    machine(**setting)
+    found = toolchain.find_toolchain()
+    assert set(found.gencodes) == expected
+    assert found.devices == (["cpu", "cuda"] if expected else ["cpu"])
+    assert bool(backend.get_requires_for_build_wheel()) == bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"release": None}, "there is no nvcc in CUDA_HOME"),
+        ({"release": "12.0"}, "release 12.0; install CUDA 12.1"),
+        ({"CXX": "no-such-compiler"}, r"no C\+\+ compiler"),
+        ({"TORCH_CUDA_ARCH_LIST": "7.0"}, "none of the targets '7.0'"),
+        ({"TORCH_CUDA_ARCH_LIST": "sm_90"}, "but it holds 'sm_90'"),
+        ({"FORCE_CUDA": "yes"}, "must be 0 or 1, but it is 'yes'"),
+    ],
+    ids=str,
+)
+def test_a_forced_cuda_build_says_what_is_wrong(machine, setting, message):
+    machine(**{"FORCE_CUDA": "1", **setting})
+    with pytest.raises(SystemExit, match=message):
+        toolchain.find_toolchain()
+
+
+@pytest.fixture
+def project(tmp_path, pytestconfig):
+    root, copy = pytestconfig.rootpath, tmp_path / "a project"
+    shutil.copytree(root / "builder", copy / "builder")
+    copied = ["setup.py", "pyproject.toml", "LICENSE", "pyg_lib/_native.py"]
+    files = {name: (root / name).read_text() for name in copied} | {
+        "README.md": "",
+        "pyg_lib/__init__.py": '__version__ = "1.0.0"',
+        "csrc/toy/value.h": "constexpr int kValue = 1;\n",
+        "csrc/toy/cpu/toy.cpp": """
+            #include <tvm/ffi/c_api.h>
+            #include "toy/value.h"
+            extern "C" [[gnu::visibility("default")]]
+            int __tvm_ffi_value(void*, const TVMFFIAny*, int, TVMFFIAny* result) {
+              result->type_index = kTVMFFIInt;
+              result->v_int64 = kValue;
+              return 0;
+            }
+        """,
+    }
+    for name, text in files.items():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_text(text)
+    return copy
+
+
+def build(project, command="build_ext --inplace", **environment):
+    return subprocess.run(
+        [sys.executable, "setup.py", *command.split()],
+        cwd=project,
+        env={**os.environ, "FORCE_CUDA": "0", **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def loader(project):
+    spec = importlib.util.spec_from_file_location("loader", project / "pyg_lib/_native.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_a_rebuild_follows_headers_and_does_no_more(project):
+    assert "compiling csrc/toy/cpu/toy.cpp" in build(project).stdout
+    assert "no work to do" in build(project).stdout
+    (project / "csrc/toy/value.h").write_text("constexpr int kValue = 2;\n")
+    assert build(project).returncode == 0
+    assert loader(project).load("cpu").value() == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("#error broken", "broken"), ("extern int kValue;", "kValue")],
+    ids=["compile", "link"],
+)
+def test_an_error_fails_the_build(project, header, message):
+    (project / "csrc/toy/value.h").write_text(header)
+    result = build(project)
+    assert result.returncode != 0
+    assert message in result.stdout
+
+
+def test_a_wheel_holds_only_what_its_own_build_made(project):
+    def wheel(**environment):
+        shutil.rmtree(project / "dist", ignore_errors=True)
+        build(project, "build --build-lib build/lib bdist_wheel", **environment).check_returncode()
+        (path,) = project.glob("dist/*.whl")
+        with zipfile.ZipFile(path) as archive:
+            return path.name, [name for name in archive.namelist() if name.endswith(".so")]
+
+    (project / "pyg_lib/libpyg_cuda.so").touch()
+    name, libraries = wheel()
+    assert name.startswith("pyg_lib-1.0.0-py3-none-")
+    assert not name.endswith("-any.whl")
+    assert libraries == ["pyg_lib/libpyg_cpu.so"]
+    assert wheel(CXX="no-such-compiler") == ("pyg_lib-1.0.0-py3-none-any.whl", [])
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"), [({}, ["libpyg_cpu.so"]), ({"CXX": "no-such-compiler"}, [])]
+)
+def test_a_build_in_place_removes_the_libraries_that_it_skips(project, environment, expected):
+    for device in ("cpu", "cuda"):
+        (project / f"pyg_lib/libpyg_{device}.so").touch()
+    build(project, **environment).check_returncode()
+    assert [path.name for path in project.glob("pyg_lib/*.so")] == expected
+
+
+def test_the_loader_gives_the_cause_and_the_cure(project, monkeypatch):
+    native = loader(project)
+    with pytest.raises(native.Unavailable, match=r"no C\+\+ compiler.*Install g\+\+"):
+        native.load("cpu")
+    with pytest.raises(native.Unavailable, match=r"no nvcc.*FORCE_CUDA=1"):
+        native.load("cuda")
+
+    (project / "pyg_lib/libpyg_cpu.so").write_text("not a library")
+    with pytest.raises(native.Unavailable, match=r"(?s)libpyg_cpu.so cannot be loaded.*Reinstall"):
+        native.load("cpu")
+    monkeypatch.setitem(sys.modules, "tvm_ffi", None)
+    with pytest.raises(native.Unavailable, match="Reinstall apache-tvm-ffi"):
+        native.load("cpu")
