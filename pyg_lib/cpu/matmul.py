@@ -1,0 +1,76 @@
+"""The typed products on the CPU. Arguments arrive validated, below autograd."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from pyg_lib import _native
+from pyg_lib.reference import matmul as reference
+
+_NATIVE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+# BLAS pulls ahead of our kernel once all three sides of a product are longer than this.
+_BLAS_SIDE = 384
+# BLAS adds up its blocks one after another, so the error of a much longer sum would grow.
+_BLAS_SUM_ROWS = 16_384
+
+
+def segment_matmul(x: Tensor, ptr: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Rows of `x` [N, K] times their type's `weight` [T, K, M], plus `bias` [T, M]: [N, M]."""
+    if x.dtype not in _NATIVE_DTYPES:
+        return reference.segment_matmul(x, ptr, weight, bias)
+
+    out = x.new_empty((x.size(0), weight.size(2)))
+    limit = _native_row_limit(x, out)
+    _native.load("cpu").segment_matmul(x, ptr, weight, bias, out, limit, torch.get_num_threads())
+    for t, rows in _types_over(limit, ptr, x.size(0)):
+        if bias is None:
+            torch.mm(x[rows], weight[t], out=out[rows])
+        else:
+            torch.addmm(bias[t], x[rows], weight[t], out=out[rows])
+    return out
+
+
+def segment_outer(
+    a: Tensor, ptr: Tensor, b: Tensor, with_sums: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Per type, aᵀb [T, K, M] of `a` [N, K] and `b` [N, M], and the column sums of `b` [T, M]."""
+    if a.dtype not in _NATIVE_DTYPES:
+        return reference.segment_outer(a, ptr, b, with_sums)
+
+    types = ptr.size(0) - 1
+    out = a.new_empty((types, a.size(1), b.size(1)))
+    sums = a.new_empty((types, b.size(1))) if with_sums else None
+    limit = _native_row_limit(a, b)
+    _native.load("cpu").segment_outer(a, ptr, b, out, sums, limit, torch.get_num_threads())
+    for t, rows in _types_over(limit, ptr, a.size(0)):
+        total = out[t].zero_()
+        for left, right in zip(
+            a[rows].split(_BLAS_SUM_ROWS), b[rows].split(_BLAS_SUM_ROWS), strict=True
+        ):
+            total += torch.mm(left.T, right, out=torch.empty_like(total))
+        if sums is not None:
+            torch.sum(b[rows], dim=0, out=sums[t])
+    return out, sums
+
+
+def first_fall(ptr: Tensor) -> int:
+    """The first i with `ptr[i + 1] < ptr[i]`, or -1."""
+    return _native.load("cpu").first_fall(ptr)
+
+
+def _native_row_limit(left: Tensor, right: Tensor) -> int:
+    """The most rows a type may have and not go to BLAS, between row widths like these."""
+    suits_blas = (
+        min(left.size(1), right.size(1)) > _BLAS_SIDE
+        and left.element_size() >= 4  # Most CPUs have no fast BLAS for 16-bit types.
+        and not _native.load("cpu").is_forked()  # Its threads may not have survived.
+    )
+    return _BLAS_SIDE if suits_blas else left.size(0)
+
+
+def _types_over(limit: int, ptr: Tensor, rows: int) -> Iterator[tuple[int, slice]]:
+    if rows > limit:
+        for t in (ptr.diff() > limit).nonzero().flatten().tolist():
+            yield t, slice(*ptr[t : t + 2].tolist())
