@@ -1,6 +1,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/cpu/pages.h"
 #include "common/cpu/parallel.h"
 #include "common/cpu/scalar.h"
 #include "common/export.h"
@@ -13,6 +14,7 @@ namespace {
 // Leaves the types of more than `row_limit` rows to the caller.
 void segment_matmul(Tensor x, Tensor offsets, Tensor weight, Tensor bias, Tensor out,
                     int64_t row_limit, int threads) {
+  prefer_huge_pages(out);
   const Offsets ptr(offsets);
   std::vector<Piece> pieces;
   for (int64_t type = 0; type < ptr.segments(); ++type) {

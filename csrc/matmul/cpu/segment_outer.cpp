@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "common/cpu/pages.h"
 #include "common/cpu/parallel.h"
 #include "common/cpu/scalar.h"
 #include "common/export.h"
@@ -97,6 +98,7 @@ void outer(Tensor a, Offsets ptr, Tensor b, Tensor out, Tensor sums, int64_t row
 void segment_outer(Tensor a, Tensor ptr, Tensor b, Tensor out, Tensor sums, int64_t row_limit,
                    int threads) {
   if (b.size(1) == 0) return;
+  prefer_huge_pages(out);
   with_floating_type(a.dtype(), [&](auto zero) {
     outer<decltype(zero)>(a, Offsets(ptr), b, out, sums, row_limit, threads);
   });
