@@ -7,9 +7,9 @@ from typing import Any
 _WHY_NOT_BUILT = {
     "cpu": "no C++ compiler was found at install time. Install g++ or clang++, then reinstall "
     "pyg_lib with pip's --no-cache-dir",
-    "cuda": "the install found no nvcc or no GPU of compute capability 8.0 or newer, or "
-    "FORCE_CUDA was 0. Install CUDA 12.1 or newer, then reinstall pyg_lib with FORCE_CUDA=1 and "
-    "pip's --no-cache-dir",
+    "cuda": "the install found no nvcc, no C++ compiler or no GPU of compute capability 8.0 or "
+    "newer, or FORCE_CUDA was 0. Install CUDA 12.1 or newer, then reinstall pyg_lib with "
+    "FORCE_CUDA=1 and pip's --no-cache-dir",
 }
 
 
