@@ -15,6 +15,10 @@ _BLAS_SIDE = 384
 # BLAS adds up its blocks one after another, so the error of a much longer sum would grow.
 _BLAS_SUM_ROWS = 16_384
 
+# A list costs a Python step for each pair in any case, so BLAS serves them one by one.
+grouped_matmul = reference.grouped_matmul
+grouped_outer = reference.grouped_outer
+
 
 def segment_matmul(x: Tensor, ptr: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Rows of `x` [N, K] times their type's `weight` [T, K, M], plus `bias` [T, M]: [N, M]."""

@@ -1,0 +1,85 @@
+"""Times the typed products beside torch's alternatives and the hardware's floor."""
+
+import argparse
+import functools
+import json
+import platform
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import measure
+import report
+import runs
+import torch
+import workloads
+from tqdm import tqdm
+
+import pyg_lib
+
+SUITES = ("shapes", "widths", "scaling", "grouped")
+
+
+def plan(suite: str, device: torch.device) -> Iterator[tuple[str, Callable[..., runs.Record]]]:
+    """A suite's workloads by name, each waiting for its precision. A CPU gets smaller ones."""
+    on_gpu = device.type == "cuda"
+    if suite == "grouped":
+        pairs = workloads.pairs(64, 2000 if on_gpu else 200)
+        yield "64 pairs", functools.partial(runs.run_pairs, pairs, device)
+        return
+    chosen = {
+        "shapes": [*workloads.LARGE, workloads.MINIBATCH] if on_gpu else workloads.CPU,
+        "widths": workloads.width_sweep(1 << (28 if on_gpu else 21)),
+        "scaling": workloads.scaling_sweep(*((1 << 21, 64) if on_gpu else (1 << 16, 16))),
+    }
+    for workload in chosen[suite]:
+        run = functools.partial(runs.run_segments, workload, device, with_peers=suite != "scaling")
+        yield workload.name, run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument(
+        "--precisions", nargs="+", choices=list(measure.DTYPES), help="default: all; fp32 on a CPU"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("build/benchmark"),
+        help="folder for the JSON and the chart",
+    )
+    arguments = parser.parse_args()
+    device = torch.device(arguments.device)
+    on_gpu = device.type == "cuda"
+    precisions = arguments.precisions or (list(measure.DTYPES) if on_gpu else ["fp32"])
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if on_gpu:
+        torch.cuda.set_device(device.index or 0)
+
+    torch.manual_seed(0)
+    cpu_name = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+    results: runs.Record = {
+        "device": torch.cuda.get_device_name(device) if on_gpu else cpu_name,
+        "torch": torch.__version__,
+        "backend": pyg_lib.backend(device).name,
+        "bandwidth": measure.copy_bandwidth(device),
+        "rates": {precision: measure.matmul_rate(device, precision) for precision in precisions},
+        "runs": [],
+    }
+    jobs = [(s, p, *job) for s in arguments.suites for p in precisions for job in plan(s, device)]
+    for suite, precision, name, run in (progress := tqdm(jobs, leave=False)):
+        progress.set_description(f"{name}, {precision}")
+        results["runs"].append(
+            {"suite": suite, "name": name, "precision": precision} | run(precision)
+        )
+
+    print(report.tables(results))
+    (arguments.out / "matmul.json").write_text(json.dumps(results, indent=1))
+    if "shapes" in arguments.suites:
+        report.chart(results, arguments.out / "matmul.png")
+    print(f"\nThe results are in {arguments.out}.")
+
+
+if __name__ == "__main__":
+    main()

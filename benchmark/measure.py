@@ -1,0 +1,64 @@
+"""Timing, memory and the machine's ceilings."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+DTYPES = {"bf16": torch.bfloat16, "tf32": torch.float32, "fp32": torch.float32}
+BATCH_SECONDS = 0.01
+
+
+@contextmanager
+def using(precision: str) -> Iterator[torch.dtype]:
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+    try:
+        yield DTYPES[precision]
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+def microseconds(call: Callable[[], object], device: torch.device) -> float:
+    """Wall time of one call, host included: the median of five batches of back-to-back calls."""
+    synchronize = torch.get_device_module(device).synchronize
+
+    def batch(calls: int) -> float:
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        synchronize()
+        return (time.perf_counter() - start) / calls
+
+    once = batch(1)
+    if once > 5 * BATCH_SECONDS:
+        return batch(1) * 1e6
+    calls = max(round(BATCH_SECONDS / batch(3)), 3)
+    return statistics.median(batch(calls) for _ in range(5)) * 1e6
+
+
+def extra_mebibytes(call: Callable[[], object], device: torch.device) -> float | None:
+    """The most GPU memory that a call takes beyond its results."""
+    if device.type != "cuda":
+        return None
+    torch.cuda.reset_peak_memory_stats(device)
+    _results = call()
+    return (torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)) / 2**20
+
+
+def copy_bandwidth(device: torch.device) -> float:
+    """Bytes read and written per microsecond."""
+    source = torch.randn(1 << (28 if device.type == "cuda" else 25), device=device)
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / microseconds(lambda: target.copy_(source), device)
+
+
+def matmul_rate(device: torch.device, precision: str) -> float:
+    """FLOPs per microsecond of one large `torch.mm`."""
+    side = 8192 if device.type == "cuda" else 1024
+    with using(precision) as dtype:
+        a, b, out = torch.randn(3, side, side, device=device, dtype=dtype)
+        return 2 * side**3 / microseconds(lambda: torch.mm(a, b, out=out), device)

@@ -1,0 +1,1 @@
+"""Launchers of the CUDA kernels. They allocate all that a kernel writes."""

@@ -1,0 +1,88 @@
+"""The checks that the typed products share."""
+
+import torch
+from torch import Tensor
+
+from pyg_lib._backend import select
+from pyg_lib._config import config
+from pyg_lib.ops._kernels import kernels_for
+
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+
+
+def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...]) -> torch.Size:
+    """The shape of a dense tensor with these axes."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{op}: '{name}' must be a tensor, but it is {tensor!r}")
+    if tensor.layout != torch.strided:
+        raise RuntimeError(f"{op}: '{name}' must be dense, but its layout is {tensor.layout}")
+    shape = tensor.shape
+    if len(shape) != len(axes):
+        raise RuntimeError(
+            f"{op}: '{name}' must have shape [{', '.join(axes)}], but it has shape {list(shape)}"
+        )
+    return shape
+
+
+def check_dtype(op: str, name: str, tensor: Tensor) -> None:
+    dtype = tensor.dtype
+    if dtype not in _FLOATS and not (dtype in _INTEGERS and tensor.device.type in ("cpu", "meta")):
+        raise RuntimeError(
+            f"{op}: '{name}' must be float16, bfloat16, float32 or float64, or an integer on the "
+            f"CPU, but it is {dtype} on {tensor.device}"
+        )
+
+
+def check_alike(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    if tensor.dtype != first.dtype or tensor.device != first.device:
+        raise RuntimeError(
+            f"{op}: '{name}' must have the dtype and device of '{first_name}' ({first.dtype} on "
+            f"{first.device}), but it is {tensor.dtype} on {tensor.device}"
+        )
+
+
+def count_types(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> int:
+    """The number of types in `ptr`, after all checks that need none of its values."""
+    (length,) = shape_of(op, "ptr", ptr, ("types + 1",))
+    if ptr.dtype != torch.int64 and ptr.dtype != torch.int32:
+        raise RuntimeError(f"{op}: 'ptr' must be int32 or int64, but it is {ptr.dtype}")
+    if ptr.device != rows.device and not ptr.is_cpu:
+        raise RuntimeError(
+            f"{op}: 'ptr' must be on the CPU or with '{rows_name}' on {rows.device}, but it is on "
+            f"{ptr.device}"
+        )
+    if length == 0:
+        raise RuntimeError(f"{op}: 'ptr' must hold at least the offset 0, but it is empty")
+    return length - 1
+
+
+def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
+    """`ptr`, contiguous and with `rows`. Its values are checked here unless a kernel will."""
+    ptr = ptr.contiguous()
+    if ptr.is_cpu:
+        _check_offsets(op, ptr, rows_name, rows.shape[0])
+        # The driver reads pageable memory before it returns; pinned memory might change first.
+        return ptr if rows.is_cpu else ptr.to(rows.device, non_blocking=_is_pageable(ptr, rows))
+    no_kernel_runs = ptr.shape[0] == 1 and rows.shape[0] > 0
+    if config.debug or no_kernel_runs or select(ptr.device) != "cuda":
+        _check_offsets(op, ptr.cpu(), rows_name, rows.shape[0])
+    return ptr
+
+
+def _is_pageable(ptr: Tensor, rows: Tensor) -> bool:
+    return rows.is_cuda and not ptr.is_pinned()
+
+
+def _check_offsets(op: str, ptr: Tensor, rows_name: str, rows: int) -> None:
+    if (first := ptr[0].item()) != 0:
+        raise RuntimeError(f"{op}: 'ptr' must start at 0, but it starts at {first}")
+    if (i := kernels_for(ptr).first_fall(ptr)) >= 0:
+        raise RuntimeError(
+            f"{op}: 'ptr' must not fall, but ptr[{i}] is {ptr[i]} and ptr[{i + 1}] is {ptr[i + 1]}"
+        )
+    if (last := ptr[-1].item()) != rows:
+        raise RuntimeError(
+            f"{op}: 'ptr' must end at the number of rows of '{rows_name}' ({rows}), but it ends "
+            f"at {last}"
+        )

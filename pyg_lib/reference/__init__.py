@@ -1,0 +1,1 @@
+"""Every primitive in pure torch: the fallback on any device."""

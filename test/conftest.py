@@ -1,0 +1,45 @@
+import pytest
+import torch
+from oracle import Precision
+
+import pyg_lib
+
+
+def _use(device, backend):
+    """Forces the backend, so that a test fails where it would silently fall back."""
+    if device == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        capability = torch.cuda.get_device_capability()
+        if backend == "sm90" and capability != (9, 0):
+            pytest.skip("needs compute capability 9.0")
+        if backend != "reference" and capability < (8, 0):
+            pytest.skip("needs compute capability 8.0")
+    torch.manual_seed(0)
+    with pyg_lib.config.override(backend=backend):
+        yield torch.device(device, 0) if device == "cuda" else torch.device(device)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Each device, on its native kernels."""
+    yield from _use(request.param, "native")
+
+
+@pytest.fixture(params=["cpu-native", "cpu-reference", "cuda-sm90", "cuda-sm80", "cuda-reference"])
+def anywhere(request):
+    """Each device, once for each of its backends."""
+    yield from _use(*request.param.split("-"))
+
+
+@pytest.fixture(params=["sm90", "sm80"])
+def cuda(request):
+    """The GPU, once for each family of kernels."""
+    yield from _use("cuda", request.param)
+
+
+@pytest.fixture(params=["float32", "fma", "tf32", "bfloat16", "float16", "float64"])
+def precision(request):
+    """Each kind of arithmetic, switched on."""
+    with Precision(request.param).active() as active:
+        yield active

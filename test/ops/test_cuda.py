@@ -1,0 +1,150 @@
+"""What only a GPU has: streams, graphs, device assertions and TF32."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from oracle import Precision, doubles, loop_matmul, offsets
+
+import pyg_lib
+from pyg_lib.ops import grouped_matmul, segment_matmul
+
+SIZES = [30_000, 0, 7, 9_000]
+
+
+def make(precision, device, k=128, m=256):
+    shapes = (sum(SIZES), k), (len(SIZES), k, m), (len(SIZES), m)
+    return [precision.randn(*shape, device=device).requires_grad_() for shape in shapes]
+
+
+def step(function, ptr, x, weight, bias):
+    out = function(x, ptr, weight, bias)
+    return out.detach(), *torch.autograd.grad(out, (x, weight, bias), torch.ones_like(out))
+
+
+def as_grouped(x, _, weight, bias):
+    return torch.cat(grouped_matmul(x.split(SIZES), weight.unbind(), bias.unbind()))
+
+
+def check(precision, results, ptr, leaves):
+    for actual, expected in zip(results, step(loop_matmul, ptr, *doubles(*leaves)), strict=True):
+        precision.assert_close(actual, expected)
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+@pytest.mark.parametrize("function", [segment_matmul, as_grouped])
+def test_no_synchronisation(cuda, precision, function):
+    leaves, ptr = make(precision, cuda), offsets(SIZES, cuda)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        results = step(function, ptr, *leaves)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    check(precision, results, ptr, leaves)
+
+
+@pytest.mark.parametrize(
+    ("function", "sizes"), [(segment_matmul, [1, 20_000, 19_006, 0]), (as_grouped, SIZES)]
+)
+def test_a_graph_replays_with_new_values(cuda, precision, function, sizes):
+    leaves, ptr = make(precision, cuda, 512, 512), offsets(SIZES, cuda)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = step(function, ptr, *leaves)
+    ptr.copy_(offsets(sizes))
+    leaves[0].detach().normal_()
+    graph.replay()
+    check(precision, results, ptr, leaves)
+
+
+def test_a_side_stream(cuda):
+    precision = Precision("float32")
+    leaves, ptr = make(precision, cuda), offsets(SIZES, cuda)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)  # A kernel on another stream would overtake the next line.
+        leaves[0].detach().normal_()
+        results = step(segment_matmul, ptr, *leaves)
+    torch.cuda.synchronize()
+    check(precision, results, ptr, leaves)
+
+
+def test_another_device_than_the_current_one(cuda):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    precision = Precision("float32")
+    for device in "cuda:1", "cuda:0":
+        leaves, ptr = make(precision, device), offsets(SIZES, device)
+        check(precision, step(segment_matmul, ptr, *leaves), ptr, leaves)
+        assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.parametrize("function", [segment_matmul, as_grouped])
+def test_every_run_gives_the_same_bits(cuda, precision, function):
+    leaves, ptr = make(precision, cuda), offsets(SIZES, cuda)
+    first = step(function, ptr, *leaves)
+    for _ in range(5):
+        assert all(map(torch.equal, first, step(function, ptr, *leaves)))
+
+
+@pytest.mark.parametrize(("k", "m"), [(32, 32), (128, 256), (1024, 1024)])
+def test_extra_memory_is_bounded(cuda, precision, k, m):
+    x, weight, bias = leaves = make(precision, cuda, k, m)
+    ptr = offsets(SIZES, cuda)
+    out = segment_matmul(x, ptr, weight, bias)
+    torch.cuda.reset_peak_memory_stats()
+    grads = torch.autograd.grad(out.sum(), leaves)
+    extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    assert extra <= (64 << 20) + grads[1].nbytes
+
+
+def run(code):
+    prelude = f"import torch, pyg_lib\npyg_lib.config.backend = {pyg_lib.config.backend!r}\n"
+    return subprocess.run([sys.executable, "-c", prelude + code], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "second", "ptr", "culprit"),
+    [
+        ("segment_matmul", "(2, 256, 256)", [0, 3, 6], "ptr[2] is 6"),
+        ("segment_outer", "(80_000, 256)", [0, -(2**40), 80_000], f"ptr[1] is {-(2**40)}"),
+    ],
+)
+def test_a_bad_ptr_trips_a_device_assertion(cuda, op, second, ptr, culprit):
+    result = run(
+        "ones = lambda shape: torch.ones(shape, device='cuda', dtype=torch.bfloat16)\n"
+        f"pyg_lib.ops.{op}(ones((80_000, 256)), torch.tensor({ptr}).cuda(), ones({second}))\n"
+        "torch.cuda.synchronize()"
+    )
+    message = f"{op}: 'ptr' must rise from 0 to the number of rows (80000), but {culprit}"
+    assert message in result.stdout
+    assert "device-side assert" in result.stderr
+
+
+def test_tf32_follows_the_old_and_the_new_switches(cuda):
+    # In a process of its own, since torch objects to mixing the two.
+    result = run("""
+x = torch.full((8, 8), 1 + 2**-14, device="cuda")
+eye, ptr = torch.eye(8, device="cuda"), torch.tensor([0, 8])
+for switch in [
+    "pass",
+    "torch.set_float32_matmul_precision('high')",
+    "torch.set_float32_matmul_precision('highest')",
+    "torch.backends.cuda.matmul.allow_tf32 = True",
+    "torch.backends.cuda.matmul.allow_tf32 = False",
+    "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+    "torch.backends.cuda.matmul.fp32_precision = 'none'",
+    "torch.backends.fp32_precision = 'tf32'",
+]:
+    exec(switch)
+    outs = pyg_lib.ops.segment_matmul(x, ptr, eye[None]), *pyg_lib.ops.grouped_matmul([x], [eye])
+    print(*(int(not torch.equal(out, x)) for out in outs), sep="")
+""")
+    assert result.stdout.split() == ["00", "11"] * 4, result.stderr
+
+
+def test_plain_fma_keeps_infinities(cuda):
+    x, weight = torch.full((8, 8), torch.inf, device=cuda), torch.ones(1, 8, 8, device=cuda)
+    with pyg_lib.config.override(fp32="fma"):
+        assert torch.equal(segment_matmul(x, offsets([8]), weight), x)

@@ -1,0 +1,240 @@
+"""Every op under each of torch's transforms, against the same transform of a plain loop."""
+
+import io
+
+import pytest
+import torch
+from oracle import loop_matmul, loop_outer, offsets
+from torch import Tensor, func
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+from pyg_lib.ops import grouped_matmul, segment_matmul, segment_outer
+
+SIZES = [3, 0, 4]
+
+
+def matmul(ptr: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return segment_matmul(x, ptr, weight, bias)
+
+
+def registered_matmul(ptr: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.pyg.segment_matmul(x, ptr, weight)
+
+
+def outer(ptr: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return segment_outer(a, ptr, b)
+
+
+def grouped(_: Tensor, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return torch.cat(grouped_matmul([x, y], [weight.t(), weight.t()[:2]], [bias, bias * 2]))
+
+
+def registered_grouped(_: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    return torch.cat(torch.ops.pyg.grouped_matmul([x, x[:2]], [weight, weight]))
+
+
+PTR = offsets(SIZES)
+CASES = {
+    matmul: ([(7, 3), (3, 3, 2), (3, 2)], lambda x, w, b: loop_matmul(x, PTR, w, b)),
+    registered_matmul: ([(7, 3), (3, 3, 2)], lambda x, w: loop_matmul(x, PTR, w)),
+    outer: ([(7, 3), (7, 2)], lambda a, b: loop_outer(a, PTR, b)),
+    grouped: (
+        [(7, 3), (4, 2), (5, 3), (5,)],
+        lambda x, y, w, b: torch.cat([x @ w.T + b, y @ w.T[:2] + b * 2]),
+    ),
+    registered_grouped: ([(7, 3), (3, 2)], lambda x, w: torch.cat([x @ w, x[:2] @ w])),
+}
+
+
+class Case:
+    def __init__(self, function, device):
+        self.function, self.ptr = function, PTR.to(device)
+        shapes, self.loop = CASES[function]
+        self.inputs = tuple(
+            torch.randn(shape, device=device, dtype=torch.float64, requires_grad=True)
+            for shape in shapes
+        )
+
+    def __call__(self, *inputs):
+        return self.function(self.ptr, *inputs)
+
+    def agrees(self, transform):
+        assert_close(transform(self)(*self.inputs), transform(self.loop)(*self.inputs))
+
+    def agrees_with_gradients(self, function):
+        out, expected = function(self.ptr, *self.inputs), self.loop(*self.inputs)
+        assert_close(out, expected)
+        grads = [torch.autograd.grad(y.square().sum(), self.inputs) for y in (out, expected)]
+        assert_close(*grads)
+
+
+@pytest.fixture(params=CASES, ids=lambda function: function.__name__)
+def case(request, device):
+    torch.compiler.reset()
+    return Case(request.param, device)
+
+
+def test_first_and_second_derivatives(case):
+    assert torch.autograd.gradcheck(
+        case, case.inputs, check_forward_ad=True, check_batched_grad=True, fast_mode=True
+    )
+    assert torch.autograd.gradgradcheck(
+        case, case.inputs, check_fwd_over_rev=True, check_batched_grad=True, fast_mode=True
+    )
+
+
+def test_each_gradient_alone(case):
+    for i in range(len(case.inputs)):
+        inputs = [tensor.detach().requires_grad_(j == i) for j, tensor in enumerate(case.inputs)]
+        assert torch.autograd.gradcheck(case, inputs, fast_mode=True)
+        assert torch.autograd.gradgradcheck(case, inputs, fast_mode=True)
+
+
+def test_vmap_over_each_argument_and_over_all(case):
+    count = len(case.inputs)
+    for dims in [*(tuple(1 if j == i else None for j in range(count)) for i in range(count)), 1]:
+        batched = [
+            tensor if dims != 1 and dims[j] is None else torch.stack([tensor, tensor.sin()], 1)
+            for j, tensor in enumerate(case.inputs)
+        ]
+        assert_close(func.vmap(case, dims)(*batched), func.vmap(case.loop, dims)(*batched))
+
+
+def test_vmap_over_ptr(device):
+    x, weight = torch.randn(7, 3, device=device), torch.randn(3, 3, 2, device=device)
+    ptrs = torch.stack([offsets(SIZES, device), offsets([1, 5, 1], device)])
+    out = func.vmap(lambda ptr: segment_matmul(x, ptr, weight))(ptrs)
+    assert_close(out, torch.stack([loop_matmul(x, ptr, weight) for ptr in ptrs]))
+
+
+def test_jvp_of_jvp(case):
+    def jvp(function):
+        return lambda *inputs: func.jvp(function, inputs, tuple(t.cos() for t in inputs))[1]
+
+    case.agrees(jvp)
+    case.agrees(lambda function: jvp(jvp(function)))
+
+
+@pytest.mark.parametrize("inner", [func.jacrev, func.jacfwd])
+@pytest.mark.parametrize("outer", [func.jacrev, func.jacfwd])
+def test_hessians(case, inner, outer):
+    every = tuple(range(len(case.inputs)))
+    case.agrees(lambda f: outer(inner(lambda *xs: f(*xs).sin().sum(), every), every))
+
+
+def test_compile_with_dynamic_shapes(case):
+    compiled = torch.compile(case.function, fullgraph=True, dynamic=True, backend="aot_eager")
+    case.agrees_with_gradients(compiled)
+
+
+def test_one_compilation_serves_all_sizes(device):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *args: matmul(*args).relu(), fullgraph=True, dynamic=True)
+    for round_, (sizes, k, m) in enumerate([([3, 0, 4], 5, 6), ([9, 1, 0, 0, 20], 8, 12)]):
+        ptr = offsets(sizes, device)
+        shapes = (sum(sizes), k), (len(sizes), k, m), (len(sizes), m)
+        inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+        with torch.compiler.set_stance("fail_on_recompile" if round_ else "default"):
+            out = compiled(ptr, *inputs)
+        expected = loop_matmul(inputs[0], ptr, *inputs[1:]).relu()
+        assert_close(out, expected)
+        assert_close(*(torch.autograd.grad(y.sum(), inputs) for y in (out, expected)))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "k", "m"), [([0, 0], 4, 5), ([2, 3], 0, 5), ([2, 3], 4, 0), ([], 4, 5)]
+)
+def test_compile_with_sizes_of_zero(device, sizes, k, m):
+    torch.compiler.reset()
+    ptr = offsets(sizes, device)
+    x = torch.randn(sum(sizes), k, device=device, requires_grad=True)
+    weight = torch.randn(len(sizes), k, m, device=device, requires_grad=True)
+    out = torch.compile(segment_matmul, fullgraph=True, backend="aot_eager")(x, ptr, weight)
+    assert torch.equal(out, x.new_zeros(sum(sizes), m))
+    out.sum().backward()
+    assert torch.equal(weight.grad, torch.zeros_like(weight))
+
+
+def test_export_save_and_load(case):
+    class Model(torch.nn.Module):
+        def forward(self, *arguments):
+            return case.function(*arguments)
+
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(Model(), (case.ptr, *case.inputs)), file)
+    file.seek(0)
+    case.agrees_with_gradients(torch.export.load(file).module())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+def test_script_and_trace(case):
+    case.agrees_with_gradients(torch.jit.script(case.function))
+    case.agrees_with_gradients(torch.jit.trace(case.function, (case.ptr, *case.inputs)))
+
+
+def test_make_fx_sees_the_op(case):
+    graph = make_fx(case.function)(case.ptr, *case.inputs)
+    assert any("pyg" in str(node.target) for node in graph.graph.nodes)
+    case.agrees_with_gradients(graph)
+
+
+def test_inference_mode(case):
+    with torch.inference_mode():
+        assert_close(case(*(tensor.clone() for tensor in case.inputs)), case.loop(*case.inputs))
+        assert not case(*case.inputs).requires_grad
+
+
+def test_lazily_negated_views(case):
+    negated = [torch._neg_view(tensor) for tensor in case.inputs]
+    assert_close(case(*negated), case.loop(*(-tensor for tensor in case.inputs)))
+
+
+def test_meta_tensors(case):
+    out = case.function(PTR.to("meta"), *(tensor.to("meta") for tensor in case.inputs))
+    assert out.is_meta
+    assert out.shape == case.loop(*case.inputs).shape
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
+def test_autocast(anywhere, function, compiled):
+    torch.compiler.reset()
+    case = Case(function, anywhere)
+    # Small integers are exact in bfloat16.
+    first, *rest = (tensor.detach().round() for tensor in case.inputs)
+    leaves = [t.requires_grad_() for t in (first.bfloat16(), *(t.float() for t in rest))]
+    run = torch.compile(function, fullgraph=True, backend="aot_eager") if compiled else function
+    with torch.autocast(anywhere.type, torch.bfloat16):
+        out, expected = run(case.ptr, *leaves), case.loop(*leaves).bfloat16()
+        assert case(*case.inputs).dtype == torch.float64
+    assert_close(out, expected, rtol=0, atol=0)
+    grads = [torch.autograd.grad(y.sum(), leaves) for y in (out, expected)]
+    assert_close(*grads, rtol=0, atol=0)
+
+
+def test_opcheck(device):
+    def randn(*shape):
+        return torch.randn(shape, device=device, requires_grad=True)
+
+    ptr, pyg = offsets(SIZES, device), torch.ops.pyg
+    for op, arguments in [
+        (pyg.segment_matmul, (randn(7, 3), ptr, randn(3, 3, 2))),
+        (pyg._segment_matmul, (randn(7, 3), ptr, randn(3, 3, 2), randn(3, 2))),
+        (pyg.segment_outer, (randn(7, 3), ptr, randn(7, 2))),
+        (pyg._segment_outer_and_sums, (randn(7, 3), ptr, randn(7, 2))),
+        (pyg.grouped_matmul, ([randn(7, 3), randn(2, 4)], [randn(3, 2), randn(4, 5)])),
+        (pyg._grouped_matmul, ([randn(7, 3)], [randn(3, 2)], [randn(2)])),
+        (pyg._grouped_outer, ([randn(7, 3)], [randn(7, 2)], True, True)),
+    ]:
+        assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
+
+
+def test_backward_keeps_only_what_it_needs(device):
+    x = torch.randn(7, 3, device=device, requires_grad=True)
+    weight, rows = torch.randn(3, 3, 2, device=device), x.clone()
+    out = segment_matmul(rows, PTR, weight)
+    rows.zero_()
+    out += 1
+    out.sum().backward()
+    assert_close(x.grad, weight.sum(2).repeat_interleave(PTR.diff().to(device), dim=0))

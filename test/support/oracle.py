@@ -1,0 +1,76 @@
+"""The typed products as loops in float64, and how closely each arithmetic must match them."""
+
+import itertools
+from contextlib import contextmanager
+
+import torch
+
+import pyg_lib
+
+# Norm-wise relative errors. A 16-bit result is rounded once, so the bound is its unit roundoff.
+# TF32 rounds both operands to 11 bits. 2e-6 is the documented bound for float32.
+TOLERANCES = {
+    "float64": 1e-14,
+    "float32": 2e-6,
+    "fma": 2e-6,
+    "tf32": 2**-11,
+    "float16": 2**-11,
+    "bfloat16": 2**-8,
+}
+
+
+class Precision:
+    def __init__(self, name):
+        self.name = name
+        self.dtype = getattr(torch, name, torch.float32)
+        self.tolerance = TOLERANCES[name]
+
+    @contextmanager
+    def active(self):
+        matmul = torch.backends.cuda.matmul
+        before = matmul.fp32_precision
+        matmul.fp32_precision = "tf32" if self.name == "tf32" else "ieee"
+        try:
+            with pyg_lib.config.override(fp32="fma" if self.name == "fma" else "3xtf32"):
+                yield self
+        finally:
+            matmul.fp32_precision = before
+
+    def randn(self, *shape, device):
+        return torch.randn(shape, device=device).to(self.dtype)
+
+    def assert_close(self, actual, expected, scale=None):
+        """`scale` replaces the norm of `expected` where its few entries may have cancelled."""
+        assert actual.shape == expected.shape
+        assert actual.dtype == self.dtype
+        error = (actual.double() - expected).norm()
+        assert error <= self.tolerance * (expected.norm() if scale is None else scale)
+
+
+def offsets(sizes, device="cpu", dtype=torch.int64):
+    return torch.tensor([0, *itertools.accumulate(sizes)], device=device, dtype=dtype)
+
+
+def loop_matmul(x, ptr, weight, bias=None):
+    parts = [x.new_zeros(0, weight.size(2))]
+    biases = [0] * len(weight) if bias is None else bias.unbind()
+    for rows, matrix, row in zip(
+        x.split(ptr.diff().tolist()), weight.unbind(), biases, strict=True
+    ):
+        parts.append(rows @ matrix + row)
+    return torch.cat(parts)
+
+
+def loop_outer(a, ptr, b):
+    sizes = ptr.diff().tolist()
+    return torch.stack([x.T @ y for x, y in zip(a.split(sizes), b.split(sizes), strict=True)])
+
+
+def doubles(*tensors):
+    return [tensor.detach().double().requires_grad_() for tensor in tensors]
+
+
+def poison_allocator(device):
+    """Leaves NaN in the blocks that the next allocations will get."""
+    blocks = [torch.full((1 << n,), torch.nan, device=device) for n in range(4, 21) for _ in "ab"]
+    del blocks

@@ -1,0 +1,32 @@
+import pytest
+import torch_geometric
+
+import pyg_lib
+from pyg_lib import __main__ as self_check
+from pyg_lib.cpu import matmul as cpu
+
+
+@pytest.fixture(autouse=True)
+def short_run(monkeypatch):
+    monkeypatch.setattr(self_check, "STEPS", 2)
+    monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", None)
+
+
+def test_it_names_the_backend_and_both_times(capsys):
+    assert self_check.main() == 0
+    output = capsys.readouterr().out
+    assert "cpu: native, cpu" in output
+    assert "ms a step, plain loop" in output
+
+
+def test_it_names_the_cause_of_a_fallback(capsys):
+    with pyg_lib.config.override(backend="reference"):
+        assert self_check.main() == 0
+    assert "cpu: pure-torch fallback: pyg_lib.config.backend asks" in capsys.readouterr().out
+
+
+def test_a_wrong_gradient_fails_it(monkeypatch, capsys):
+    right = cpu.segment_outer
+    monkeypatch.setattr(cpu, "segment_outer", lambda a, *rest: right(a * 1.01, *rest))
+    assert self_check.main() == 1
+    assert "MISMATCH" in capsys.readouterr().out
