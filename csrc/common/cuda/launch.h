@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cuda_runtime.h>
+#include <tvm/ffi/extra/c_env_api.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "common/check.h"
+
+namespace pyg {
+
+inline void check_cuda(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next launch would report it again.
+  fail("pyg_lib: CUDA error: ", cudaGetErrorString(status));
+}
+
+// A fact that is asked of CUDA once for each device. It must not be 0.
+class PerDevice {
+ public:
+  template <class Query>
+  int get(int device, Query query) {
+    std::atomic<int>& value = values_.at(device);
+    if (value == 0) value = query();
+    return value;
+  }
+
+ private:
+  std::array<std::atomic<int>, 128> values_{};  // Torch's device index has 7 bits.
+};
+
+// Makes a device current while it lives, and launches on torch's current stream there.
+class Device {
+ public:
+  explicit Device(int index)
+      : index_(index), stream_(static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, index))) {
+    check_cuda(cudaGetDevice(&previous_));
+    // Even if it is current: torch's autograd threads may have no context yet.
+    check_cuda(cudaSetDevice(index_));
+  }
+  ~Device() {
+    if (previous_ != index_) cudaSetDevice(previous_);
+  }
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  int index() const { return index_; }
+
+  // How many blocks of `kKernel` the whole device runs at once. It also grants the kernel its
+  // shared memory, so it must come before `launch`.
+  template <auto kKernel>
+  int capacity(int threads, int shared_bytes) const {
+    static PerDevice blocks;
+    return blocks.get(index_, [&] {
+      int processors, resident;
+      check_cuda(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, index_));
+      check_cuda(
+          cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+      check_cuda(
+          cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kKernel, threads, shared_bytes));
+      check(resident > 0, "pyg_lib: a kernel does not fit this GPU");
+      return processors * resident;
+    });
+  }
+
+  template <class... Arguments>
+  void launch(void (*kernel)(Arguments...), int64_t blocks, int threads, int shared_bytes,
+              const Arguments&... arguments) const {
+    if (blocks == 0) return;
+    check(blocks <= INT32_MAX, "pyg_lib: the problem needs ", blocks, " blocks, too many for CUDA");
+    void* pointers[] = {const_cast<Arguments*>(&arguments)...};
+    check_cuda(
+        cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), pointers, shared_bytes, stream_));
+  }
+
+ private:
+  int index_;
+  int previous_;
+  cudaStream_t stream_;
+};
+
+}  // namespace pyg

@@ -1,0 +1,135 @@
+#include <cstdint>
+#include <vector>
+
+#include "common/cuda/launch.h"
+#include "common/export.h"
+#include "matmul/cuda/describe.h"
+#include "matmul/cuda/math.cuh"
+
+namespace pyg::matmul {
+namespace {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kProbeThreads = 90;
+#else
+constexpr int kProbeThreads = 80;
+#endif
+
+// Never launched. Its bound tells which code the driver chose for a device: a Hopper GPU may be
+// running code built for an older one.
+__global__ void __launch_bounds__(kProbeThreads) probe_kernel() {}
+
+// Throws if the library has no code at all for the device.
+bool runs_sm90_code(const Device& device) {
+  static PerDevice threads;
+  return 90 == threads.get(device.index(), [] {
+    cudaFuncAttributes attributes;
+    check_cuda(cudaFuncGetAttributes(&attributes, probe_kernel));
+    return attributes.maxThreadsPerBlock;
+  });
+}
+
+bool has_sm90(int index) { return runs_sm90_code(Device(index)); }
+
+enum class Fp32 { kTf32, kTripleTf32, kFma };
+
+// Calls `body(Products<Math>{}, context)` for the dtype and on the device of `like`, and returns 0.
+// If that needs a workspace and there is none, launches nothing and returns its size in bytes.
+template <class Body>
+int64_t with_products(Tensor like, Tensor workspace, Fp32 fp32, bool allow_sm90, Body body) {
+  const Device device(like.device());
+  const bool use_sm90 = allow_sm90 && runs_sm90_code(device);
+  const auto run = [&](auto products) -> int64_t {
+    const int64_t bytes = body(products, Context{device, use_sm90, false, nullptr});
+    if (bytes > (workspace ? workspace.size(0) : 0)) return bytes;
+    body(products, Context{device, use_sm90, true, workspace.data()});
+    return 0;
+  };
+  switch (like.dtype()) {
+    case DType::kFloat16:
+      return run(Products<Float16>{});
+    case DType::kBFloat16:
+      return run(Products<BFloat16>{});
+    case DType::kFloat64:
+      return run(Products<Float64>{});
+    case DType::kFloat32:
+      if (fp32 == Fp32::kTf32) return run(Products<Tf32>{});
+      return fp32 == Fp32::kFma ? run(Products<Float32>{}) : run(Products<TripleTf32>{});
+    default:
+      fail("pyg_lib: the CUDA products take floating-point tensors only");
+  }
+}
+
+bool has_result(const MatmulProblem& problem) {
+  return problem.segments.types > 0 && problem.segments.rows > 0 && problem.out_width > 0;
+}
+
+bool has_result(const OuterProblem& problem) {
+  return problem.segments.types > 0 && problem.b_width > 0 &&
+         (problem.a_width > 0 || problem.sums.data);
+}
+
+int64_t segment_matmul(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
+                       Tensor weight, Tensor bias, Tensor out) {
+  const MatmulProblem problem = describe_matmul(x, ptr, weight, bias, out);
+  if (!has_result(problem)) return 0;
+  return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+    return products.segment_matmul(problem, context);
+  });
+}
+
+int64_t segment_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Tensor ptr, Tensor b,
+                      Tensor out, Tensor sums) {
+  const OuterProblem problem = describe_outer(a, ptr, b, out, sums);
+  if (!has_result(problem)) return 0;
+  return with_products(a, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+    return products.segment_outer(problem, context);
+  });
+}
+
+// `tensors` holds three lists of `count`, one after another, and maybe a fourth.
+template <class Describe>
+auto describe_pairs(size_t count, const std::vector<Tensor>& tensors, Describe describe) {
+  std::vector<decltype(describe(Tensor(), Tensor(), Tensor(), Tensor()))> problems;
+  problems.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    const auto problem =
+        describe(tensors.at(i), tensors.at(count + i), tensors.at(2 * count + i),
+                 tensors.size() > 3 * count ? tensors.at(3 * count + i) : Tensor());
+    if (has_result(problem)) problems.push_back(problem);
+  }
+  return problems;
+}
+
+int64_t grouped_matmul(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
+                       const std::vector<Tensor>& tensors) {
+  const auto problems =
+      describe_pairs(count, tensors, [](Tensor x, Tensor weight, Tensor out, Tensor bias) {
+        return describe_matmul(x, Tensor(), weight, bias, out);
+      });
+  return with_products(tensors.at(0), workspace, fp32, allow_sm90,
+                       [&](auto products, const Context& context) {
+                         return products.grouped_matmul(problems, context);
+                       });
+}
+
+int64_t grouped_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
+                      const std::vector<Tensor>& tensors) {
+  const auto problems =
+      describe_pairs(count, tensors, [](Tensor a, Tensor b, Tensor out, Tensor sums) {
+        return describe_outer(a, Tensor(), b, out, sums);
+      });
+  return with_products(tensors.at(0), workspace, fp32, allow_sm90,
+                       [&](auto products, const Context& context) {
+                         return products.grouped_outer(problems, context);
+                       });
+}
+
+}  // namespace
+}  // namespace pyg::matmul
+
+PYG_EXPORT(has_sm90, pyg::matmul::has_sm90)
+PYG_EXPORT(segment_matmul, pyg::matmul::segment_matmul)
+PYG_EXPORT(segment_outer, pyg::matmul::segment_outer)
+PYG_EXPORT(grouped_matmul, pyg::matmul::grouped_matmul)
+PYG_EXPORT(grouped_outer, pyg::matmul::grouped_outer)

@@ -1,0 +1,170 @@
+// segment_matmul: a block keeps one tile of columns, and walks down over tiles of rows.
+#pragma once
+
+#include "matmul/cuda/slots.cuh"
+#include "matmul/cuda/store.cuh"
+
+namespace pyg::matmul {
+
+// A team is one block for each tile of columns; they share their rows through L2. It takes `count`
+// slots, `step` apart, and each team starts `spacing` slots after the one before.
+struct MatmulPlan {
+  MatmulProblem problem;
+  int slots;
+  int teams, count, step, spacing;
+  int column_tiles;
+  int slices;  // Of one tile.
+};
+
+// A slot is one tile of rows.
+template <class Tiling>
+using TileCursor = SlotCursor<Tiling::kM, 1>;
+
+template <class Tiling, Major kWeightMajor>
+class MatmulBlock {
+  using Element = typename Tiling::Element;
+  using Pipeline = typename Tiling::Pipeline;
+  static constexpr int kM = Tiling::kM, kN = Tiling::kN, kDepth = Tiling::kDepth;
+  static constexpr int kStages = Tiling::kStages;
+  static constexpr bool kTransposed = kWeightMajor == Major::kDepth;
+  using X = Slice<Element, kM, kDepth, Major::kDepth>;
+  using Weight = Slice<Element, kN, kDepth, kWeightMajor, kTransposed ? 16 / sizeof(Element) : 8>;
+
+ public:
+  struct alignas(16) Note {
+    int64_t row;
+    uint16_t rows, depths;
+    uint8_t weight_stage;
+    bool starts_tile, ends_tile, done;
+  };
+
+  struct Storage {
+    Element a[kStages][X::Tile::kSize];
+    Element weight[kStages][Weight::Tile::kSize];
+    Element bias[kStages][kN];
+    Note notes[kStages];
+    typename Pipeline::Storage pipeline;
+  };
+
+  struct Maps {
+    typename Pipeline::Map x, weight;
+  };
+
+  static Maps map(const MatmulProblem& p) {
+    const int rows = kTransposed ? p.out_width : p.in_width;
+    const int columns = kTransposed ? p.in_width : p.out_width;
+    return {
+        Pipeline::template map<typename X::Tile>(p.x, 1, p.segments.rows, p.in_width),
+        Pipeline::template map<typename Weight::Tile>(p.weight, p.segments.types, rows, columns)};
+  }
+
+  __device__ MatmulBlock(const MatmulPlan& plan, const Maps& maps)
+      : plan_(plan),
+        problem_(plan.problem),
+        maps_(maps),
+        column_(blockIdx.x % plan.column_tiles * kN),
+        slot_(blockIdx.x / plan.column_tiles * plan.spacing),
+        end_slot_(min(slot_ + plan.count * plan.step, plan.slots)) {}
+
+  __device__ void run() { pipeline_.run(*this, storage_); }
+
+  __device__ Note fetch(int stage) {
+    if (slice_ == 0 && !next_tile()) return {0, 0, 0, 0, false, false, true};
+    const int depth = slice_ * kDepth, depths = min(problem_.in_width - depth, kDepth);
+    const Note note{row_,
+                    uint16_t(rows_),
+                    uint16_t(depths),
+                    uint8_t(weight_stage_),
+                    slice_ == 0,
+                    slice_ + 1 == plan_.slices,
+                    false};
+
+    pipeline_.template load<typename X::Tile>(storage_.a[stage], problem_.x, maps_.x, 0, row_,
+                                              depth, rows_, depths);
+    if (!reuses_weights_) fetch_weights(depth, depths);
+    if (note.starts_tile && problem_.bias.data) {
+      pipeline_.load_vector(storage_.bias[stage],
+                            problem_.bias.at<Element>(cursor_.type, 0, column_), columns(),
+                            problem_.bias.vector_bytes);
+    }
+    weight_stage_ = next_stage<kStages>(weight_stage_);
+    slice_ = note.ends_tile ? 0 : slice_ + 1;
+    return note;
+  }
+
+  __device__ void multiply(int stage, const Note& note) {
+    if (note.starts_tile) start_from_bias(storage_.bias[stage]);
+    const int depths = Tiling::warp_row() < note.rows ? note.depths : 0;
+    engine_.multiply(storage_.a[stage], storage_.weight[note.weight_stage], depths);
+  }
+
+  __device__ void store(const Note& note, void* scratch) const {
+    store_results<Tiling>(engine_.results, scratch, problem_.out.at<Element>(0, note.row, column_),
+                          problem_.out.row_stride, problem_.out.vector_bytes, note.rows, columns());
+  }
+
+ private:
+  __device__ int columns() const { return min(problem_.out_width - column_, kN); }
+
+  __device__ bool next_tile() {
+    const int previous_type = cursor_.type;
+    do {
+      if (slot_ >= end_slot_) return false;
+      cursor_.seek(problem_.segments, slot_);
+      row_ = cursor_.begin + int64_t{kM} * static_cast<unsigned>(slot_ - cursor_.first_slot());
+      slot_ += plan_.step;
+    } while (row_ >= cursor_.end);
+    rows_ = min(cursor_.end - row_, int64_t{kM});
+
+    // Weights have a ring of their own that turns only when it is loaded. If a type's slices all
+    // fit, its next tile finds them still there.
+    reuses_weights_ = cursor_.type == previous_type && plan_.slices <= kStages;
+    if (reuses_weights_)
+      weight_stage_ += (weight_stage_ < plan_.slices ? kStages : 0) - plan_.slices;
+    return true;
+  }
+
+  __device__ void fetch_weights(int depth, int depths) const {
+    const auto load = [&](int row, int column, int rows, int columns) {
+      pipeline_.template load<typename Weight::Tile>(storage_.weight[weight_stage_],
+                                                     problem_.weight, maps_.weight, cursor_.type,
+                                                     row, column, rows, columns);
+    };
+    kTransposed ? load(column_, depth, columns(), depths) : load(depth, column_, depths, columns());
+  }
+
+  __device__ void start_from_bias(const Element* bias) {
+    using Pair = cutlass::AlignedArray<Element, 2>;
+    if (!problem_.bias.data) return engine_.reset([](int, int) { return 0; });
+    const Pair* pairs = reinterpret_cast<const Pair*>(bias + Tiling::warp_column()) + lane() % 4;
+    engine_.reset([&](int j, int e) {
+      const Pair pair = pairs[4 * j];
+      return static_cast<typename Tiling::Accumulator>(pair[e % 2]);
+    });
+  }
+
+  const MatmulPlan& plan_;
+  const MatmulProblem& problem_;
+  const Maps& maps_;
+  const int column_;
+  Storage& storage_ = shared_storage<Storage>();
+  Pipeline pipeline_{storage_.pipeline};
+  typename Tiling::template Engine<X, Weight> engine_;
+
+  // Where the loads are, ahead of the arithmetic.
+  TileCursor<Tiling> cursor_;
+  int slot_, end_slot_;
+  int64_t row_ = 0;
+  int rows_ = 0, slice_ = 0, weight_stage_ = 0;
+  bool reuses_weights_ = false;
+};
+
+template <class Tiling, Major kWeightMajor>
+__global__ void __launch_bounds__(Tiling::Pipeline::kThreads, Tiling::kBlocks)
+    segment_matmul_kernel(const __grid_constant__ MatmulPlan plan, const __grid_constant__
+                          typename MatmulBlock<Tiling, kWeightMajor>::Maps maps) {
+  if constexpr (!Tiling::Pipeline::kIsSm90) assert_valid(plan.problem.segments, Op::kMatmul);
+  MatmulBlock<Tiling, kWeightMajor>(plan, maps).run();
+}
+
+}  // namespace pyg::matmul

@@ -1,0 +1,137 @@
+// segment_outer: a block keeps one tile of the result, and streams one chunk of rows past it.
+#pragma once
+
+#include "matmul/cuda/column_sums.cuh"
+#include "matmul/cuda/outer_plan.cuh"
+#include "matmul/cuda/store.cuh"
+
+namespace pyg::matmul {
+
+template <class Tiling, int kCapacity>
+class OuterBlock {
+  using Element = typename Tiling::Element;
+  using Accumulator = typename Tiling::Accumulator;
+  using Pipeline = typename Tiling::Pipeline;
+  static constexpr int kM = Tiling::kM, kN = Tiling::kN, kDepth = Tiling::kDepth;
+  using A = Slice<Element, kM, kDepth, Major::kExtent>;
+  using B = Slice<Element, kN, kDepth, Major::kExtent>;
+  static_assert(kCapacity == 1 || !Pipeline::kIsSm90, "a launch has maps for one problem");
+
+ public:
+  struct alignas(16) Note {
+    int target;  // The type, or the partial sum.
+    int depths;
+    bool is_partial, starts_tile, ends_tile, done;
+  };
+
+  struct Storage {
+    Element a[Tiling::kStages][A::Tile::kSize];
+    Element b[Tiling::kStages][B::Tile::kSize];
+    Note notes[Tiling::kStages];
+    typename Pipeline::Storage pipeline;
+  };
+
+  struct Maps {
+    typename Pipeline::Map a, b;
+  };
+
+  static Maps map(const OuterProblem& p) {
+    return {Pipeline::template map_ragged<typename A::Tile>(p.a, p.segments.rows, p.a_width),
+            Pipeline::template map_ragged<typename B::Tile>(p.b, p.segments.rows, p.b_width)};
+  }
+
+  __device__ OuterBlock(const OuterPlan& plan, const Maps& maps, unsigned block)
+      : plan_(plan),
+        problem_(plan.problem),
+        maps_(maps),
+        column_(block % plan.column_tiles * kN),
+        row_(block / plan.column_tiles % plan.row_tiles * kM),
+        chunk_(block / plan.column_tiles / plan.row_tiles),
+        // The blocks that load the same columns of b share the summing of them, warp by warp.
+        sums_columns_(problem_.sums.data && threadIdx.x / 32 % plan.row_tiles == row_ / kM),
+        slot_(chunk_ * plan.chunk_slots) {}
+
+  __device__ void run() { pipeline_.run(*this, storage_); }
+
+  __device__ Note fetch(int stage) {
+    const int chunk_begin = chunk_ * plan_.chunk_slots;
+    const int chunk_end = min(chunk_begin + plan_.chunk_slots, plan_.slots);
+    const bool starts_tile = slot_ >= stop_;
+    while (slot_ >= stop_) {
+      if (slot_ >= chunk_end) return {0, 0, false, false, false, true};
+      cursor_.seek(problem_.segments, slot_);
+      stop_ = slot_ < cursor_.first_slot() ? 0 : min(cursor_.end_slot(), chunk_end);
+      slot_ += slot_ >= stop_;  // Past a spare slot.
+    }
+    const int64_t row = cursor_.begin + int64_t{kDepth} * (slot_++ - cursor_.first_slot());
+    const int rows = max(min(cursor_.end - row, int64_t{kDepth}), int64_t{0});
+    pipeline_.template load_ragged<typename A::Tile>(storage_.a[stage], problem_.a, maps_.a, row,
+                                                     row_, rows, problem_.a_width - row_);
+    const int depths = pipeline_.template load_ragged<typename B::Tile>(
+        storage_.b[stage], problem_.b, maps_.b, row, column_, rows, problem_.b_width - column_);
+
+    if (slot_ < stop_) return {0, depths, false, starts_tile, false, false};
+    const bool enters = cursor_.first_slot()<chunk_begin, leaves = cursor_.end_slot()> chunk_end;
+    const int target = enters   ? plan_.entering(chunk_)
+                       : leaves ? plan_.leaving(chunk_)
+                                : cursor_.type;
+    return {target, depths, enters || leaves, starts_tile, true, false};
+  }
+
+  __device__ void multiply(int stage, const Note& note) {
+    if (note.starts_tile) engine_.reset([](int, int) { return 0; });
+    if (sums_columns_) sums_.add(storage_.b[stage]);
+    engine_.multiply(storage_.a[stage], storage_.b[stage], note.depths);
+  }
+
+  __device__ void store(const Note& note, void* scratch) {
+    const int rows = problem_.a_width - row_;
+    if (note.is_partial) {
+      const Matrix& out = plan_.partials;
+      const int columns = out.row_stride - column_;
+      store_results<Tiling>(engine_.results, scratch,
+                            out.at<Accumulator>(note.target, row_, column_), out.row_stride, 16,
+                            rows, columns);
+      if (sums_columns_)
+        sums_.flush(out.at<Accumulator>(note.target, problem_.a_width, column_), columns);
+      return;
+    }
+    const Matrix& out = problem_.out;
+    const int columns = problem_.b_width - column_;
+    if (problem_.out_is_transposed) {
+      store_transposed<Tiling>(engine_.results, out.at<Element>(note.target, column_, row_),
+                               out.row_stride, rows, columns);
+    } else {
+      store_results<Tiling>(engine_.results, scratch, out.at<Element>(note.target, row_, column_),
+                            out.row_stride, out.vector_bytes, rows, columns);
+    }
+    if (sums_columns_) sums_.flush(problem_.sums.at<Element>(note.target, 0, column_), columns);
+  }
+
+ private:
+  const OuterPlan& plan_;
+  const OuterProblem& problem_;
+  const Maps& maps_;
+  const int column_, row_, chunk_;
+  const bool sums_columns_;
+  Storage& storage_ = shared_storage<Storage>();
+  Pipeline pipeline_{storage_.pipeline};
+  typename Tiling::template Engine<A, B> engine_;
+  ColumnSums<Tiling, B> sums_;
+
+  // Where the loads are, ahead of the arithmetic. The type's slices in this chunk end at `stop_`.
+  SliceCursor<Tiling> cursor_;
+  int slot_, stop_ = 0;
+};
+
+template <class Tiling, int kCapacity>
+__global__ void __launch_bounds__(Tiling::Pipeline::kThreads, Tiling::kBlocks)
+    segment_outer_kernel(const __grid_constant__ OuterBatch<kCapacity> batch,
+                         const __grid_constant__
+                         typename OuterBlock<Tiling, kCapacity>::Maps maps) {
+  const int index = batch.find();
+  OuterBlock<Tiling, kCapacity>(batch.plans[index], maps, blockIdx.x - batch.first_block[index])
+      .run();
+}
+
+}  // namespace pyg::matmul

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "matmul/cuda/outer_kernel.cuh"
+#include "matmul/cuda/outer_reduce.cuh"
+
+namespace pyg::matmul {
+
+// Chooses the chunks from the shapes alone, so that all plans together fill the device once. That
+// bounds the workspace by two tiles of accumulators for each block that the device can hold.
+template <class Tiling>
+std::vector<OuterPlan> plan_outer(const std::vector<OuterProblem>& problems, int capacity) {
+  // A shorter chunk would spend more time on its partial sums than on its rows.
+  constexpr int kFewestSlots = 4;
+  std::vector<OuterPlan> plans;
+  plans.reserve(problems.size());
+  double work = 0;
+  for (const OuterProblem& problem : problems) {
+    OuterPlan& plan = plans.emplace_back(OuterPlan{problem});
+    plan.slots = SliceCursor<Tiling>::count_slots(problem.segments);
+    plan.row_tiles = std::max(ceil_div(problem.a_width, Tiling::kM), 1);  // Maybe for sums alone.
+    plan.column_tiles = ceil_div(problem.b_width, Tiling::kN);
+    work += 1.0 * plan.slots * plan.row_tiles * plan.column_tiles;
+  }
+  for (OuterPlan& plan : plans) {
+    const int fair_share = std::max(1.0, 1.0 * plan.slots * capacity / work);
+    plan.chunk_slots = std::max(ceil_div(plan.slots, fair_share), kFewestSlots);
+    plan.chunks = ceil_div(plan.slots, plan.chunk_slots);
+    const unsigned row_stride = round_up(plan.problem.b_width, kReduceVector);
+    plan.partials = {nullptr, (plan.problem.a_width + int64_t{1}) * row_stride, row_stride, 16};
+    plan.blocks_per_boundary =
+        ceil_div(plan.partials.type_stride, 4 * kReduceThreads * kReduceVector);
+  }
+  return plans;
+}
+
+// Launches kCapacity problems at a time.
+template <class Tiling, int kCapacity = 1>
+int64_t launch_outer(const std::vector<OuterProblem>& problems, const Context& context) {
+  using Accumulator = typename Tiling::Accumulator;
+  using Block = OuterBlock<Tiling, kCapacity>;
+  constexpr auto kKernel = segment_outer_kernel<Tiling, kCapacity>;
+  constexpr int kThreads = Tiling::Pipeline::kThreads;
+  constexpr int kSharedBytes = sizeof(typename Block::Storage);
+  static_assert(kSharedBytes <= Tiling::Pipeline::kMaxSharedBytes);
+  const Device& device = context.device;
+  std::vector<OuterPlan> plans =
+      plan_outer<Tiling>(problems, device.capacity<kKernel>(kThreads, kSharedBytes));
+
+  int64_t accumulators = 0;
+  for (OuterPlan& plan : plans) {
+    if (context.launches) {
+      plan.partials.data = static_cast<Accumulator*>(context.workspace) + accumulators;
+    }
+    accumulators += 2 * (plan.chunks - 1) * plan.partials.type_stride;
+  }
+
+  for (size_t first = 0; context.launches && first < plans.size(); first += kCapacity) {
+    OuterBatch<kCapacity> products, additions;
+    for (size_t i = first; i < std::min(first + kCapacity, plans.size()); ++i) {
+      const OuterPlan& plan = plans[i];
+      products.add(plan, int64_t{plan.chunks} * plan.row_tiles * plan.column_tiles);
+      additions.add(plan, (plan.chunks - 1) * plan.blocks_per_boundary);
+    }
+    const OuterProblem& problem = plans[first].problem;
+    device.launch(kKernel, products.blocks(), kThreads, kSharedBytes, products,
+                  Block::map(problem));
+    if (additions.count > 0) {
+      device.launch(add_partials_kernel<Tiling, kCapacity>, additions.blocks(), kReduceThreads, 0,
+                    additions);
+    } else {
+      launch_assert_valid<Op::kOuter>(problem.segments, device);
+    }
+  }
+  return accumulators * sizeof(Accumulator);
+}
+
+}  // namespace pyg::matmul

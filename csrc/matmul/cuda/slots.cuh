@@ -1,0 +1,63 @@
+// Finds work on the device, with no table and no pass over the types.
+//
+// Work is numbered in slots of kRows rows. Type t starts at slot ptr[t] / kRows + kSpare * t, which
+// leaves it room for its ragged last slot and can be searched for like `ptr` itself. The number
+// of slots follows from the shapes alone; a few stay idle.
+#pragma once
+
+#include "common/cuda/integer.h"
+#include "matmul/cuda/offsets.cuh"
+#include "matmul/cuda/tiling.cuh"
+
+namespace pyg::matmul {
+
+// The type that owns a slot. A whole warp moves it, and only forwards.
+template <int kRows, int kSpare>
+class SlotCursor {
+ public:
+  static int count_slots(const Segments& segments) {
+    const int64_t slots = segments.rows / kRows + int64_t{kSpare} * segments.types;
+    // Half the range, so that schedulers may overshoot.
+    check(slots <= INT32_MAX / 2, "pyg_lib: ", segments.rows, " rows of ", segments.types,
+          " types are more than one call can take");
+    return slots;
+  }
+
+  int type = -1;
+  int64_t begin = 0, end = 0;  // The type's rows.
+
+  __device__ int first_slot() const { return slot_of(type, begin); }
+
+  __device__ void seek(const Segments& segments, int slot) {
+    const int next_first = slot_of(type + 1, end);
+    if (slot < next_first || type + 1 == segments.types) return;
+    type = slot == next_first ? type + 1 : search(segments, slot, type + 1);
+    begin = clamped_offset(segments, type);
+    end = clamped_offset(segments, type + 1);
+  }
+
+ private:
+  __device__ static int slot_of(int type, int64_t offset) {
+    return static_cast<uint64_t>(offset) / kRows + kSpare * type;
+  }
+
+  // Blocks run before a bad `ptr` is reported, and must stay in bounds until then.
+  __device__ static int64_t clamped_offset(const Segments& segments, int index) {
+    return min(static_cast<uint64_t>(read_offset(segments, index)),
+               static_cast<uint64_t>(segments.rows));
+  }
+
+  // The last type from `low` on that starts at or before `slot`, in log32(types) steps.
+  __device__ static int search(const Segments& segments, int slot, int low) {
+    for (int high = segments.types; high - low > 1;) {
+      const int stride = ceil_div(high - low, 32);
+      const int probe = low + (lane() + 1) * stride;
+      const bool reached = probe < high && slot_of(probe, clamped_offset(segments, probe)) <= slot;
+      low += __popc(__ballot_sync(~0u, reached)) * stride;
+      high = min(high, low + stride);
+    }
+    return low;
+  }
+};
+
+}  // namespace pyg::matmul
