@@ -65,6 +65,7 @@ def main() -> None:
         "backend": pyg_lib.backend(device).name,
         "bandwidth": measure.copy_bandwidth(device),
         "rates": {precision: measure.matmul_rate(device, precision) for precision in precisions},
+        "autograd": measure.autograd_microseconds(device),
         "runs": [],
     }
     jobs = [(s, p, *job) for s in arguments.suites for p in precisions for job in plan(s, device)]

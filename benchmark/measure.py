@@ -2,13 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
 DTYPES = {"bf16": torch.bfloat16, "tf32": torch.float32, "fp32": torch.float32}
-BATCH_SECONDS = 0.01
+BATCH_SECONDS = 0.015
 
 
 @contextmanager
@@ -21,23 +21,55 @@ def using(precision: str) -> Iterator[torch.dtype]:
         torch.set_float32_matmul_precision(before)
 
 
-def microseconds(call: Callable[[], object], device: torch.device) -> float:
-    """Wall time of one call, host included: the median of five batches of back-to-back calls."""
+def microseconds(calls: Sequence[Callable[[], object]], device: torch.device) -> list[float]:
+    """The wall time of each call, host included: the median of five batches of back-to-back calls.
+
+    The calls take turns, so that a drifting clock or a busy host touches all alike.
+    """
     synchronize = torch.get_device_module(device).synchronize
 
-    def batch(calls: int) -> float:
+    def batch(call: Callable[[], object], count: int) -> float:
         synchronize()
         start = time.perf_counter()
-        for _ in range(calls):
+        for _ in range(count):
             call()
         synchronize()
-        return (time.perf_counter() - start) / calls
+        return (time.perf_counter() - start) / count
 
-    once = batch(1)
-    if once > 5 * BATCH_SECONDS:
-        return batch(1) * 1e6
-    calls = max(round(BATCH_SECONDS / batch(3)), 3)
-    return statistics.median(batch(calls) for _ in range(5)) * 1e6
+    def plan(call: Callable[[], object]) -> tuple[int, int]:
+        """The calls in a batch, and the batches. One call of a very slow loop tells enough."""
+        if batch(call, 1) > 5 * BATCH_SECONDS:
+            return 1, 1
+        return max(round(BATCH_SECONDS / batch(call, 3)), 3), 5
+
+    plans = [plan(call) for call in calls]
+    samples: list[list[float]] = [[] for _ in calls]
+    for turn in range(5):
+        for call, (count, batches), times in zip(calls, plans, samples, strict=True):
+            if turn < batches:
+                times.append(batch(call, count))
+    return [statistics.median(times) * 1e6 for times in samples]
+
+
+def replay_microseconds(call: Callable[[], object], device: torch.device) -> float | None:
+    """The time of a call without the host: replayed from a CUDA graph."""
+    if device.type != "cuda":
+        return None
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return microseconds([graph.replay], device)[0]
+
+
+def autograd_microseconds(device: torch.device) -> float:
+    """Forward+backward of a Python op that does nothing: on a GPU, mostly waking torch's thread."""
+
+    class Nothing(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: torch.empty_like(x))
+        backward = staticmethod(lambda _, grad: grad)
+
+    x, grad = torch.ones(1, device=device, requires_grad=True), torch.ones(1, device=device)
+    return microseconds([lambda: torch.autograd.grad(Nothing.apply(x), x, grad)], device)[0]
 
 
 def extra_mebibytes(call: Callable[[], object], device: torch.device) -> float | None:
@@ -53,7 +85,7 @@ def copy_bandwidth(device: torch.device) -> float:
     """Bytes read and written per microsecond."""
     source = torch.randn(1 << (28 if device.type == "cuda" else 25), device=device)
     target = torch.empty_like(source)
-    return 2 * source.nbytes / microseconds(lambda: target.copy_(source), device)
+    return 2 * source.nbytes / microseconds([lambda: target.copy_(source)], device)[0]
 
 
 def matmul_rate(device: torch.device, precision: str) -> float:
@@ -61,4 +93,4 @@ def matmul_rate(device: torch.device, precision: str) -> float:
     side = 8192 if device.type == "cuda" else 1024
     with using(precision) as dtype:
         a, b, out = torch.randn(3, side, side, device=device, dtype=dtype)
-        return 2 * side**3 / microseconds(lambda: torch.mm(a, b, out=out), device)
+        return 2 * side**3 / microseconds([lambda: torch.mm(a, b, out=out)], device)[0]

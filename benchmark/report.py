@@ -24,7 +24,8 @@ def tables(results: Record) -> str:
     heading = (
         f"{results['device']}, torch {results['torch']}, backend {results['backend']}: "
         f"{results['bandwidth'] / 1e3:,.0f} GB/s, {rates}.\n"
-        "Times are in µs, forward / forward+backward."
+        "Times are in µs, forward / forward+backward; `graph` is the latter without the host.\n"
+        f"Forward+backward of an op that does nothing takes {results['autograd']:.0f} µs."
     )
     parts = [heading]
     for suite in dict.fromkeys(run["suite"] for run in results["runs"]):
@@ -87,6 +88,7 @@ def _row(results: Record, run: Record) -> dict[str, str]:
     if rivals := [times[peer] for peer in PEERS if "forward" in times.get(peer, ())]:
         row["speed-up"] = _pair(min(r[n] for r in rivals) / times["ours"][n] for n in PASSES)
     if times["ours"]["extra MiB"] is not None:
+        row["graph"] = f"{times['ours']['replayed']:,.0f}"
         row["extra MiB"] = f"{times['ours']['extra MiB']:.0f}"
     return row
 

@@ -1,5 +1,6 @@
 """Checks and times one workload."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -19,6 +20,22 @@ TOLERANCES = {"bf16": 1e-2, "tf32": 1e-3, "fp32": 2e-5}
 MOST_CHECKED_TYPES = 256
 
 
+class Contender:
+    """A function of tensors, ready to be called with or without gradients."""
+
+    def __init__(
+        self, function: Callable[..., list[Tensor]], inputs: Sequence[Tensor], grads: list[Tensor]
+    ) -> None:
+        self.function, self.grads = function, grads
+        self.forward = functools.partial(function, *inputs)
+        self.leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+
+    def step(self) -> list[Tensor]:
+        """The results, then the gradients."""
+        outs = self.function(*self.leaves)
+        return [*outs, *torch.autograd.grad(outs, self.leaves, self.grads)]
+
+
 def run_segments(
     workload: Workload, device: torch.device, precision: str, with_peers: bool
 ) -> Record:
@@ -31,17 +48,15 @@ def run_segments(
         weight /= k**0.5
         verify = _segment_checker(sizes, precision, x, weight, bias, grad)
 
-        def timed(product: peers.Product, *inputs: Tensor) -> Record:
-            return _check_and_time(lambda *xs: [product(*xs)], inputs, [grad], verify)
+        def contender(product: peers.Product, *inputs: Tensor) -> Contender:
+            return Contender(lambda *leaves: [product(*leaves)], inputs, [grad])
 
         ours = peers.ours(sizes, device)
-        record = {"ours": timed(ours, x, weight), "with bias": timed(ours, x, weight, bias)}
+        field = {"ours": contender(ours, x, weight), "with bias": contender(ours, x, weight, bias)}
         if with_peers:
-            record["mm loop"] = timed(peers.mm_loop(sizes, device), x, weight)
-            try:
-                record["_grouped_mm"] = timed(peers.grouped_mm(sizes, device), x, weight)
-            except RuntimeError as error:
-                record["_grouped_mm"] = {"refused": str(error).splitlines()[0]}
+            field["mm loop"] = contender(peers.mm_loop(sizes, device), x, weight)
+            field["_grouped_mm"] = contender(peers.grouped_mm(sizes, device), x, weight)
+        record = _race(field, verify, device)
     return {
         "bytes": x.nbytes + weight.nbytes + grad.nbytes,
         "flops": 2 * rows * k * m,
@@ -66,42 +81,39 @@ def run_pairs(shapes: list[tuple[int, int, int]], device: torch.device, precisio
             [torch.randn(size, device=device, dtype=dtype) for size in group] for group in sizes
         )
         inputs = xs + weights + biases
-        exact = _step(loop, [t.double() for t in inputs], [t.double() for t in grads])()
+        exact = Contender(loop, [t.double() for t in inputs], [t.double() for t in grads]).step()
 
         def verify(results: Sequence[Tensor]) -> None:
             _compare(zip(results, exact, strict=True), precision)
 
-        contenders = {"ours": ours, "linear loop": loop}
-        return {
-            "times": {n: _check_and_time(f, inputs, grads, verify) for n, f in contenders.items()}
+        field = {
+            "ours": Contender(ours, inputs, grads),
+            "linear loop": Contender(loop, inputs, grads),
         }
+        return {"times": _race(field, verify, device)}
 
 
-def _step(
-    function: Callable[..., list[Tensor]], inputs: Sequence[Tensor], grads: list[Tensor]
-) -> Callable[[], list[Tensor]]:
-    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-
-    def step() -> list[Tensor]:
-        outs = function(*leaves)
-        return [*outs, *torch.autograd.grad(outs, leaves, grads)]
-
-    return step
-
-
-def _check_and_time(
-    function: Callable[..., list[Tensor]],
-    inputs: Sequence[Tensor],
-    grads: list[Tensor],
-    verify: Callable[[Sequence[Tensor]], None],
+def _race(
+    field: dict[str, Contender], verify: Callable[[Sequence[Tensor]], None], device: torch.device
 ) -> Record:
-    device, step = inputs[0].device, _step(function, inputs, grads)
-    verify(step())
-    return {
-        "forward": measure.microseconds(lambda: function(*inputs), device),
-        "forward+backward": measure.microseconds(step, device),
-        "extra MiB": measure.extra_mebibytes(step, device),
-    }
+    record: Record = {name: {} for name in field}
+    for name, contender in list(field.items()):
+        try:
+            verify(contender.step())
+        except RuntimeError as error:
+            if name != "_grouped_mm":
+                raise
+            record[name]["refused"] = str(error).splitlines()[0]
+            del field[name]
+    for key, calls in [
+        ("forward", [contender.forward for contender in field.values()]),
+        ("forward+backward", [contender.step for contender in field.values()]),
+    ]:
+        for name, time in zip(field, measure.microseconds(calls, device), strict=True):
+            record[name][key] = time
+    record["ours"]["extra MiB"] = measure.extra_mebibytes(field["ours"].step, device)
+    record["ours"]["replayed"] = measure.replay_microseconds(field["ours"].step, device)
+    return record
 
 
 def _segment_checker(
@@ -113,8 +125,8 @@ def _segment_checker(
     rows = torch.cat([torch.arange(ptr[t], ptr[t + 1]) for t in types]).to(x.device)
     counts = [sizes[t] for t in types]
     loop, g = peers.mm_loop(counts, x.device), grad[rows].double()
-    step = _step(lambda *xs: [loop(*xs)], [x[rows].double(), weight[types].double()], [g])
-    out, grad_x, grad_weight = (tensor.detach() for tensor in step())
+    exact_loop = Contender(lambda *xs: [loop(*xs)], [x[rows].double(), weight[types].double()], [g])
+    out, grad_x, grad_weight = (tensor.detach() for tensor in exact_loop.step())
     biases = bias[types].repeat_interleave(torch.tensor(counts, device=x.device), dim=0)
     grad_bias = torch.stack([part.sum(0) for part in g.split(counts)])
 

@@ -6,7 +6,7 @@ All of the private torch API that the ops need is in this file.
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,8 +15,10 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-Arguments = Sequence[Any]  # Tensors, lists of tensors, None and plain values.
-Layout = list[int | None] | None  # For each argument its length if it is a list; None for no lists.
+from pyg_lib._arguments import Arguments, Layout, flatten, layout_of, nest
+
+Call = Callable[..., Any]
+"""``call(primitive, *arguments)``: how a derivative calls the primitives that it is made of."""
 
 _library = torch.library.Library("pyg", "FRAGMENT")
 
@@ -31,6 +33,7 @@ _AUTOCAST = _key_set(*_AUTOCAST_KEYS)
 _UNUSUAL = ~_key_set(
     "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"
 ).raw_repr()
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
 
 
 class Primitive(ABC):
@@ -44,7 +47,11 @@ class Primitive(ABC):
     def __init__(self, schema: str) -> None:
         name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
         self.op = getattr(torch.ops.pyg, name).default
-        self._takes_lists = "Tensor[]" in schema
+        self._is_flat = all(
+            str(argument.type) in ("Tensor", "Optional[Tensor]")
+            for argument in self.op._schema.arguments
+        )
+        self._returns_list = schema.endswith("[]")
         node = type(name.title().replace("_", ""), (_Node,), {"primitive": self})
         # `Function.apply` would hand `torch.func` a node that its dispatcher has already unwrapped.
         self._record = super(torch.autograd.Function, node).apply  # type: ignore[misc]
@@ -76,7 +83,7 @@ class Primitive(ABC):
         """The arguments, with None for those that the gradients in `needs` do not depend on."""
 
     @abstractmethod
-    def backward(self, needs: Arguments, saved: Arguments, *grads: Tensor | None) -> Arguments:
+    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         """Each argument's gradient. An unused result has None in `grads`, but never all."""
 
     @abstractmethod
@@ -84,24 +91,17 @@ class Primitive(ABC):
         """The result's tangent. Every floating-point argument has one."""
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_intercepted():
+        if _is_intercepted():
             return self.op(*arguments)
-        needs_grad = False
-        for value in self._flatten(arguments)[0]:
-            kind = type(value)
-            if kind is Tensor or kind is torch.nn.Parameter:
-                if torch._C._dispatch_keys(value).raw_repr() & _UNUSUAL:
-                    return self.op(*arguments)
-                needs_grad = needs_grad or value.requires_grad
-            elif value is not None and kind is not bool:
-                return self.op(*arguments)
+        layout = None if self._is_flat else layout_of(arguments)
+        if not _are_plain(flatten(arguments, layout)):
+            return self.op(*arguments)
 
         inputs = autocast(arguments) if torch._C._is_any_autocast_enabled() else arguments
         self.check(*inputs)
         inputs = self.prepare(*inputs)
-        if needs_grad and torch.is_grad_enabled():
-            flat, layout = self._flatten(inputs)
-            return self._record(self.run, layout, *flat)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
+            return self._record(None, layout, *flatten(inputs, layout))
         return self.run(*inputs)
 
     def batch_with(self, rule: Callable[..., Any]) -> None:
@@ -114,14 +114,6 @@ class Primitive(ABC):
         """Under `vmap`, calls an equal function of torch's own ops."""
         for key in ("FuncTorchBatched", "Batched"):
             _library.impl(self.op, function, key)
-
-    def _flatten(self, arguments: Arguments) -> tuple[Arguments, Layout]:
-        if not self._takes_lists:
-            return arguments, None
-        flat: list[Any] = []
-        for argument in arguments:
-            flat += argument if isinstance(argument, list) else [argument]
-        return flat, [len(a) if isinstance(a, list) else None for a in arguments]
 
     def _run_checked(self, *arguments: Any) -> Any:
         self.check(*arguments)
@@ -149,10 +141,10 @@ class Primitive(ABC):
             ):
                 return self.op.redispatch(keys & torch._C._after_autograd_keyset, *inputs)
 
-        flat, layout = self._flatten(arguments)
+        layout = layout_of(arguments)
         with enable_single_level_autograd_function():
-            result = self._record(redispatch, layout, *flat)
-        return list(result) if self._takes_lists else result
+            result = self._record(redispatch, layout, *flatten(arguments, layout))
+        return list(result) if self._returns_list else result
 
 
 def define_composite(schema: str, function: Callable[..., Any]) -> None:
@@ -173,48 +165,67 @@ class _Node(torch.autograd.Function):
     primitive: Primitive
 
     @classmethod
-    def forward(cls, ctx: Any, run: Callable[..., Any], layout: Layout, *flat: Any) -> Any:
-        arguments = _nest(flat, layout)
-        needs = _nest(ctx.needs_input_grad[2:], layout)
-        saved = cls.primitive._flatten(cls.primitive.save(needs, *arguments))[0]
-        ctx.layout, ctx.needs = layout, needs
-        ctx.plain = {i: value for i, value in enumerate(flat) if type(value) is bool}
-        ctx.save_for_backward(*_without(saved, ctx.plain))
-        if forward_ad._current_level >= 0:
-            ctx.save_for_forward(*_without(flat, ctx.plain))
+    def forward(cls, ctx: Any, redispatch: Call | None, layout: Layout, *flat: Any) -> Any:
+        primitive, arguments = cls.primitive, nest(flat, layout)
+        needs = nest(ctx.needs_input_grad[2:], layout)
+        ctx.record = layout, needs, redispatch is None
+        ctx.save_for_backward(*flatten(primitive.save(needs, *arguments), layout))
         ctx.set_materialize_grads(False)
-        result = run(*arguments)
-        return tuple(result) if isinstance(result, list) else result
+        if redispatch:
+            ctx.save_for_forward(*flat)
+        result = (redispatch or primitive.run)(*arguments)
+        return tuple(result) if primitive._returns_list else result
 
     @classmethod
     def backward(cls, ctx: Any, *grads: Tensor | None) -> Any:
-        if all(grad is None for grad in grads):
+        layout, needs, was_plain = ctx.record
+        if grads[0] is None and all(grad is None for grad in grads):
             return (None,) * len(ctx.needs_input_grad)
-        saved = _nest(_restore(ctx.saved_tensors, ctx.plain), ctx.layout)
-        return (
-            None,
-            None,
-            *cls.primitive._flatten(cls.primitive.backward(ctx.needs, saved, *grads))[0],
+        saved = ctx.saved_tensors
+        # Forward prepared the arguments, so if nothing is watching, the kernels need no routing.
+        # A hook may have changed the class of a saved tensor.
+        is_direct = (
+            was_plain
+            and not (torch.is_grad_enabled() or _is_intercepted())
+            and _are_plain(grads)
+            and _PLAIN_TYPES.issuperset(map(type, saved))
         )
+        call: Call = _run if is_direct else Primitive.__call__
+        results = cls.primitive.backward(call, needs, nest(saved, layout), *grads)
+        return None, None, *flatten(results, layout)
 
     @classmethod
     def jvp(cls, ctx: Any, *tangents: Tensor | None) -> Any:
+        layout = ctx.record[0]
         primals = [t if t is None else forward_ad.unpack_dual(t).primal for t in ctx.saved_tensors]
         filled = [
             torch.zeros_like(primal) if tangent is None and primal is not None else tangent
             for primal, tangent in zip(primals, tangents[2:], strict=True)
         ]
         with forward_ad._set_fwd_grad_enabled(True):  # For a `jvp` around this one.
-            result = cls.primitive.jvp(
-                _nest(_restore(primals, ctx.plain), ctx.layout), _nest(filled, ctx.layout)
-            )
-        return tuple(result) if isinstance(result, list) else result
+            result = cls.primitive.jvp(nest(primals, layout), nest(filled, layout))
+        return tuple(result) if cls.primitive._returns_list else result
+
+
+def _run(primitive: Primitive, *arguments: Any) -> Any:
+    primitive.check(*arguments)  # Assigning to `.data` can change a saved tensor unnoticed.
+    return primitive.run(*arguments)
+
+
+def _are_plain(tensors: Arguments) -> bool:
+    if not _PLAIN_TYPES.issuperset(map(type, tensors)):
+        return False
+    for tensor in tensors:
+        if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL:
+            return False
+    return True
 
 
 def _is_intercepted() -> bool:
     """Whether a tracer, a transform or a mode must see each op."""
     return (
-        torch._C._are_functorch_transforms_active()
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._is_tracing()
@@ -231,24 +242,3 @@ def autocast(value: Any) -> Any:
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
             return value.to(torch.get_autocast_dtype(device))
     return value
-
-
-def _nest(flat: Arguments, layout: Layout) -> Arguments:
-    if layout is None:
-        return flat
-    nested, start = [], 0
-    for length in layout:
-        nested.append(flat[start] if length is None else list(flat[start : start + length]))
-        start += 1 if length is None else length
-    return nested
-
-
-def _without(flat: Arguments, plain: dict[int, Any]) -> Arguments:
-    return _restore(flat, dict.fromkeys(plain))
-
-
-def _restore(flat: Arguments, plain: dict[int, Any]) -> Arguments:
-    values = list(flat)
-    for index, value in plain.items():
-        values[index] = value
-    return values

@@ -72,7 +72,6 @@ def machine(monkeypatch, tmp_path):
         ({"gpus": "9.0", "release": "11.8"}, set()),
         ({"gpus": "7.5"}, set()),
     ],
-    ids=str,
 )
 def test_when_cuda_is_built(machine, setting, expected):
     machine(**setting)
@@ -92,7 +91,6 @@ def test_when_cuda_is_built(machine, setting, expected):
         ({"TORCH_CUDA_ARCH_LIST": "sm_90"}, "but it holds 'sm_90'"),
         ({"FORCE_CUDA": "yes"}, "must be 0 or 1, but it is 'yes'"),
     ],
-    ids=str,
 )
 def test_a_forced_cuda_build_says_what_is_wrong(machine, setting, message):
     machine(**{"FORCE_CUDA": "1", **setting})

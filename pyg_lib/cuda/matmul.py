@@ -16,7 +16,7 @@ _MAX_STRIDE = 1 << 28  # `Matrix::kMaxStride`
 
 
 def segment_matmul(x: Tensor, ptr: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    out = x.new_empty((x.shape[0], weight.shape[2]))
+    out = x.new_empty(x.shape[0], weight.shape[2])
     operands = _rows(x), ptr, _rows_or_columns(weight), bias if bias is None else _rows(bias), out
     _launch(_native.load("cuda").segment_matmul, x, *operands)
     return out
@@ -26,8 +26,8 @@ def segment_outer(
     a: Tensor, ptr: Tensor, b: Tensor, with_sums: bool
 ) -> tuple[Tensor, Tensor | None]:
     types, width = ptr.shape[0] - 1, b.shape[1]
-    out = a.new_empty((types, a.shape[1], width))
-    sums = b.new_empty((types, width)) if with_sums else None
+    out = a.new_empty(types, a.shape[1], width)
+    sums = b.new_empty(types, width) if with_sums else None
     _launch(_native.load("cuda").segment_outer, a, _rows(a), ptr, _rows(b), out, sums)
     return out, sums
 
@@ -54,8 +54,10 @@ def _launch(kernel: Callable[..., int], like: Tensor, *arguments: Any) -> None:
 
 def _rows(tensor: Tensor) -> Tensor:
     """`tensor`, or a copy if its rows are not contiguous."""
+    if tensor.is_contiguous():
+        return tensor
     strides = tensor.stride()
-    if (strides[-1] == 1 or tensor.shape[-1] <= 1) and max(strides) < _MAX_STRIDE:
+    if strides[-1] == 1 and max(strides) < _MAX_STRIDE:
         return tensor
     # The gradient of a sum repeats one row, and so can its copy.
     distinct = tensor[tuple(slice(None if stride else 1) for stride in strides[:-1])]
@@ -63,5 +65,5 @@ def _rows(tensor: Tensor) -> Tensor:
 
 
 def _rows_or_columns(weight: Tensor) -> Tensor:
-    strides = weight.stride()[-2:]
-    return weight if 1 in strides and max(strides) < _MAX_STRIDE else _rows(weight)
+    strides = weight.stride()
+    return weight if strides[-2] == 1 and strides[-1] < _MAX_STRIDE else _rows(weight)

@@ -1,16 +1,20 @@
 """Products over lists of matrices, each pair with sizes of its own."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import Arguments, Primitive, autocast, define_composite
+from pyg_lib._arguments import Arguments
+from pyg_lib._dispatch import Call, Primitive, autocast, define_composite
 from pyg_lib.ops._checks import check_alike, check_dtype, shape_of
 from pyg_lib.ops._kernels import kernels_for
 
 _OP = "grouped_matmul"
+_MATRIX = ("rows", "columns")
+_kind_of = operator.attrgetter("dtype", "device", "layout", "ndim")
 
 
 def grouped_matmul(
@@ -46,10 +50,10 @@ def _grouped_matmul(
 
 
 def _kernel_can_add(biases: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
-    return len(biases) == len(others) and all(
-        isinstance(bias, Tensor) and isinstance(other, Tensor) and bias.shape == other.shape[1:]
-        for bias, other in zip(biases, others, strict=True)
-    )
+    try:
+        return [bias.shape for bias in biases] == [(other.shape[1],) for other in others]
+    except (AttributeError, IndexError):  # The checks will name the misfit.
+        return False
 
 
 def _add_biases(outs: list[Tensor], biases: list[Tensor]) -> list[Tensor]:
@@ -90,21 +94,22 @@ class _Matmul(Primitive):
                 f"{_OP}: '{name}' must be as long as 'inputs' ({len(inputs)}), but it has "
                 f"{len(entries)} entries"
             )
-        for i, (x, other) in enumerate(zip(inputs, others, strict=True)):
-            _, width = _matrix_shape("inputs", i, x, inputs[0])
-            in_width, out_width = _matrix_shape("others", i, other, inputs[0])
-            if in_width != width:
+        if not inputs:
+            return
+        lefts = _shapes("inputs", inputs, _MATRIX, inputs[0])
+        rights = _shapes("others", others, _MATRIX, inputs[0])
+        check_dtype(_OP, "inputs[0]", inputs[0])
+        for i, (left, right) in enumerate(zip(lefts, rights, strict=True)):
+            if left[1] != right[0]:
                 raise RuntimeError(
                     f"{_OP}: 'others[{i}]' must have one row for each column of 'inputs[{i}]' "
-                    f"({width}), but it has shape {list(other.shape)}"
+                    f"({left[1]}), but it has shape {list(right)}"
                 )
-            if biases:
-                name = f"biases[{i}]"
-                check_alike(_OP, name, biases[i], "inputs[0]", x)
-                if shape_of(_OP, name, biases[i], ("out",))[0] != out_width:
-                    raise RuntimeError(f"{_OP}: '{name}' must have {out_width} entries")
-        if inputs:
-            check_dtype(_OP, "inputs[0]", inputs[0])
+        for i, (width,) in enumerate(_shapes("biases", biases, ("columns",), inputs[0])):
+            if width != rights[i][1]:
+                raise RuntimeError(
+                    f"{_OP}: 'biases[{i}]' must have {rights[i][1]} entries, but it has {width}"
+                )
 
     def run(self, inputs: list[Tensor], others: list[Tensor], biases: list[Tensor]) -> list[Tensor]:
         outs = self.allocate(inputs, others, biases)
@@ -120,17 +125,18 @@ class _Matmul(Primitive):
         # The weights stay in any case: their gradient takes their layout.
         return _where(needs[1], inputs), others, [None] * len(biases)
 
-    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         needs_inputs, needs_others, needs_biases = needs
         inputs, others, _ = saved
         used = [i for i, grad in enumerate(grads) if grad is not None]
 
         pairs = [i for i in used if needs_inputs[i]]
-        results = _matmul([grads[i] for i in pairs], [others[i].T for i in pairs], [])
+        results = call(_matmul, [grads[i] for i in pairs], [others[i].T for i in pairs], [])
         grad_inputs = _scatter(needs_inputs, pairs, results)
 
         pairs = [i for i in used if needs_others[i] or (needs_biases and needs_biases[i])]
-        results = _outer(
+        results = call(
+            _outer,
             # With no columns on the left, only the sums are computed.
             [inputs[i] if needs_others[i] else grads[i].narrow(1, 0, 0) for i in pairs],
             [grads[i] for i in pairs],
@@ -151,9 +157,13 @@ class _Outer(Primitive):
     """Each ``a[i].T @ b[i]``, then each ``b[i].sum(0)`` if asked: the gradients of `_Matmul`."""
 
     def check(self, a: list[Tensor], b: list[Tensor], *_: bool) -> None:
-        for i, (left, right) in enumerate(zip(a, b, strict=True)):
-            if _matrix_shape("a", i, left, a[0])[0] != _matrix_shape("b", i, right, a[0])[0]:
-                raise RuntimeError(f"{_OP}: 'a[{i}]' and 'b[{i}]' must have equally many rows")
+        if not a and not b:
+            return
+        check_dtype(_OP, "a[0]", a[0])
+        rows_of_a = [shape[0] for shape in _shapes("a", a, _MATRIX, a[0])]
+        rows_of_b = [shape[0] for shape in _shapes("b", b, _MATRIX, a[0])]
+        if rows_of_a != rows_of_b:
+            raise RuntimeError(f"{_OP}: 'a' has {rows_of_a} rows, but 'b' has {rows_of_b}")
 
     def run(self, a: list[Tensor], b: list[Tensor], *options: bool) -> list[Tensor]:
         outs = self.allocate(a, b, *options)
@@ -173,7 +183,7 @@ class _Outer(Primitive):
     def save(self, needs: Arguments, *arguments: Any) -> Arguments:
         return arguments
 
-    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         a, b, *options = saved
         filled = [
             torch.zeros_like(like) if grad is None else grad
@@ -181,8 +191,8 @@ class _Outer(Primitive):
         ]
         outs, sums = filled[: len(a)], filled[len(a) :]
         return (
-            list(_matmul(b, [out.T for out in outs], [])),
-            list(_matmul(a, outs, sums)),
+            list(call(_matmul, b, [out.T for out in outs], [])),
+            list(call(_matmul, a, outs, sums)),
             None,
             None,
         )
@@ -195,11 +205,16 @@ class _Outer(Primitive):
         return results
 
 
-def _matrix_shape(name: str, i: int, matrix: Tensor, first: Tensor) -> torch.Size:
-    name = f"{name}[{i}]"
-    shape = shape_of(_OP, name, matrix, ("rows", "columns"))
-    check_alike(_OP, name, matrix, "inputs[0]", first)
-    return shape
+def _shapes(
+    name: str, tensors: list[Tensor], axes: tuple[str, ...], first: Tensor
+) -> list[torch.Size]:
+    """The shapes of tensors that must be like `first`. Only a misfit costs the full checks."""
+    kind = None if first is None else (first.dtype, first.device, torch.strided, len(axes))
+    for i, tensor in enumerate(tensors):
+        if tensor is None or _kind_of(tensor) != kind:
+            shape_of(_OP, f"{name}[{i}]", tensor, axes)
+            check_alike(_OP, f"{name}[{i}]", tensor, "inputs[0]", first)
+    return [tensor.shape for tensor in tensors]
 
 
 def _where(needs: Sequence[bool], tensors: list[Tensor]) -> list[Tensor | None]:

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import Arguments, Primitive, define_composite
+from pyg_lib._arguments import Arguments
+from pyg_lib._dispatch import Call, Primitive, define_composite
 from pyg_lib.ops import _segment_vmap
 from pyg_lib.ops._checks import check_alike, check_dtype, count_types, prepare_ptr, shape_of
 from pyg_lib.ops._kernels import kernels_for
@@ -83,22 +84,22 @@ class _Matmul(Primitive):
         return kernels_for(inputs).segment_matmul(inputs, ptr, other, bias)
 
     def allocate(self, inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None) -> Tensor:
-        return inputs.new_empty((inputs.shape[0], other.shape[2]))
+        return inputs.new_empty(inputs.shape[0], other.shape[2])
 
     def save(self, needs: Arguments, *arguments: Any) -> Arguments:
         inputs, ptr, other, _ = arguments
         return inputs if needs[2] else None, ptr, other if needs[0] else None, None
 
-    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         needs_inputs, _, needs_other, needs_bias = needs
         (inputs, ptr, other, _), (grad,) = saved, grads
-        grad_inputs = _matmul(grad, ptr, other.mT, None) if needs_inputs else None
+        grad_inputs = call(_matmul, grad, ptr, other.mT, None) if needs_inputs else None
         grad_other = grad_bias = None
         if needs_bias:  # With no columns on the left, only the sums are computed.
             left = inputs if needs_other else grad.narrow(1, 0, 0)
-            grad_other, grad_bias = _outer_and_sums(left, ptr, grad)
+            grad_other, grad_bias = call(_outer_and_sums, left, ptr, grad)
         elif needs_other:
-            grad_other = _outer(inputs, ptr, grad)
+            grad_other = call(_outer, inputs, ptr, grad)
         return grad_inputs, None, grad_other if needs_other else None, grad_bias
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
@@ -140,16 +141,16 @@ class _Outer(Primitive):
         a, ptr, b = arguments
         return a if needs[2] else None, ptr, b if needs[0] else None
 
-    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         needs_a, _, needs_b = needs
         a, ptr, b = saved
         grad, grad_sums = grads if self.with_sums else (*grads, None)
-        grad_a = _matmul(b, ptr, grad.mT, None) if needs_a and grad is not None else None
+        grad_a = call(_matmul, b, ptr, grad.mT, None) if needs_a and grad is not None else None
         if not needs_b:
             return grad_a, None, None
         if grad is None:  # A product over no columns leaves the bias alone.
             a, grad = a.narrow(1, 0, 0), grads[1].unsqueeze(1).narrow(1, 0, 0)
-        return grad_a, None, _matmul(a, ptr, grad, grad_sums)
+        return grad_a, None, call(_matmul, a, ptr, grad, grad_sums)
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Any:
         (a, ptr, b), (d_a, _, d_b) = arguments, tangents

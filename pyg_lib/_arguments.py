@@ -1,0 +1,46 @@
+"""Autograd sees only tensors that are passed one by one. These take arguments apart and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+Arguments = Sequence[Any]
+# For each argument: None for a tensor, the length of a list, or a 1-tuple that holds a constant.
+# None as a whole if all are tensors.
+Layout = list[int | tuple[Any] | None] | None
+
+
+def layout_of(arguments: Arguments) -> Layout:
+    return [
+        len(a) if isinstance(a, list) else None if a is None or isinstance(a, Tensor) else (a,)
+        for a in arguments
+    ]
+
+
+def flatten(arguments: Arguments, layout: Layout) -> Arguments:
+    if layout is None:
+        return arguments
+    flat = []
+    for argument, kind in zip(arguments, layout, strict=True):
+        if kind is None:
+            flat.append(argument)
+        elif isinstance(kind, int):
+            flat += argument
+    return flat
+
+
+def nest(flat: Arguments, layout: Layout) -> Arguments:
+    if layout is None:
+        return flat
+    arguments, start = [], 0
+    for kind in layout:
+        if kind is None:
+            arguments.append(flat[start])
+            start += 1
+        elif isinstance(kind, int):
+            arguments.append(list(flat[start : start + kind]))
+            start += kind
+        else:
+            arguments.append(kind[0])
+    return arguments
