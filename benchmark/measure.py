@@ -65,8 +65,13 @@ def autograd_microseconds(device: torch.device) -> float:
     """Forward+backward of a Python op that does nothing: on a GPU, mostly waking torch's thread."""
 
     class Nothing(torch.autograd.Function):
-        forward = staticmethod(lambda _, x: torch.empty_like(x))
-        backward = staticmethod(lambda _, grad: grad)
+        @staticmethod
+        def forward(ctx: object, x: torch.Tensor) -> torch.Tensor:
+            return torch.empty_like(x)
+
+        @staticmethod
+        def backward(ctx: object, *grads: torch.Tensor) -> torch.Tensor:
+            return grads[0]
 
     x, grad = torch.ones(1, device=device, requires_grad=True), torch.ones(1, device=device)
     return microseconds([lambda: torch.autograd.grad(Nothing.apply(x), x, grad)], device)[0]

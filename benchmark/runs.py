@@ -105,10 +105,11 @@ def _race(
                 raise
             record[name]["refused"] = str(error).splitlines()[0]
             del field[name]
-    for key, calls in [
-        ("forward", [contender.forward for contender in field.values()]),
-        ("forward+backward", [contender.step for contender in field.values()]),
-    ]:
+    passes: dict[str, list[Callable[[], object]]] = {
+        "forward": [contender.forward for contender in field.values()],
+        "forward+backward": [contender.step for contender in field.values()],
+    }
+    for key, calls in passes.items():
         for name, time in zip(field, measure.microseconds(calls, device), strict=True):
             record[name][key] = time
     record["ours"]["extra MiB"] = measure.extra_mebibytes(field["ours"].step, device)

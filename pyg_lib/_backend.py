@@ -27,13 +27,9 @@ def backend(device: torch.device | str = "cpu") -> Backend:
     return _resolve(device, config.backend)
 
 
-def select(device: torch.device) -> str:
-    """The package whose kernels serve `device`: "cpu", "cuda" or "reference"."""
-    return _select(device, config.backend)
-
-
 @functools.cache
-def _select(device: torch.device, wanted: str) -> str:
+def select(device: torch.device, wanted: str) -> str:
+    """The package that serves `device` with the backend `wanted`: "cpu", "cuda" or "reference"."""
     name, cause = _resolve(device, wanted)
     if name != "reference":
         return device.type

@@ -17,9 +17,6 @@ from torch.autograd import forward_ad
 
 from pyg_lib._arguments import Arguments, Layout, flatten, layout_of, nest
 
-Call = Callable[..., Any]
-"""``call(primitive, *arguments)``: how a derivative calls the primitives that it is made of."""
-
 _library = torch.library.Library("pyg", "FRAGMENT")
 
 
@@ -83,8 +80,12 @@ class Primitive(ABC):
         """The arguments, with None for those that the gradients in `needs` do not depend on."""
 
     @abstractmethod
-    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         """Each argument's gradient. An unused result has None in `grads`, but never all."""
+
+    def run_backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        """`backward` after an eager call with nothing watching, which leaves room for shortcuts."""
+        return self.backward(needs, saved, *grads)
 
     @abstractmethod
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Any:
@@ -165,7 +166,7 @@ class _Node(torch.autograd.Function):
     primitive: Primitive
 
     @classmethod
-    def forward(cls, ctx: Any, redispatch: Call | None, layout: Layout, *flat: Any) -> Any:
+    def forward(cls, ctx: Any, redispatch: Any, layout: Layout, *flat: Any) -> Any:
         primitive, arguments = cls.primitive, nest(flat, layout)
         needs = nest(ctx.needs_input_grad[2:], layout)
         ctx.record = layout, needs, redispatch is None
@@ -182,17 +183,14 @@ class _Node(torch.autograd.Function):
         if grads[0] is None and all(grad is None for grad in grads):
             return (None,) * len(ctx.needs_input_grad)
         saved = ctx.saved_tensors
-        # Forward prepared the arguments, so if nothing is watching, the kernels need no routing.
-        # A hook may have changed the class of a saved tensor.
-        is_direct = (
+        is_plain = (
             was_plain
             and not (torch.is_grad_enabled() or _is_intercepted())
             and _are_plain(grads)
-            and _PLAIN_TYPES.issuperset(map(type, saved))
+            and _PLAIN_TYPES.issuperset(map(type, saved))  # A hook may have changed their class.
         )
-        call: Call = _run if is_direct else Primitive.__call__
-        results = cls.primitive.backward(call, needs, nest(saved, layout), *grads)
-        return None, None, *flatten(results, layout)
+        backward = cls.primitive.run_backward if is_plain else cls.primitive.backward
+        return None, None, *flatten(backward(needs, nest(saved, layout), *grads), layout)
 
     @classmethod
     def jvp(cls, ctx: Any, *tangents: Tensor | None) -> Any:
@@ -205,11 +203,6 @@ class _Node(torch.autograd.Function):
         with forward_ad._set_fwd_grad_enabled(True):  # For a `jvp` around this one.
             result = cls.primitive.jvp(nest(primals, layout), nest(filled, layout))
         return tuple(result) if cls.primitive._returns_list else result
-
-
-def _run(primitive: Primitive, *arguments: Any) -> Any:
-    primitive.check(*arguments)  # Assigning to `.data` can change a saved tensor unnoticed.
-    return primitive.run(*arguments)
 
 
 def _are_plain(tensors: Arguments) -> bool:

@@ -23,7 +23,7 @@ def libraries(monkeypatch):
         return present[device_type]
 
     def forget():
-        _backend._select.cache_clear()
+        _backend.select.cache_clear()
         _backend._resolve.cache_clear()
 
     forget()

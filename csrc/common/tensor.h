@@ -30,6 +30,10 @@ class Tensor {
   int64_t stride(int axis) const { return tensor_->strides[axis]; }
   int element_size() const { return tensor_->dtype.bits / 8; }
   int device() const { return tensor_->device.device_id; }
+  bool shares_device(const Tensor& other) const {
+    return tensor_->device.device_type == other.tensor_->device.device_type &&
+           device() == other.device();
+  }
 
   DType dtype() const {
     const auto [code, bits, lanes] = tensor_->dtype;

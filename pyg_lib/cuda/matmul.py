@@ -32,6 +32,21 @@ def segment_outer(
     return out, sums
 
 
+def segment_matmul_backward(
+    x: Tensor, ptr: Tensor, weight: Tensor | None, grad: Tensor, with_bias: bool
+) -> tuple[Tensor | None, Tensor, Tensor | None]:
+    """The gradients of `x` (if there is a `weight`), the weight and the bias. It checks shapes."""
+    (rows, k), m, types = x.shape, grad.shape[1], ptr.shape[0] - 1
+    grads = (
+        None if weight is None else grad.new_empty(rows, k),
+        grad.new_empty(types, k, m),
+        grad.new_empty(types, m) if with_bias else None,
+    )
+    operands = _rows(x), ptr, weight if weight is None else _rows_or_columns(weight), _rows(grad)
+    _launch(_native.load("cuda").segment_matmul_backward, grad, *operands, *grads)
+    return grads
+
+
 def grouped_matmul(
     xs: list[Tensor], weights: list[Tensor], biases: list[Tensor], outs: list[Tensor]
 ) -> None:

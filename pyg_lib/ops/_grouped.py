@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._arguments import Arguments
-from pyg_lib._dispatch import Call, Primitive, autocast, define_composite
+from pyg_lib._dispatch import Primitive, autocast, define_composite
 from pyg_lib.ops._checks import check_alike, check_dtype, shape_of
 from pyg_lib.ops._kernels import kernels_for
 
@@ -125,18 +125,17 @@ class _Matmul(Primitive):
         # The weights stay in any case: their gradient takes their layout.
         return _where(needs[1], inputs), others, [None] * len(biases)
 
-    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         needs_inputs, needs_others, needs_biases = needs
         inputs, others, _ = saved
         used = [i for i, grad in enumerate(grads) if grad is not None]
 
         pairs = [i for i in used if needs_inputs[i]]
-        results = call(_matmul, [grads[i] for i in pairs], [others[i].T for i in pairs], [])
+        results = _matmul([grads[i] for i in pairs], [others[i].T for i in pairs], [])
         grad_inputs = _scatter(needs_inputs, pairs, results)
 
         pairs = [i for i in used if needs_others[i] or (needs_biases and needs_biases[i])]
-        results = call(
-            _outer,
+        results = _outer(
             # With no columns on the left, only the sums are computed.
             [inputs[i] if needs_others[i] else grads[i].narrow(1, 0, 0) for i in pairs],
             [grads[i] for i in pairs],
@@ -183,7 +182,7 @@ class _Outer(Primitive):
     def save(self, needs: Arguments, *arguments: Any) -> Arguments:
         return arguments
 
-    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         a, b, *options = saved
         filled = [
             torch.zeros_like(like) if grad is None else grad
@@ -191,8 +190,8 @@ class _Outer(Primitive):
         ]
         outs, sums = filled[: len(a)], filled[len(a) :]
         return (
-            list(call(_matmul, b, [out.T for out in outs], [])),
-            list(call(_matmul, a, outs, sums)),
+            list(_matmul(b, [out.T for out in outs], [])),
+            list(_matmul(a, outs, sums)),
             None,
             None,
         )

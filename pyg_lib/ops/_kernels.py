@@ -8,6 +8,7 @@ import pyg_lib.cpu.matmul
 import pyg_lib.cuda.matmul
 import pyg_lib.reference.matmul
 from pyg_lib import _backend
+from pyg_lib._config import config
 
 _MODULES = {
     "cpu": pyg_lib.cpu.matmul,
@@ -17,4 +18,4 @@ _MODULES = {
 
 
 def kernels_for(tensor: Tensor) -> ModuleType:
-    return _MODULES[_backend.select(tensor.device)]
+    return _MODULES[_backend.select(tensor.device, config.backend)]

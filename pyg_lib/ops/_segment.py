@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib._arguments import Arguments
-from pyg_lib._dispatch import Call, Primitive, define_composite
+from pyg_lib._config import config
+from pyg_lib._dispatch import Primitive, define_composite
+from pyg_lib.cuda import matmul as cuda
 from pyg_lib.ops import _segment_vmap
 from pyg_lib.ops._checks import check_alike, check_dtype, count_types, prepare_ptr, shape_of
 from pyg_lib.ops._kernels import kernels_for
@@ -90,17 +92,25 @@ class _Matmul(Primitive):
         inputs, ptr, other, _ = arguments
         return inputs if needs[2] else None, ptr, other if needs[0] else None, None
 
-    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         needs_inputs, _, needs_other, needs_bias = needs
         (inputs, ptr, other, _), (grad,) = saved, grads
-        grad_inputs = call(_matmul, grad, ptr, other.mT, None) if needs_inputs else None
+        grad_inputs = _matmul(grad, ptr, other.mT, None) if needs_inputs else None
         grad_other = grad_bias = None
         if needs_bias:  # With no columns on the left, only the sums are computed.
             left = inputs if needs_other else grad.narrow(1, 0, 0)
-            grad_other, grad_bias = call(_outer_and_sums, left, ptr, grad)
+            grad_other, grad_bias = _outer_and_sums(left, ptr, grad)
         elif needs_other:
-            grad_other = call(_outer, inputs, ptr, grad)
+            grad_other = _outer(inputs, ptr, grad)
         return grad_inputs, None, grad_other if needs_other else None, grad_bias
+
+    def run_backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        # On a GPU a small backward pass is mostly Python, so the usual one is a single call.
+        (inputs, ptr, other, _), (grad,) = saved, grads
+        if not needs[2] or config.debug or kernels_for(grad) is not cuda:
+            return self.backward(needs, saved, grad)
+        grad_inputs, *rest = cuda.segment_matmul_backward(inputs, ptr, other, grad, needs[3])
+        return grad_inputs, None, *rest
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
         (inputs, ptr, other, _), (d_inputs, _, d_other, d_bias) = arguments, tangents
@@ -141,16 +151,16 @@ class _Outer(Primitive):
         a, ptr, b = arguments
         return a if needs[2] else None, ptr, b if needs[0] else None
 
-    def backward(self, call: Call, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         needs_a, _, needs_b = needs
         a, ptr, b = saved
         grad, grad_sums = grads if self.with_sums else (*grads, None)
-        grad_a = call(_matmul, b, ptr, grad.mT, None) if needs_a and grad is not None else None
+        grad_a = _matmul(b, ptr, grad.mT, None) if needs_a and grad is not None else None
         if not needs_b:
             return grad_a, None, None
         if grad is None:  # A product over no columns leaves the bias alone.
             a, grad = a.narrow(1, 0, 0), grads[1].unsqueeze(1).narrow(1, 0, 0)
-        return grad_a, None, call(_matmul, a, ptr, grad, grad_sums)
+        return grad_a, None, _matmul(a, ptr, grad, grad_sums)
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Any:
         (a, ptr, b), (d_a, _, d_b) = arguments, tangents

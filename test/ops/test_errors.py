@@ -108,6 +108,16 @@ def test_grouped_matmul_refuses_mixed_dtypes(name, bias_shape):
         grouped_matmul(**lists)
 
 
+@pytest.mark.parametrize("change", [lambda w: w[:1], lambda w: w.double(), lambda w: w[..., :2]])
+def test_a_weight_that_was_swapped_before_backward(anywhere, change):
+    x = torch.ones(8, 4, device=anywhere, requires_grad=True)
+    weight = torch.ones(2, 4, 5, device=anywhere, requires_grad=True)
+    out = segment_matmul(x, offsets([3, 5]), weight)
+    weight.data = change(weight.data)
+    with raises("segment_matmul: "):
+        out.sum().backward()
+
+
 def test_devices_must_agree(cuda):
     x, weight = torch.ones(8, 4), torch.ones(1, 4, 5)
     with raises("(torch.float32 on cuda:0), but it is torch.float32 on cpu"):

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 #include <vector>
 
 #include "common/cuda/launch.h"
@@ -87,6 +89,33 @@ int64_t segment_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Te
   });
 }
 
+bool fits(Tensor tensor, Tensor like, std::initializer_list<int64_t> shape) {
+  int axis = 0;
+  return tensor.rank() == static_cast<int>(shape.size()) && tensor.dtype() == like.dtype() &&
+         tensor.shares_device(like) && std::all_of(shape.begin(), shape.end(), [&](int64_t size) {
+           return tensor.size(axis++) == size;
+         });
+}
+
+// `weight` and `grad_x` may be absent, and so may `grad_bias`.
+int64_t segment_matmul_backward(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
+                                Tensor weight, Tensor grad, Tensor grad_x, Tensor grad_weight,
+                                Tensor grad_bias) {
+  // Forward checked these, but assigning to `.data` can change a saved tensor unnoticed.
+  const int64_t types = grad_weight.size(0), k = grad_weight.size(1), m = grad_weight.size(2);
+  check(fits(x, grad, {grad.size(0), k}) && (!weight || fits(weight, grad, {types, k, m})) &&
+            ptr.shares_device(grad) && is_contiguous_along(ptr, 0) &&
+            (ptr.dtype() == DType::kInt64 || ptr.dtype() == DType::kInt32),
+        "segment_matmul: an argument changed its shape, dtype or device after the forward pass");
+  const MatmulProblem rows =
+      weight ? describe_matmul_backward(grad, ptr, weight, grad_x) : MatmulProblem{};
+  const OuterProblem weights = describe_outer(x, ptr, grad, grad_weight, grad_bias);
+  return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+    const int64_t bytes = has_result(rows) ? products.segment_matmul(rows, context) : 0;
+    return std::max(bytes, has_result(weights) ? products.segment_outer(weights, context) : 0);
+  });
+}
+
 // `tensors` holds three lists of `count`, one after another, and maybe a fourth.
 template <class Describe>
 auto describe_pairs(size_t count, const std::vector<Tensor>& tensors, Describe describe) {
@@ -131,5 +160,6 @@ int64_t grouped_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count
 PYG_EXPORT(has_sm90, pyg::matmul::has_sm90)
 PYG_EXPORT(segment_matmul, pyg::matmul::segment_matmul)
 PYG_EXPORT(segment_outer, pyg::matmul::segment_outer)
+PYG_EXPORT(segment_matmul_backward, pyg::matmul::segment_matmul_backward)
 PYG_EXPORT(grouped_matmul, pyg::matmul::grouped_matmul)
 PYG_EXPORT(grouped_outer, pyg::matmul::grouped_outer)

@@ -54,6 +54,14 @@ inline MatmulProblem describe_matmul(const Tensor& x, const Tensor& ptr, const T
           transposed};
 }
 
+// The product that carries a gradient back: the same weights, with their axes swapped.
+inline MatmulProblem describe_matmul_backward(const Tensor& grad, const Tensor& ptr,
+                                              const Tensor& weight, const Tensor& grad_x) {
+  MatmulProblem problem = describe_matmul(grad, ptr, weight, Tensor(), grad_x);
+  problem.weight_is_transposed = !problem.weight_is_transposed;
+  return problem;
+}
+
 inline OuterProblem describe_outer(const Tensor& a, const Tensor& ptr, const Tensor& b,
                                    const Tensor& out, const Tensor& sums) {
   const int type_axis = ptr ? 0 : kNoAxis, first = ptr ? 1 : 0;

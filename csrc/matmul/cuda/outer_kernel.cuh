@@ -21,7 +21,7 @@ class OuterBlock {
   struct alignas(16) Note {
     int target;  // The type, or the partial sum.
     int depths;
-    bool is_partial, starts_tile, ends_tile, done;
+    bool is_partial, ends_tile, done;
   };
 
   struct Storage {
@@ -51,14 +51,16 @@ class OuterBlock {
         sums_columns_(problem_.sums.data && threadIdx.x / 32 % plan.row_tiles == row_ / kM),
         slot_(chunk_ * plan.chunk_slots) {}
 
-  __device__ void run() { pipeline_.run(*this, storage_); }
+  __device__ void run() {
+    clear();
+    pipeline_.run(*this, storage_);
+  }
 
   __device__ Note fetch(int stage) {
     const int chunk_begin = chunk_ * plan_.chunk_slots;
     const int chunk_end = min(chunk_begin + plan_.chunk_slots, plan_.slots);
-    const bool starts_tile = slot_ >= stop_;
     while (slot_ >= stop_) {
-      if (slot_ >= chunk_end) return {0, 0, false, false, false, true};
+      if (slot_ >= chunk_end) return {0, 0, false, false, true};
       cursor_.seek(problem_.segments, slot_);
       stop_ = slot_ < cursor_.first_slot() ? 0 : min(cursor_.end_slot(), chunk_end);
       slot_ += slot_ >= stop_;  // Past a spare slot.
@@ -70,45 +72,50 @@ class OuterBlock {
     const int depths = pipeline_.template load_ragged<typename B::Tile>(
         storage_.b[stage], problem_.b, maps_.b, row, column_, rows, problem_.b_width - column_);
 
-    if (slot_ < stop_) return {0, depths, false, starts_tile, false, false};
+    if (slot_ < stop_) return {0, depths, false, false, false};
     const bool enters = cursor_.first_slot()<chunk_begin, leaves = cursor_.end_slot()> chunk_end;
     const int target = enters   ? plan_.entering(chunk_)
                        : leaves ? plan_.leaving(chunk_)
                                 : cursor_.type;
-    return {target, depths, enters || leaves, starts_tile, true, false};
+    return {target, depths, enters || leaves, true, false};
   }
 
   __device__ void multiply(int stage, const Note& note) {
-    if (note.starts_tile) engine_.reset([](int, int) { return 0; });
     if (sums_columns_) sums_.add(storage_.b[stage]);
     engine_.multiply(storage_.a[stage], storage_.b[stage], note.depths);
   }
 
   __device__ void store(const Note& note, void* scratch) {
-    const int rows = problem_.a_width - row_;
-    if (note.is_partial) {
-      const Matrix& out = plan_.partials;
-      const int columns = out.row_stride - column_;
-      store_results<Tiling>(engine_.results, scratch,
-                            out.at<Accumulator>(note.target, row_, column_), out.row_stride, 16,
-                            rows, columns);
-      if (sums_columns_)
-        sums_.flush(out.at<Accumulator>(note.target, problem_.a_width, column_), columns);
-      return;
-    }
-    const Matrix& out = problem_.out;
-    const int columns = problem_.b_width - column_;
-    if (problem_.out_is_transposed) {
-      store_transposed<Tiling>(engine_.results, out.at<Element>(note.target, column_, row_),
-                               out.row_stride, rows, columns);
-    } else {
-      store_results<Tiling>(engine_.results, scratch, out.at<Element>(note.target, row_, column_),
-                            out.row_stride, out.vector_bytes, rows, columns);
-    }
-    if (sums_columns_) sums_.flush(problem_.sums.at<Element>(note.target, 0, column_), columns);
+    note.is_partial ? store_partial(note.target, scratch) : store_type(note.target, scratch);
+    clear();
   }
 
  private:
+  __device__ void clear() {
+    engine_.reset([](int, int) { return 0; });
+  }
+
+  __device__ void store_partial(int index, void* scratch) {
+    const Matrix& out = plan_.partials;
+    const int rows = problem_.a_width - row_, columns = out.row_stride - column_;
+    store_results<Tiling>(engine_.results, scratch, out.at<Accumulator>(index, row_, column_),
+                          out.row_stride, 16, rows, columns);
+    if (sums_columns_) sums_.flush(out.at<Accumulator>(index, problem_.a_width, column_), columns);
+  }
+
+  __device__ void store_type(int type, void* scratch) {
+    const Matrix& out = problem_.out;
+    const int rows = problem_.a_width - row_, columns = problem_.b_width - column_;
+    if (problem_.out_is_transposed) {
+      store_transposed<Tiling>(engine_.results, out.at<Element>(type, column_, row_),
+                               out.row_stride, rows, columns);
+    } else {
+      store_results<Tiling>(engine_.results, scratch, out.at<Element>(type, row_, column_),
+                            out.row_stride, out.vector_bytes, rows, columns);
+    }
+    if (sums_columns_) sums_.flush(problem_.sums.at<Element>(type, 0, column_), columns);
+  }
+
   const OuterPlan& plan_;
   const OuterProblem& problem_;
   const Maps& maps_;
