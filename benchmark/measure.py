@@ -1,14 +1,15 @@
 """Timing, memory and the machine's ceilings."""
 
+import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
 
 DTYPES = {"bf16": torch.bfloat16, "tf32": torch.float32, "fp32": torch.float32}
-BATCH_SECONDS = 0.015
+BATCH_SECONDS = 0.02
 
 
 @contextmanager
@@ -21,44 +22,34 @@ def using(precision: str) -> Iterator[torch.dtype]:
         torch.set_float32_matmul_precision(before)
 
 
-def microseconds(calls: Sequence[Callable[[], object]], device: torch.device) -> list[float]:
-    """The wall time of each call, host included: the median of five batches of back-to-back calls.
-
-    The calls take turns, so that a drifting clock or a busy host touches all alike.
-    """
+def microseconds(call: Callable[[], object], device: torch.device) -> float:
+    """Wall time of one call, host included: the median of five batches of back-to-back calls."""
     synchronize = torch.get_device_module(device).synchronize
 
-    def batch(call: Callable[[], object], count: int) -> float:
+    def batch(calls: int) -> float:
         synchronize()
         start = time.perf_counter()
-        for _ in range(count):
+        for _ in range(calls):
             call()
         synchronize()
-        return (time.perf_counter() - start) / count
+        return (time.perf_counter() - start) / calls
 
-    def plan(call: Callable[[], object]) -> tuple[int, int]:
-        """The calls in a batch, and the batches. One call of a very slow loop tells enough."""
-        if batch(call, 1) > 5 * BATCH_SECONDS:
-            return 1, 1
-        return max(round(BATCH_SECONDS / batch(call, 3)), 3), 5
-
-    plans = [plan(call) for call in calls]
-    samples: list[list[float]] = [[] for _ in calls]
-    for turn in range(5):
-        for call, (count, batches), times in zip(calls, plans, samples, strict=True):
-            if turn < batches:
-                times.append(batch(call, count))
-    return [statistics.median(times) * 1e6 for times in samples]
+    call()
+    seconds = batch(1)
+    if seconds > 2.5 * BATCH_SECONDS:  # One call of so slow a loop tells enough.
+        return seconds * 1e6
+    for _ in range(2):  # These warm up, and find how many calls make a batch.
+        seconds = batch(math.ceil(BATCH_SECONDS / seconds))
+    calls = max(round(BATCH_SECONDS / seconds), 2)
+    return statistics.median(batch(calls) for _ in range(5)) * 1e6
 
 
-def replay_microseconds(call: Callable[[], object], device: torch.device) -> float | None:
+def replay_microseconds(call: Callable[[], object], device: torch.device) -> float:
     """The time of a call without the host: replayed from a CUDA graph."""
-    if device.type != "cuda":
-        return None
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
-    return microseconds([graph.replay], device)[0]
+    return microseconds(graph.replay, device)
 
 
 def autograd_microseconds(device: torch.device) -> float:
@@ -74,13 +65,11 @@ def autograd_microseconds(device: torch.device) -> float:
             return grads[0]
 
     x, grad = torch.ones(1, device=device, requires_grad=True), torch.ones(1, device=device)
-    return microseconds([lambda: torch.autograd.grad(Nothing.apply(x), x, grad)], device)[0]
+    return microseconds(lambda: torch.autograd.grad(Nothing.apply(x), x, grad), device)
 
 
-def extra_mebibytes(call: Callable[[], object], device: torch.device) -> float | None:
+def extra_mebibytes(call: Callable[[], object], device: torch.device) -> float:
     """The most GPU memory that a call takes beyond its results."""
-    if device.type != "cuda":
-        return None
     torch.cuda.reset_peak_memory_stats(device)
     _results = call()
     return (torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)) / 2**20
@@ -90,7 +79,7 @@ def copy_bandwidth(device: torch.device) -> float:
     """Bytes read and written per microsecond."""
     source = torch.randn(1 << (28 if device.type == "cuda" else 25), device=device)
     target = torch.empty_like(source)
-    return 2 * source.nbytes / microseconds([lambda: target.copy_(source)], device)[0]
+    return 2 * source.nbytes / microseconds(lambda: target.copy_(source), device)
 
 
 def matmul_rate(device: torch.device, precision: str) -> float:
@@ -98,4 +87,4 @@ def matmul_rate(device: torch.device, precision: str) -> float:
     side = 8192 if device.type == "cuda" else 1024
     with using(precision) as dtype:
         a, b, out = torch.randn(3, side, side, device=device, dtype=dtype)
-        return 2 * side**3 / microseconds([lambda: torch.mm(a, b, out=out)], device)[0]
+        return 2 * side**3 / microseconds(lambda: torch.mm(a, b, out=out), device)

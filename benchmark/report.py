@@ -1,7 +1,7 @@
 """Turns the benchmark's results into tables and a chart."""
 
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,17 @@ from workloads import LARGE
 
 Record = dict[str, Any]
 
-PASSES = {"forward": 1, "forward+backward": 3}  # Each one's floor, in forward floors.
+PASSES = ("forward", "forward+backward")
+# On a GPU, forward+backward again: without autograd's second thread, and without the host.
+SETTINGS = ("one thread", "graph")
 PEERS = ("mm loop", "_grouped_mm", "linear loop")
 
 
-def floor(results: Record, run: Record, rate: float | None = None) -> float:
-    """Forward's least time: to move each operand once, or to do the arithmetic at `rate`."""
+def floor(results: Record, run: Record, name: str, rate: float | None = None) -> float:
+    """The least time to move each operand once or to do the arithmetic; thrice with backward."""
     rate = rate or results["rates"][run["precision"]]
-    return max(run["bytes"] / results["bandwidth"], run["flops"] / rate)
+    forward = max(run["bytes"] / results["bandwidth"], run["flops"] / rate)
+    return forward if name == "forward" else 3 * forward
 
 
 def tables(results: Record) -> str:
@@ -24,15 +27,15 @@ def tables(results: Record) -> str:
     heading = (
         f"{results['device']}, torch {results['torch']}, backend {results['backend']}: "
         f"{results['bandwidth'] / 1e3:,.0f} GB/s, {rates}.\n"
-        "Times are in µs, forward / forward+backward; `graph` is the latter without the host.\n"
+        "Times are in µs; a pair is forward / forward+backward.\n"
         f"Forward+backward of an op that does nothing takes {results['autograd']:.0f} µs."
     )
     parts = [heading]
     for suite in dict.fromkeys(run["suite"] for run in results["runs"]):
         runs = [run for run in results["runs"] if run["suite"] == suite]
         parts.append(f"### {suite}\n\n" + _markdown([_row(results, run) for run in runs]))
-    if means := [_means(results, p) for p in results["rates"] if _large(results, p)]:
-        parts.append("### the large shapes, times the floor\n\n" + _markdown(means))
+    if means := [row for precision in results["rates"] for row in _means(results, precision)]:
+        parts.append("### the large shapes over their floors: mean (worst)\n\n" + _markdown(means))
     return "\n\n".join(parts)
 
 
@@ -47,7 +50,7 @@ def chart(results: Record, path: Path) -> None:
     styles = {"ours": "#d1495b", "_grouped_mm": "#30638e", "mm loop": "#a0a0a0"}
     for column, precision in enumerate(precisions):
         runs = _large(results, precision) or [r for r in shapes if r["precision"] == precision]
-        for axes, (name, floors) in zip(grid[:, column], PASSES.items(), strict=True):
+        for axes, name in zip(grid[:, column], PASSES, strict=True):
             for place, (contender, colour) in enumerate(styles.items()):
                 for i, run in enumerate(runs):
                     x, time = i + (place - 1) * 0.28, run["times"][contender].get(name)
@@ -55,11 +58,9 @@ def chart(results: Record, path: Path) -> None:
                         axes.text(x, 1.1, "refused", rotation=90, ha="center", size=7, color=colour)
                         continue
                     label = "pyg_lib" if contender == "ours" else f"torch {contender}"
-                    axes.bar(
-                        x, time / floor(results, run) / floors, 0.28, color=colour, label=label
-                    )
+                    axes.bar(x, time / floor(results, run, name), 0.28, color=colour, label=label)
             axes.axhline(1, color="black", linewidth=0.8)
-            axes.set(title=f"{precision}, {name}", yscale="log", ylim=(0.5, 20))
+            axes.set(title=f"{precision}, {name}", yscale="log", ylim=(0.4, 20))
             axes.set_yticks([1, 2, 5, 10, 20], ["floor", "2×", "5×", "10×", "≥20×"])
             axes.set_xticks(range(len(runs)), [r["name"] for r in runs], rotation=35, ha="right")
             axes.minorticks_off()
@@ -77,7 +78,7 @@ def _row(results: Record, run: Record) -> dict[str, str]:
     ours = [times["ours"][name] for name in PASSES]
     row = {"workload": run["name"], "precision": run["precision"], "pyg_lib": _pair(ours, ",.0f")}
     if "bytes" in run:
-        row["floor"] = f"{floor(results, run):,.0f}"
+        row["floor"] = f"{floor(results, run, 'forward'):,.0f}"
         row["× floor"] = _pair(_over_floor(results, run, name) for name in PASSES)
         row["with bias"] = _pair(
             (times["with bias"][name] / times["ours"][name] - 1 for name in PASSES), "+.0%"
@@ -87,27 +88,22 @@ def _row(results: Record, run: Record) -> dict[str, str]:
         row[f"`{peer}`"] = "refused" if refused else _pair((times[peer][n] for n in PASSES), ",.0f")
     if rivals := [times[peer] for peer in PEERS if "forward" in times.get(peer, ())]:
         row["speed-up"] = _pair(min(r[n] for r in rivals) / times["ours"][n] for n in PASSES)
-    if times["ours"]["extra MiB"] is not None:
-        row["graph"] = f"{times['ours']['replayed']:,.0f}"
-        row["extra MiB"] = f"{times['ours']['extra MiB']:.0f}"
-    return row
+    more = filter(times["ours"].__contains__, (*SETTINGS, "extra MiB"))
+    return row | {name: f"{times['ours'][name]:,.0f}" for name in more}
 
 
-def _means(results: Record, precision: str) -> dict[str, str]:
-    def summary(combine: Any, rate: float | None = None) -> str:
-        runs = _large(results, precision)
-        return _pair(combine([_over_floor(results, r, n, rate) for r in runs]) for n in PASSES)
-
+def _means(results: Record, precision: str) -> Iterator[dict[str, str]]:
+    runs = _large(results, precision)
+    floors: dict[str, float | None] = {precision: None}
     # The floor of fp32 is that of plain FMA, which three TF32 products can pass.
-    tf32 = results["rates"].get("tf32") if precision == "fp32" else None
-    return {
-        "precision": precision,
-        "geometric mean": summary(statistics.geometric_mean),
-        "worst": summary(max),
-        "mean at a third of the TF32 rate": summary(statistics.geometric_mean, tf32 / 3)
-        if tf32
-        else "",
-    }
+    if precision == "fp32" and "tf32" in results["rates"]:
+        floors["fp32, at a third of the TF32 rate"] = results["rates"]["tf32"] / 3
+    for label, rate in floors.items() if runs else ():
+        row = {"precision": label}
+        for name in PASSES + SETTINGS:
+            ratios = [_over_floor(results, run, name, rate) for run in runs]
+            row[name] = f"{statistics.geometric_mean(ratios):.2f} ({max(ratios):.2f})"
+        yield row
 
 
 def _large(results: Record, precision: str) -> list[Record]:
@@ -116,7 +112,7 @@ def _large(results: Record, precision: str) -> list[Record]:
 
 
 def _over_floor(results: Record, run: Record, name: str, rate: float | None = None) -> float:
-    return run["times"]["ours"][name] / floor(results, run, rate) / PASSES[name]
+    return run["times"]["ours"][name] / floor(results, run, name, rate)
 
 
 def _pair(values: Iterable[float], spec: str = ".2f") -> str:

@@ -96,24 +96,25 @@ def run_pairs(shapes: list[tuple[int, int, int]], device: torch.device, precisio
 def _race(
     field: dict[str, Contender], verify: Callable[[Sequence[Tensor]], None], device: torch.device
 ) -> Record:
-    record: Record = {name: {} for name in field}
-    for name, contender in list(field.items()):
+    record: Record = {}
+    for name, contender in field.items():
         try:
             verify(contender.step())
         except RuntimeError as error:
             if name != "_grouped_mm":
                 raise
-            record[name]["refused"] = str(error).splitlines()[0]
-            del field[name]
-    passes: dict[str, list[Callable[[], object]]] = {
-        "forward": [contender.forward for contender in field.values()],
-        "forward+backward": [contender.step for contender in field.values()],
-    }
-    for key, calls in passes.items():
-        for name, time in zip(field, measure.microseconds(calls, device), strict=True):
-            record[name][key] = time
-    record["ours"]["extra MiB"] = measure.extra_mebibytes(field["ours"].step, device)
-    record["ours"]["replayed"] = measure.replay_microseconds(field["ours"].step, device)
+            record[name] = {"refused": str(error).splitlines()[0]}
+            continue
+        record[name] = {
+            "forward": measure.microseconds(contender.forward, device),
+            "forward+backward": measure.microseconds(contender.step, device),
+        }
+    step = field["ours"].step
+    if device.type == "cuda":
+        record["ours"]["extra MiB"] = measure.extra_mebibytes(step, device)
+        with torch.autograd.set_multithreading_enabled(False):
+            record["ours"]["one thread"] = measure.microseconds(step, device)
+        record["ours"]["graph"] = measure.replay_microseconds(step, device)
     return record
 
 

@@ -13,7 +13,7 @@ class Workload(NamedTuple):
 
 
 def even(rows: int, types: int) -> list[int]:
-    return [rows // types] * types
+    return [rows // types + (i < rows % types) for i in range(types)]
 
 
 def zipf(rows: int, types: int) -> list[int]:
@@ -56,10 +56,10 @@ LARGE = [
 MINIBATCH = Workload("minibatch", zipf(8192, 32), 128, 128)
 
 CPU = [
-    Workload(f"{types} types of {width}", even(rows, types), width, width)
+    Workload(f"{rows} rows, {types} types of {width}", even(rows, types), width, width)
     for rows, width, types in [
-        (20_480, 32, 4096),
-        (100_352, 64, 1024),
+        (20_000, 32, 4096),
+        (100_000, 64, 1024),
         (100_000, 64, 16),
         (50_000, 256, 8),
     ]

@@ -206,9 +206,9 @@ class _Node(torch.autograd.Function):
 
 
 def _are_plain(tensors: Arguments) -> bool:
-    if not _PLAIN_TYPES.issuperset(map(type, tensors)):
-        return False
     for tensor in tensors:
+        if type(tensor) not in _PLAIN_TYPES:
+            return False
         if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL:
             return False
     return True

@@ -1,4 +1,4 @@
-"""The typed products on CUDA. The kernels take any stride but the last, which must be 1."""
+"""The typed products on CUDA. The kernels take any layout whose rows are contiguous."""
 
 from collections.abc import Callable
 from typing import Any

@@ -64,8 +64,7 @@ def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
         _check_offsets(op, ptr, rows_name, rows.shape[0])
         # The driver reads pageable memory before it returns; pinned memory might change first.
         return ptr if rows.is_cpu else ptr.to(rows.device, non_blocking=_is_pageable(ptr, rows))
-    no_kernel_runs = ptr.shape[0] == 1 and rows.shape[0] > 0
-    if config.debug or no_kernel_runs or select(ptr.device, config.backend) != "cuda":
+    if config.debug or select(ptr.device, config.backend) != "cuda":
         _check_offsets(op, ptr.cpu(), rows_name, rows.shape[0])
     return ptr
 

@@ -99,6 +99,20 @@ def test_extra_memory_is_bounded(cuda, precision, k, m):
     assert extra <= (64 << 20) + grads[1].nbytes
 
 
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+def test_the_switch_picks_the_family_of_kernels(cuda):
+    leaves, ptr = make(Precision("bfloat16"), cuda, 512, 512), offsets(SIZES, cuda)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step(segment_matmul, ptr, *leaves)
+        grouped_matmul([leaves[0][:99]], [leaves[1][0]])
+        torch.cuda.synchronize()
+    names = [event.key for event in profile.key_averages()]
+    pipeline = {"sm80": "CopyPipeline", "sm90": "TmaPipeline"}[pyg_lib.config.backend]
+    for kernel in "segment_matmul_kernel", "segment_outer_kernel":
+        assert {pipeline in name for name in names if kernel in name} == {True}
+    assert any("cutlass_grouped_gemm_kernel" in name for name in names)
+
+
 def run(code):
     prelude = f"import torch, pyg_lib\npyg_lib.config.backend = {pyg_lib.config.backend!r}\n"
     return subprocess.run([sys.executable, "-c", prelude + code], capture_output=True, text=True)
@@ -108,6 +122,7 @@ def run(code):
     ("op", "second", "ptr", "culprit"),
     [
         ("segment_matmul", "(2, 256, 256)", [0, 3, 6], "ptr[2] is 6"),
+        ("segment_matmul", "(0, 256, 256)", [0], "ptr[0] is 0"),
         ("segment_outer", "(80_000, 256)", [0, -(2**40), 80_000], f"ptr[1] is {-(2**40)}"),
     ],
 )

@@ -148,11 +148,29 @@ def test_integers_on_the_cpu(dtype):
     assert torch.equal(segment_outer(x, ptr, x), loop_outer(x, ptr, x))
 
 
-@pytest.mark.parametrize(("k", "m"), [(32, 32), (64, 64), (128, 64), (128, 128), (320, 512)])
+@pytest.mark.parametrize(
+    ("k", "m"), [(32, 32), (64, 64), (100, 50), (128, 128), (200, 184), (328, 520)]
+)
 def test_blocks_that_walk_many_tiles_and_types(cuda, precision, k, m):
-    sizes = [60_000 // i for i in range(1, 150)]
+    sizes = [60_000 // i for i in range(1, 100)] + [0, 0, 1, 31, 128]
     random.Random(1).shuffle(sizes)
     check_all(precision, *make(precision, cuda, sizes, k, m))
+
+
+@pytest.mark.parametrize("layout", ["transposed", "padded"])
+def test_wide_products_with_strides_and_a_misaligned_bias(cuda, precision, layout):
+    x, ptr, weight, bias, grad = make(precision, cuda, [9000, 0, 77, 5000], 392, 264)
+    x, grad = restride(x, "padded"), restride(grad, "padded")
+    check_all(precision, x, ptr, restride(weight, layout), restride(bias, 1), grad)
+
+
+def test_wide_products_keep_non_finite_values_within_their_type(cuda, precision):
+    x, ptr, weight, _, b = make(precision, cuda, [9001, 3, 5000], 392, 264)
+    x[9001], b[9003] = torch.inf, torch.nan
+    finite_rows = segment_matmul(x, ptr, weight).isfinite().sum(1)
+    assert (finite_rows < 264).nonzero().tolist() == [[9001]]
+    assert finite_rows[9001] == 0
+    assert segment_outer(x, ptr, b).isfinite().sum((1, 2)).tolist() == [392 * 264, 0, 392 * 264]
 
 
 def test_more_types_than_a_grid_has_rows(cuda, precision):

@@ -7,6 +7,7 @@
 #include "common/export.h"
 #include "matmul/cuda/describe.h"
 #include "matmul/cuda/math.cuh"
+#include "matmul/cuda/offsets.cuh"
 
 namespace pyg::matmul {
 namespace {
@@ -71,10 +72,17 @@ bool has_result(const OuterProblem& problem) {
          (problem.a_width > 0 || problem.sums.data);
 }
 
+// With nothing to compute, a bad `ptr` is still an error.
+template <Op kOp>
+int64_t only_check(const Segments& segments, Tensor like) {
+  launch_assert_valid<kOp>(segments, Device(like.device()));
+  return 0;
+}
+
 int64_t segment_matmul(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
                        Tensor weight, Tensor bias, Tensor out) {
   const MatmulProblem problem = describe_matmul(x, ptr, weight, bias, out);
-  if (!has_result(problem)) return 0;
+  if (!has_result(problem)) return only_check<Op::kMatmul>(problem.segments, x);
   return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
     return products.segment_matmul(problem, context);
   });
@@ -83,7 +91,7 @@ int64_t segment_matmul(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, T
 int64_t segment_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Tensor ptr, Tensor b,
                       Tensor out, Tensor sums) {
   const OuterProblem problem = describe_outer(a, ptr, b, out, sums);
-  if (!has_result(problem)) return 0;
+  if (!has_result(problem)) return only_check<Op::kOuter>(problem.segments, a);
   return with_products(a, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
     return products.segment_outer(problem, context);
   });

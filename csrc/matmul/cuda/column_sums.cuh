@@ -13,7 +13,7 @@ class ColumnSums {
   using Accumulator = typename Tiling::Accumulator;
   static constexpr int kVector = 16 / sizeof(Element);
   static constexpr int kLanes = Tiling::kThreads / (Tiling::kN / kVector);
-  static constexpr bool kCarries = std::is_same_v<typename Tiling::Math, TripleTf32>;
+  static constexpr bool kCarries = kIsTriple<typename Tiling::Math>;
   static_assert(kLanes <= 32 && Tiling::kDepth % kLanes == 0);
 
  public:

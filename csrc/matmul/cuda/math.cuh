@@ -43,6 +43,9 @@ struct Float64 {
 };
 
 template <class Math>
+constexpr bool kIsTriple = std::is_same_v<Math, TripleTf32>;
+
+template <class Math>
 constexpr bool kUsesFma = std::is_same_v<Math, Float32> || std::is_same_v<Math, Float64>;
 
 // Tensor cores drop the low 13 bits of a float. Half a unit added first makes that a rounding.

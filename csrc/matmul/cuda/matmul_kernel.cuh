@@ -6,19 +6,31 @@
 
 namespace pyg::matmul {
 
-// A team is one block for each tile of columns; they share their rows through L2. It takes `count`
-// slots, `step` apart, and each team starts `spacing` slots after the one before.
+// A team is one block for each tile of columns; they share their rows through L2.
 struct MatmulPlan {
   MatmulProblem problem;
   int slots;
-  int teams, count, step, spacing;
+  int teams, turns;  // Each team takes one slot a turn.
   int column_tiles;
   int slices;  // Of one tile.
+
+  // A team's slots follow one another. Dealt out like cards instead, they keep all teams on few
+  // types at a time, whose weights then fit L2.
+  template <bool kDealt>
+  __device__ int slot(unsigned team, unsigned turn) const {
+    if (!kDealt) return team * turns + turn;
+    // Each round starts elsewhere, or types of one size would give the same teams every idle slot.
+    return turn * teams + (team + (turn * 0x9e3779b9u >> 16)) % teams;
+  }
 };
 
 // A slot is one tile of rows.
 template <class Tiling>
 using TileCursor = SlotCursor<Tiling::kM, 1>;
+
+// 3xTF32 on SM90 reads weights that `pack_weights` has split in two.
+template <class Tiling>
+constexpr int kWeightParts = Tiling::Pipeline::kIsSm90 && kIsTriple<typename Tiling::Math> ? 2 : 1;
 
 template <class Tiling, Major kWeightMajor>
 class MatmulBlock {
@@ -27,8 +39,10 @@ class MatmulBlock {
   static constexpr int kM = Tiling::kM, kN = Tiling::kN, kDepth = Tiling::kDepth;
   static constexpr int kStages = Tiling::kStages;
   static constexpr bool kTransposed = kWeightMajor == Major::kDepth;
+  static constexpr int kParts = kWeightParts<Tiling>;
   using X = Slice<Element, kM, kDepth, Major::kDepth>;
-  using Weight = Slice<Element, kN, kDepth, kWeightMajor, kTransposed ? 16 / sizeof(Element) : 8>;
+  using Weight =
+      Slice<Element, kN, kDepth * kParts, kWeightMajor, kTransposed ? 16 / sizeof(Element) : 8>;
 
  public:
   struct alignas(16) Note {
@@ -51,8 +65,8 @@ class MatmulBlock {
   };
 
   static Maps map(const MatmulProblem& p) {
-    const int rows = kTransposed ? p.out_width : p.in_width;
-    const int columns = kTransposed ? p.in_width : p.out_width;
+    const int depth = kParts == 1 ? p.in_width : p.weight.row_stride;
+    const int rows = kTransposed ? p.out_width : depth, columns = kTransposed ? depth : p.out_width;
     return {
         Pipeline::template map<typename X::Tile>(p.x, 1, p.segments.rows, p.in_width),
         Pipeline::template map<typename Weight::Tile>(p.weight, p.segments.types, rows, columns)};
@@ -63,25 +77,20 @@ class MatmulBlock {
         problem_(plan.problem),
         maps_(maps),
         column_(blockIdx.x % plan.column_tiles * kN),
-        slot_(blockIdx.x / plan.column_tiles * plan.spacing),
-        end_slot_(min(slot_ + plan.count * plan.step, plan.slots)) {}
+        team_(blockIdx.x / plan.column_tiles) {}
 
   __device__ void run() { pipeline_.run(*this, storage_); }
 
   __device__ Note fetch(int stage) {
     if (slice_ == 0 && !next_tile()) return {0, 0, 0, 0, false, false, true};
     const int depth = slice_ * kDepth, depths = min(problem_.in_width - depth, kDepth);
-    const Note note{row_,
-                    uint16_t(rows_),
-                    uint16_t(depths),
-                    uint8_t(weight_stage_),
-                    slice_ == 0,
-                    slice_ + 1 == plan_.slices,
+    const bool first = slice_ == 0, last = slice_ + 1 == plan_.slices;
+    const Note note{row_, uint16_t(rows_), uint16_t(depths), uint8_t(weight_stage_), first, last,
                     false};
 
     pipeline_.template load<typename X::Tile>(storage_.a[stage], problem_.x, maps_.x, 0, row_,
                                               depth, rows_, depths);
-    if (!reuses_weights_) fetch_weights(depth, depths);
+    if (!reuses_weights_) fetch_weights(depth * kParts, depths * kParts);
     if (note.starts_tile && problem_.bias.data) {
       pipeline_.load_vector(storage_.bias[stage],
                             problem_.bias.at<Element>(cursor_.type, 0, column_), columns(),
@@ -109,18 +118,19 @@ class MatmulBlock {
   __device__ bool next_tile() {
     const int previous_type = cursor_.type;
     do {
-      if (slot_ >= end_slot_) return false;
-      cursor_.seek(problem_.segments, slot_);
-      row_ = cursor_.begin + int64_t{kM} * static_cast<unsigned>(slot_ - cursor_.first_slot());
-      slot_ += plan_.step;
+      const int slot = plan_.slot<Pipeline::kIsSm90>(team_, turn_);
+      if (turn_++ >= plan_.turns || slot >= plan_.slots) return false;
+      cursor_.seek(problem_.segments, slot);
+      row_ = cursor_.begin + int64_t{kM} * static_cast<unsigned>(slot - cursor_.first_slot());
     } while (row_ >= cursor_.end);
     rows_ = min(cursor_.end - row_, int64_t{kM});
 
     // Weights have a ring of their own that turns only when it is loaded. If a type's slices all
     // fit, its next tile finds them still there.
     reuses_weights_ = cursor_.type == previous_type && plan_.slices <= kStages;
-    if (reuses_weights_)
+    if (reuses_weights_) {
       weight_stage_ += (weight_stage_ < plan_.slices ? kStages : 0) - plan_.slices;
+    }
     return true;
   }
 
@@ -146,25 +156,24 @@ class MatmulBlock {
   const MatmulPlan& plan_;
   const MatmulProblem& problem_;
   const Maps& maps_;
-  const int column_;
+  const int column_, team_;
   Storage& storage_ = shared_storage<Storage>();
   Pipeline pipeline_{storage_.pipeline};
   typename Tiling::template Engine<X, Weight> engine_;
 
   // Where the loads are, ahead of the arithmetic.
   TileCursor<Tiling> cursor_;
-  int slot_, end_slot_;
   int64_t row_ = 0;
-  int rows_ = 0, slice_ = 0, weight_stage_ = 0;
+  int turn_ = 0, rows_ = 0, slice_ = 0, weight_stage_ = 0;
   bool reuses_weights_ = false;
 };
 
-template <class Tiling, Major kWeightMajor>
+template <class Tiling, Major kWeightMajor, class Block = MatmulBlock<Tiling, kWeightMajor>>
 __global__ void __launch_bounds__(Tiling::Pipeline::kThreads, Tiling::kBlocks)
-    segment_matmul_kernel(const __grid_constant__ MatmulPlan plan, const __grid_constant__
-                          typename MatmulBlock<Tiling, kWeightMajor>::Maps maps) {
+    segment_matmul_kernel(const __grid_constant__ MatmulPlan plan,
+                          const __grid_constant__ typename Block::Maps maps) {
   if constexpr (!Tiling::Pipeline::kIsSm90) assert_valid(plan.problem.segments, Op::kMatmul);
-  MatmulBlock<Tiling, kWeightMajor>(plan, maps).run();
+  Block(plan, maps).run();
 }
 
 }  // namespace pyg::matmul

@@ -17,10 +17,9 @@ MatmulPlan plan_matmul(const MatmulProblem& problem, int capacity) {
   const int fair_share = ceil_div(slots, resident_teams);
 
   // A block that has a processor to itself stays to the end, since nothing would hide the start of
-  // the next. The teams take turns, so they are on few types at a time, whose weights fit L2.
-  if (Tiling::Pipeline::kIsSm90) {
-    return {problem, slots, resident_teams, fair_share, resident_teams, 1, column_tiles, slices};
-  }
+  // the next.
+  if (Tiling::Pipeline::kIsSm90)
+    return {problem, slots, resident_teams, fair_share, column_tiles, slices};
 
   // Others take a short run of neighbouring tiles, which mostly share their weights, and leave.
   // Processors get unequal shares of the memory's bandwidth, and the faster then take more runs.
@@ -29,7 +28,7 @@ MatmulPlan plan_matmul(const MatmulProblem& problem, int capacity) {
                              (problem.in_width + std::min(problem.out_width, Tiling::kN));
   const int longest_run = std::clamp<int64_t>(kRunBytes / tile_bytes, 2, 8);
   const int run = ceil_div(fair_share, ceil_div(fair_share, longest_run));  // Whole waves.
-  return {problem, slots, ceil_div(slots, run), run, 1, run, column_tiles, slices};
+  return {problem, slots, ceil_div(slots, run), run, column_tiles, slices};
 }
 
 template <class Tiling, Major kWeightMajor>
@@ -48,15 +47,18 @@ void launch_matmul_kernel(const MatmulProblem& problem, const Device& device) {
 
 template <class Tiling>
 int64_t launch_matmul(const MatmulProblem& problem, const Context& context) {
-  const Device& device = context.device;
-  if (problem.weight_is_transposed) {
-    if (context.launches) launch_matmul_kernel<Tiling, Major::kDepth>(problem, device);
-    return 0;
-  } else if constexpr (Tiling::Pipeline::kIsSm90 && std::is_same_v<typename Tiling::Math, Tf32>) {
-    if (context.launches) launch_matmul<Tiling>(pack_weights(problem, context), context);
-    return packed_weight_bytes(problem);
+  if constexpr (Tiling::Pipeline::kIsSm90 && std::is_same_v<typename Tiling::Element, float>) {
+    constexpr int kParts = kWeightParts<Tiling>;
+    const bool packs = kParts > 1 || !problem.weight_is_transposed;
+    if (context.launches) {
+      launch_matmul_kernel<Tiling, Major::kDepth>(
+          packs ? pack_weights<kParts>(problem, context) : problem, context.device);
+    }
+    return packs ? packed_weight_bytes(problem, kParts) : 0;
   } else {
-    if (context.launches) launch_matmul_kernel<Tiling, Major::kExtent>(problem, device);
+    const auto launch = problem.weight_is_transposed ? launch_matmul_kernel<Tiling, Major::kDepth>
+                                                     : launch_matmul_kernel<Tiling, Major::kExtent>;
+    if (context.launches) launch(problem, context.device);
     return 0;
   }
 }

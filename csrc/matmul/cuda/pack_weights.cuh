@@ -1,56 +1,65 @@
-// In TF32, `wgmma` takes its weights only transposed. This makes such a copy.
+// `wgmma` reads floats only depth-major, and for 3xTF32 it needs their low halves in memory too.
+// This copies the weights to [type, out, in]. With two parts, each 32 weights of a row are followed
+// by their low halves, so that one slice holds both.
 #pragma once
 
 #include "common/cuda/integer.h"
+#include "matmul/cuda/math.cuh"
 #include "matmul/cuda/problem.h"
 
 namespace pyg::matmul {
 
-struct PackPlan {
-  static constexpr int kSide = 32, kRowsPerPass = 8;
-  MatmulProblem problem;
-  Matrix packed;
-  int in_tiles, out_tiles;
-};
+constexpr int kPackSide = 32, kPackThreads = 256;
 
-static __global__ void pack_weights_kernel(const __grid_constant__ PackPlan plan) {
-  constexpr int kSide = PackPlan::kSide, kRowsPerPass = PackPlan::kRowsPerPass;
-  __shared__ float tile[kSide][kSide + 1];  // [out][in]
-  const MatmulProblem& problem = plan.problem;
-  const int first_in = blockIdx.x % plan.in_tiles * kSide;
-  const int first_out = blockIdx.x / plan.in_tiles % plan.out_tiles * kSide;
-  const int type = blockIdx.x / plan.in_tiles / plan.out_tiles;
-  const int column = threadIdx.x % kSide;
+template <int kParts>
+__global__ void pack_weights_kernel(const __grid_constant__ MatmulProblem problem,
+                                    const Matrix packed) {
+  constexpr int kRowsPerPass = kPackThreads / kPackSide;
+  __shared__ uint32_t tile[kPackSide][kPackSide + 1];  // [out][in]
+  const unsigned in_tiles = ceil_div(problem.in_width, kPackSide);
+  const unsigned out_tiles = ceil_div(problem.out_width, kPackSide);
+  const int first_in = blockIdx.x % in_tiles * kPackSide;
+  const int first_out = blockIdx.x / in_tiles % out_tiles * kPackSide;
+  const int type = blockIdx.x / in_tiles / out_tiles;
+  const int first_row = threadIdx.x / kPackSide, column = threadIdx.x % kPackSide;
 
+  const bool transposed = problem.weight_is_transposed;
+  const Matrix& weight = problem.weight;
+  const uint32_t* source = transposed ? weight.at<uint32_t>(type, first_out, first_in)
+                                      : weight.at<uint32_t>(type, first_in, first_out);
 #pragma unroll
-  for (int pass = 0; pass < kSide; pass += kRowsPerPass) {
-    const int row = pass + threadIdx.x / kSide;
-    if (first_in + row < problem.in_width && first_out + column < problem.out_width) {
-      tile[column][row] = *problem.weight.at<float>(type, first_in + row, first_out + column);
-    }
+  for (int pass = 0; pass < kPackSide; pass += kRowsPerPass) {
+    const int row = first_row + pass;
+    const int in = transposed ? column : row, out = transposed ? row : column;
+    const bool inside = first_in + in < problem.in_width && first_out + out < problem.out_width;
+    tile[out][in] = inside ? source[uint64_t{weight.row_stride} * row + column] : 0;
   }
   __syncthreads();
-  for (int row = threadIdx.x / kSide; row < kSide; row += kRowsPerPass) {
-    if (first_out + row < problem.out_width && first_in + column < problem.in_width) {
-      *plan.packed.at<float>(type, first_out + row, first_in + column) = tile[row][column];
-    }
+  for (int out = first_row; out < min(kPackSide, problem.out_width - first_out);
+       out += kRowsPerPass) {
+    uint32_t* to = packed.at<uint32_t>(type, first_out + out, first_in * kParts + column);
+    to[0] = tile[out][column];
+    if (kParts == 2) to[kPackSide] = low_half_for_tf32(tile[out][column]);
   }
 }
 
-inline int64_t packed_weight_bytes(const MatmulProblem& problem) {
-  return sizeof(float) * problem.segments.types * problem.in_width * problem.out_width;
+inline int packed_row_length(const MatmulProblem& problem, int parts) {
+  return round_up(problem.in_width, kPackSide) * parts;
+}
+
+inline int64_t packed_weight_bytes(const MatmulProblem& problem, int parts) {
+  return sizeof(float) * problem.segments.types * problem.out_width *
+         packed_row_length(problem, parts);
 }
 
 // The same problem, with its weights packed into the workspace.
-inline MatmulProblem pack_weights(MatmulProblem problem, const Context& context) {
-  const int in_width = problem.in_width, out_width = problem.out_width;
-  const Matrix packed{context.workspace, int64_t{in_width} * out_width, unsigned(in_width),
-                      1 << __builtin_ctz(in_width * sizeof(float) | 16)};
-  const PackPlan plan{problem, packed, ceil_div(in_width, PackPlan::kSide),
-                      ceil_div(out_width, PackPlan::kSide)};
-  context.device.launch(pack_weights_kernel,
-                        int64_t{problem.segments.types} * plan.in_tiles * plan.out_tiles,
-                        PackPlan::kSide * PackPlan::kRowsPerPass, 0, plan);
+template <int kParts>
+MatmulProblem pack_weights(MatmulProblem problem, const Context& context) {
+  const unsigned length = packed_row_length(problem, kParts);
+  const Matrix packed{context.workspace, int64_t{length} * problem.out_width, length, 16};
+  const int64_t tiles = int64_t{problem.segments.types} * ceil_div(problem.in_width, kPackSide) *
+                        ceil_div(problem.out_width, kPackSide);
+  context.device.launch(pack_weights_kernel<kParts>, tiles, kPackThreads, 0, problem, packed);
   problem.weight = packed;
   problem.weight_is_transposed = true;
   return problem;

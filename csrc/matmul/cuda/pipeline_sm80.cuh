@@ -54,13 +54,8 @@ class CopyPipeline {
     return rows;
   }
 
-  // Loads `count` <= kThreads elements.
   __device__ void load_vector(Element* to, const Element* from, int count, int vector_bytes) const {
-    with_vector_bytes<Element>(vector_bytes, [&](auto bytes) {
-      constexpr int kBytes = decltype(bytes)::value;
-      const int i = fresh_thread_index() * (kBytes / sizeof(Element));
-      if (i < count) copy_or_zero<kBytes>(to + i, from + i, true);
-    });
+    copy_vector<kThreads>(to, from, count, vector_bytes);
   }
 
   template <class Block>

@@ -46,8 +46,10 @@ class TmaPipeline {
         (types > 1 ? matrix.type_stride : matrix.row_stride) * sizeof(Element)};
     const cuuint32_t box[] = {Tile::kPanel, Tile::kRows, 1}, steps[] = {1, 1, 1};
     // Floats declared as TF32 are rounded on the way.
-    constexpr auto kType =
-        sizeof(Element) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+    constexpr auto kType = std::is_same_v<typename Tiling::Math, Tf32>
+                               ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                           : sizeof(Element) == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                                  : CU_TENSOR_MAP_DATA_TYPE_UINT16;
     Map map;
     const CUresult status = CUTLASS_CUDA_DRIVER_WRAPPER_CALL(cuTensorMapEncodeTiled)(
         &map, kType, 3, matrix.data, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
@@ -87,10 +89,9 @@ class TmaPipeline {
     return Tile::kRows;
   }
 
-  __device__ void load_vector(Element* to, const Element* from, int count, int) const {
-    if (lane() > 0) return;
-    storage_.loaded[stage_].expect_transaction(count * sizeof(Element));
-    cute::SM90_BULK_COPY_G2S::copy(from, loaded(), to, count * sizeof(Element));
+  __device__ void load_vector(Element* to, const Element* from, int count, int vector_bytes) const {
+    copy_vector<32>(to, from, count, vector_bytes);
+    cutlass::arch::cpasync_barrier_arrive(loaded());  // It waits for these copies too.
   }
 
   template <class Block>
@@ -120,11 +121,11 @@ class TmaPipeline {
     for (bool done = false; !done; advance()) {
       storage_.used[stage_].wait(phase_ ^ 1);  // Passes at once in the first round.
       const auto note = block.fetch(stage_);
+      __syncwarp();
       if (lane() == 0) {
         storage.notes[stage_] = note;
         storage_.loaded[stage_].arrive();
       }
-      __syncwarp();
       done = note.done;
     }
   }

@@ -11,35 +11,48 @@
 
 namespace pyg::matmul {
 
+// Where memory is the limit, the SM80 kernels are as fast as the SM90 ones. Those pay if the
+// product is wide, its types fill their tiles, and the work outweighs a dearer launch.
 template <class Math>
-constexpr bool kHasSm90Kernels = !kUsesFma<Math> && !std::is_same_v<Math, TripleTf32>;
+bool sm90_pays(const Segments& segments, int k, int m, const Context& context) {
+  const int64_t type_rows = segments.rows / segments.types;
+  const double width = 2.0 * k * m / std::max(k + m, 1);  // Of a square product that is as dense.
+  // 3xTF32 is bound by arithmetic much sooner, but has to repay the splitting of its weights.
+  const bool suits =
+      kIsTriple<Math> ? width >= 64 && type_rows >= 1024 : width >= 192 && type_rows >= 256;
+  return context.use_sm90 && suits && 1.0 * segments.rows * k * m >= 1 << 30;
+}
 
-// Narrow products are bound by memory, and there the SM80 kernels are as fast. The SM90 kernels pay
-// from widths of 192, if the types fill their tiles and the work outweighs a dearer launch.
-inline bool sm90_pays(const Segments& segments, double k, double m, const Context& context) {
-  return context.use_sm90 && k * m >= 96 * (k + m) && segments.rows / segments.types >= 256 &&
-         segments.rows * k * m >= 1 << 30;
+// Whether tiles of 64 serve a width better than tiles of 128. Only 3xTF32 minds half an empty tile.
+template <class Math>
+bool prefers_64(int width) {
+  return width <= 64 || (kIsTriple<Math> && width <= 320 && (width - 1) % 128 < 64);
 }
 
 template <class Math>
 int64_t Products<Math>::segment_matmul(const MatmulProblem& problem, const Context& context) {
   const Segments& segments = problem.segments;
   const int k = problem.in_width, m = problem.out_width;
-  if constexpr (kHasSm90Kernels<Math>) {
-    if (sm90_pays(segments, k, m, context) && suits_tma(problem.x, 1, segments.rows) &&
-        suits_tma(problem.weight, segments.types, 1) &&
-        (!problem.bias.data || problem.bias.vector_bytes == 16)) {
-      const bool fits_128_better = m <= 128 || (m > 256 && m <= 384);
-      return fits_128_better ? launch_matmul<Sm90<Math, 128, 6>>(problem, context)
-                             : launch_matmul<Sm90<Math, 256, 4>>(problem, context);
-    }
-  }
   if constexpr (kUsesFma<Math>) {
     return launch_matmul<Fma<Math>>(problem, context);
   } else {
-    if (m <= 32) return launch_matmul<typename Tilings<Math>::Matmul32>(problem, context);
-    if (m <= 64) return launch_matmul<typename Tilings<Math>::Matmul64>(problem, context);
-    return launch_matmul<typename Tilings<Math>::Matmul128>(problem, context);
+    if (sm90_pays<Math>(segments, k, m, context) && suits_tma(problem.x, 1, segments.rows)) {
+      if constexpr (kIsTriple<Math>) {
+        // The workspace may be 64 MiB larger than the weights.
+        if (packed_weight_bytes(problem, 2) <= (64 << 20) + int64_t{4} * segments.types * k * m) {
+          return prefers_64<Math>(m) ? launch_matmul<TripleSm90<64, 6>>(problem, context)
+                                     : launch_matmul<TripleSm90<128, 4>>(problem, context);
+        }
+      } else if (suits_tma(problem.weight, segments.types, 1)) {
+        const bool prefers_128 = m <= 384 && (m - 1) % 256 < 128;
+        return prefers_128 ? launch_matmul<Sm90<Math, 128, 6>>(problem, context)
+                           : launch_matmul<Sm90<Math, 256, 4>>(problem, context);
+      }
+    }
+    using T = Tilings<Math>;
+    if (m <= 32) return launch_matmul<typename T::Matmul32>(problem, context);
+    if (prefers_64<Math>(m)) return launch_matmul<typename T::Matmul64>(problem, context);
+    return launch_matmul<typename T::Matmul128>(problem, context);
   }
 }
 
@@ -47,21 +60,22 @@ template <class Math>
 int64_t Products<Math>::segment_outer(const OuterProblem& problem, const Context& context) {
   const int k = problem.a_width, m = problem.b_width;
   const int64_t rows = problem.segments.rows;
-  if constexpr (kHasSm90Kernels<Math>) {
-    if (sm90_pays(problem.segments, k, m, context) && m > 128 && suits_tma(problem.a, 1, rows) &&
-        suits_tma(problem.b, 1, rows)) {
-      return launch_outer<typename Tilings<Math>::OuterSm90>({problem}, context);
-    }
-  }
   if constexpr (kUsesFma<Math>) {
     return launch_outer<Fma<Math>>({problem}, context);
   } else {
     using T = Tilings<Math>;
+    const bool fills_tile =
+        !prefers_64<Math>(k) && !prefers_64<Math>(m) && 2 * m > T::OuterSm90::kN;
+    if (sm90_pays<Math>(problem.segments, k, m, context) && fills_tile &&
+        suits_tma(problem.a, 1, rows) && suits_tma(problem.b, 1, rows)) {
+      return launch_outer<typename T::OuterSm90>({problem}, context);
+    }
     if (k <= 32 && m <= 32) return launch_outer<typename T::Outer32x32>({problem}, context);
-    if (k <= 64) return launch_outer<typename T::Outer64x64>({problem}, context);
-    if (m <= 64 || std::max(k, m) <= 128)
-      return launch_outer<typename T::Outer128x64>({problem}, context);
-    return launch_outer<typename T::OuterLarge>({problem}, context);
+    if (prefers_64<Math>(k)) return launch_outer<typename T::Outer64x64>({problem}, context);
+    // A small result takes the smaller tile, which leaves fewer partial sums.
+    const bool is_large = m > 64 && std::max(k, m) > 128;
+    return is_large ? launch_outer<typename T::OuterLarge>({problem}, context)
+                    : launch_outer<typename T::Outer128x64>({problem}, context);
   }
 }
 
@@ -83,9 +97,8 @@ int64_t Products<Math>::grouped_matmul(const std::vector<MatmulProblem>& problem
       group.push_back(p);
     }
   }
-  // Its own 3xTF32 keeps no carries, so it would not hold our error bound in long sums.
-  grouped_gemm<std::conditional_t<std::is_same_v<Math, TripleTf32>, Float32, Math>>(group,
-                                                                                    context.device);
+  // Small pairs wait for the host, so in fp32 tensor cores would gain them little.
+  grouped_gemm<std::conditional_t<kIsTriple<Math>, Float32, Math>>(group, context.device);
   return workspace;
 }
 

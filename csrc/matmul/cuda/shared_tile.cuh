@@ -57,6 +57,19 @@ __device__ __forceinline__ void copy_or_zero(void* shared, const void* global, b
   }
 }
 
+// Starts copying `count` elements, with kThreads neighbouring threads.
+template <int kThreads, class T>
+__device__ __forceinline__ void copy_vector(T* shared, const T* global, int count,
+                                            int vector_bytes) {
+  with_vector_bytes<T>(vector_bytes, [&](auto bytes) {
+    constexpr int kBytes = decltype(bytes)::value, kVector = kBytes / sizeof(T);
+#pragma unroll 1
+    for (int i = fresh_thread_index() % kThreads * kVector; i < count; i += kThreads * kVector) {
+      copy_or_zero<kBytes>(shared + i, global + i, true);
+    }
+  });
+}
+
 // A kRows x kColumns matrix, cut into panels at most 128 bytes wide. Within a panel, units of
 // kUnit elements are swizzled, so that one column of units covers all banks.
 template <class T, int kRows_, int kColumns_, int kUnit_>

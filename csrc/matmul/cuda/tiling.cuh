@@ -53,4 +53,27 @@ __device__ __forceinline__ void for_each_result(Body body) {
   }
 }
 
+// A warp's running sums: the state of every engine.
+template <class Tiling>
+struct Accumulators {
+  typename Tiling::Results results;
+  // Tensor cores truncate as they accumulate, which would cost a long sum fp32's accuracy. So
+  // 3xTF32 adds one slice at a time to these, and then settles. Others spend no register on them.
+  typename Tiling::Results carries;
+
+  // Starts each result from `initial(j, e)`.
+  template <class Initial>
+  __device__ void reset(Initial initial) {
+    for_each_result<Tiling>([&](int i, int j, int e) {
+      results[i][j][e] = initial(j, e);
+      carries[i][j][e] = 0;
+    });
+  }
+
+  __device__ void settle() {
+    for_each_result<Tiling>(
+        [&](int i, int j, int e) { add_and_carry(results[i][j][e], carries[i][j][e]); });
+  }
+};
+
 }  // namespace pyg::matmul

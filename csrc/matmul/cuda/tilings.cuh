@@ -22,6 +22,10 @@ using Sm80 =
 template <class Math, int kN, int kStages>
 using Sm90 = Tiling<Math, TmaPipeline, WgmmaEngine, 128, kN, kLine<Math>, 8, 1, kStages, 1>;
 
+template <int kN, int kStages>
+using TripleSm90 =
+    Tiling<TripleTf32, TmaPipeline, TripleWgmmaEngine, 128, kN, 32, 8, 1, kStages, 1>;
+
 // Without tensor cores, one shape serves all widths.
 template <class Math>
 using Fma = Tiling<Math, CopyPipeline, FmaEngine, 64, 512 / sizeof(typename Math::Element),
@@ -64,6 +68,7 @@ struct Tilings<TripleTf32> {
   using Outer64x64  = Sm80<TripleTf32,  64,  64, 32,    2,     4,     3>;
   using Outer128x64 = Sm80<TripleTf32, 128,  64, 32,    2,     4,     2>;
   using OuterLarge  = Outer128x64;
+  using OuterSm90   = Tiling<TripleTf32, TmaPipeline, MmaEngine, 128, 128, 32, 2, 4, 6, 1>;
 };
 // clang-format on
 
