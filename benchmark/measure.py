@@ -35,12 +35,9 @@ def microseconds(call: Callable[[], object], device: torch.device) -> float:
         return (time.perf_counter() - start) / calls
 
     call()
-    seconds = batch(1)
-    if seconds > 2.5 * BATCH_SECONDS:  # One call of so slow a loop tells enough.
-        return seconds * 1e6
+    calls = 1
     for _ in range(2):  # These warm up, and find how many calls make a batch.
-        seconds = batch(math.ceil(BATCH_SECONDS / seconds))
-    calls = max(round(BATCH_SECONDS / seconds), 2)
+        calls = math.ceil(BATCH_SECONDS / batch(calls))
     return statistics.median(batch(calls) for _ in range(5)) * 1e6
 
 

@@ -98,11 +98,11 @@ int64_t segment_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Te
 }
 
 bool fits(Tensor tensor, Tensor like, std::initializer_list<int64_t> shape) {
-  int axis = 0;
-  return tensor.rank() == static_cast<int>(shape.size()) && tensor.dtype() == like.dtype() &&
-         tensor.shares_device(like) && std::all_of(shape.begin(), shape.end(), [&](int64_t size) {
-           return tensor.size(axis++) == size;
-         });
+  if (tensor.rank() != static_cast<int>(shape.size())) return false;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.size(axis) != shape.begin()[axis]) return false;
+  }
+  return tensor.dtype() == like.dtype() && tensor.shares_device(like);
 }
 
 // `weight` and `grad_x` may be absent, and so may `grad_bias`.

@@ -98,7 +98,8 @@ class TripleWgmmaEngine : public Accumulators<Tiling> {
     for (int step = 0; step < kSteps; ++step) {
       high[step] = load_fragment<Operand::kA, A>(a_slice, Tiling::warp_row(), 0, 8 * step);
       low[step] = high[step].map(low_half_for_tf32);
-      for (uint32_t& bits : low[step].registers) warpgroup_fence_operand(bits);  // Now, not later.
+      // Or the compiler moves this work in among the `wgmma`s, and then waits for each.
+      for (uint32_t& bits : low[step].registers) warpgroup_fence_operand(bits);
     }
     const auto mma = W::share(GMMA::rs_op_selector<Value, Value, float, typename W::Shape>());
     const auto a = [](Fragment* part) {

@@ -28,16 +28,20 @@ struct GroupedGemm {
   static constexpr int kM = sizeof(Element) == 8 ? 64 : 128, kN = 64;
   // Deeper pipelines use `cp.async`, which cannot move a single 16-bit element.
   static constexpr int kStages = kVector * sizeof(Element) == 2 ? 2 : 4;
+  static constexpr auto kReal = cutlass::ComplexTransform::kNone;
+
+  using WeightLayout = std::conditional_t<kTransposed, cutlass::layout::ColumnMajor, RowMajor>;
+  using Unit = std::conditional_t<kFma, cutlass::arch::OpClassSimt, cutlass::arch::OpClassTensorOp>;
+  using Instruction = std::conditional_t<kFma, Shape<1, 1, 1>, Shape<16, 8, kDepth / 2>>;
+  using AddBias =
+      cutlass::epilogue::thread::LinearCombination<Element, kVector, Accumulator, Accumulator>;
 
   using Kernel = typename cutlass::gemm::kernel::DefaultGemmGrouped<
-      Element, RowMajor, cutlass::ComplexTransform::kNone, kVector, Element,
-      std::conditional_t<kTransposed, cutlass::layout::ColumnMajor, RowMajor>,
-      cutlass::ComplexTransform::kNone, kVector, Element, RowMajor, Accumulator,
-      std::conditional_t<kFma, cutlass::arch::OpClassSimt, cutlass::arch::OpClassTensorOp>,
-      cutlass::arch::Sm80, Shape<kM, kN, kDepth>, Shape<kM / 2, kN / 2, kDepth>,
-      std::conditional_t<kFma, Shape<1, 1, 1>, Shape<16, 8, kDepth / 2>>,
-      cutlass::epilogue::thread::LinearCombination<Element, kVector, Accumulator, Accumulator>,
-      cutlass::gemm::threadblock::GemmIdentityThreadblockSwizzle<>, kStages,
+      Element, RowMajor, kReal, kVector,      // x
+      Element, WeightLayout, kReal, kVector,  // weight
+      Element, RowMajor, Accumulator,         // out
+      Unit, cutlass::arch::Sm80, Shape<kM, kN, kDepth>, Shape<kM / 2, kN / 2, kDepth>, Instruction,
+      AddBias, cutlass::gemm::threadblock::GemmIdentityThreadblockSwizzle<>, kStages,
       cutlass::gemm::kernel::GroupScheduleMode::kDeviceOnly,
       cutlass::arch::OpMultiplyAdd>::GemmKernel;
 };
@@ -86,6 +90,7 @@ void launch_grouped_gemm(const std::vector<const MatmulProblem*>& problems, cons
   constexpr auto kKernel = cutlass_grouped_gemm_kernel<Gemm>;
   constexpr int kThreads = Gemm::Kernel::kThreadCount;
   constexpr int kSharedBytes = sizeof(typename Gemm::Kernel::SharedStorage);
+  static_assert(kSharedBytes <= kSm80SharedBytes);
   for (auto next = problems.begin(); next != problems.end();) {
     GemmTable table;
     int64_t tiles = 0;

@@ -1,7 +1,6 @@
 // Reads and checks `ptr` on the device.
 #pragma once
 
-#include <algorithm>
 #include <cstdio>
 
 #include "common/cuda/integer.h"

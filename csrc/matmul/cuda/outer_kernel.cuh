@@ -73,11 +73,10 @@ class OuterBlock {
         storage_.b[stage], problem_.b, maps_.b, row, column_, rows, problem_.b_width - column_);
 
     if (slot_ < stop_) return {0, depths, false, false, false};
-    const bool enters = cursor_.first_slot()<chunk_begin, leaves = cursor_.end_slot()> chunk_end;
-    const int target = enters   ? plan_.entering(chunk_)
-                       : leaves ? plan_.leaving(chunk_)
-                                : cursor_.type;
-    return {target, depths, enters || leaves, true, false};
+    if (cursor_.first_slot() < chunk_begin)
+      return {plan_.entering(chunk_), depths, true, true, false};
+    if (cursor_.end_slot() > chunk_end) return {plan_.leaving(chunk_), depths, true, true, false};
+    return {cursor_.type, depths, false, true, false};
   }
 
   __device__ void multiply(int stage, const Note& note) {
@@ -131,14 +130,12 @@ class OuterBlock {
   int slot_, stop_ = 0;
 };
 
-template <class Tiling, int kCapacity>
+template <class Tiling, int kCapacity, class Block = OuterBlock<Tiling, kCapacity>>
 __global__ void __launch_bounds__(Tiling::Pipeline::kThreads, Tiling::kBlocks)
     segment_outer_kernel(const __grid_constant__ OuterBatch<kCapacity> batch,
-                         const __grid_constant__
-                         typename OuterBlock<Tiling, kCapacity>::Maps maps) {
+                         const __grid_constant__ typename Block::Maps maps) {
   const int index = batch.find();
-  OuterBlock<Tiling, kCapacity>(batch.plans[index], maps, blockIdx.x - batch.first_block[index])
-      .run();
+  Block(batch.plans[index], maps, blockIdx.x - batch.first_block[index]).run();
 }
 
 }  // namespace pyg::matmul

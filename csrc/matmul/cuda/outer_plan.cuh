@@ -22,14 +22,12 @@ struct OuterPlan {
 
 // A slot is one slice of rows. A type's spare slots stand for the time that storing it takes, so
 // chunks take equally long whether they hold a part of one type or a hundred types.
-template <class Tiling>
-struct SliceCursor
-    : SlotCursor<Tiling::kDepth,
-                 ceil_div(Tiling::kM* Tiling::kN, (Tiling::kM + Tiling::kN) * Tiling::kDepth)> {
+template <class Tiling, int kM = Tiling::kM, int kN = Tiling::kN, int kDepth = Tiling::kDepth>
+struct SliceCursor : SlotCursor<kDepth, ceil_div((kM * kN), (kM + kN) * kDepth)> {
   // An empty type has one slice, of zeros.
   __device__ int end_slot() const {
     const uint64_t rows = max(this->end - this->begin, int64_t{1});
-    return this->first_slot() + ceil_div(rows, Tiling::kDepth);
+    return this->first_slot() + ceil_div(rows, kDepth);
   }
 };
 

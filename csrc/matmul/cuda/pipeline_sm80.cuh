@@ -22,7 +22,7 @@ class CopyPipeline {
  public:
   static constexpr int kThreads = Tiling::kThreads;
   static constexpr bool kIsSm90 = false;
-  static constexpr int kMaxSharedBytes = 99 << 10;  // The least among GPUs from SM80 on.
+  static constexpr int kMaxSharedBytes = kSm80SharedBytes;
   struct Storage {};
 
   // What a kernel needs in order to load from a `Matrix`, beyond the matrix itself.

@@ -12,6 +12,9 @@
 
 namespace pyg::matmul {
 
+// What a block may have on every GPU from SM80 on.
+constexpr int kSm80SharedBytes = 99 << 10;
+
 template <class Storage>
 __device__ __forceinline__ Storage& shared_storage() {
   extern __shared__ __align__(1024) char shared_bytes[];  // The period of the swizzle.

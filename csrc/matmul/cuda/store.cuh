@@ -10,8 +10,7 @@ namespace pyg::matmul {
 // Writes the first `rows` x `columns` results of a block to `out`, rounded to `Out`.
 //
 // In registers a row is spread over four lanes in pairs. Each warp passes 16 rows at a time through
-// its own part of `scratch`, so that it writes whole lines with the widest stores that `out`
-// allows.
+// its own part of `scratch`, to write whole lines with the widest stores that `out` allows.
 template <class Tiling, class Out>
 __device__ __forceinline__ void store_results(const typename Tiling::Results& results,
                                               void* scratch, Out* out, unsigned stride,
@@ -77,8 +76,8 @@ __device__ __forceinline__ void store_transposed(const typename Tiling::Results&
   for_each_result<Tiling>([&](int i, int j, int e) {
     const int row = Tiling::warp_row() + 16 * i + e / 2 * 8 + lane() / 4;
     const int column = Tiling::warp_column() + 8 * j + lane() % 4 * 2 + e % 2;
-    if (row < rows && column < columns)
-      rows_below(out, column, stride)[row] = Out(results[i][j][e]);
+    if (row >= rows || column >= columns) return;
+    rows_below(out, column, stride)[row] = Out(results[i][j][e]);
   });
 }
 
