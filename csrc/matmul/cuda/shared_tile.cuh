@@ -50,11 +50,20 @@ __device__ __forceinline__ void with_vector_bytes(int bytes, Body body) {
   body(cute::Int<sizeof(T)>{});
 }
 
-// `copy_async`, extended to the single 16-bit elements that the instruction cannot move.
+// The elements that a thread copies at once from rows that are aligned to kBytes.
+template <class T, int kBytes>
+constexpr int kCopyVector = std::max(kBytes, 4) / sizeof(T);
+
+// `copy_async`, extended to the pairs of 16-bit elements that it cannot move because they straddle
+// a word. Those go through registers. `left` elements remain in the row, maybe just one.
 template <int kBytes>
-__device__ __forceinline__ void copy_or_zero(void* shared, const void* global, bool valid) {
+__device__ __forceinline__ void copy_or_zero(void* shared, const void* global, bool valid,
+                                             int left) {
   if constexpr (kBytes == 2) {
-    *static_cast<uint16_t*>(shared) = valid ? __ldg(static_cast<const uint16_t*>(global)) : 0;
+    const auto* halves = static_cast<const uint16_t*>(global);
+    const uint32_t low = valid ? __ldg(halves) : 0,
+                   high = valid && left > 1 ? __ldg(halves + 1) : 0;
+    *static_cast<uint32_t*>(shared) = __byte_perm(low, high, 0x5410);
   } else {
     copy_async<kBytes>(shared, global, valid);
   }
@@ -65,10 +74,10 @@ template <int kThreads, class T>
 __device__ __forceinline__ void copy_vector(T* shared, const T* global, int count,
                                             int vector_bytes) {
   with_vector_bytes<T>(vector_bytes, [&](auto bytes) {
-    constexpr int kBytes = decltype(bytes)::value, kVector = kBytes / sizeof(T);
+    constexpr int kBytes = decltype(bytes)::value, kVector = kCopyVector<T, kBytes>;
 #pragma unroll 1
     for (int i = fresh_thread_index() % kThreads * kVector; i < count; i += kThreads * kVector) {
-      copy_or_zero<kBytes>(shared + i, global + i, true);
+      copy_or_zero<kBytes>(shared + i, global + i, true, count - i);
     }
   });
 }
@@ -102,7 +111,7 @@ struct SwizzledTile {
                               int columns) {
     with_vector_bytes<T>(vector_bytes, [&](auto bytes) {
       constexpr int kBytes = decltype(bytes)::value;
-      constexpr int kVector = kBytes / sizeof(T);
+      constexpr int kVector = kCopyVector<T, kBytes>;
       constexpr int kThreadsPerRow = kPanel / kVector;
       constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
       static_assert(kRows % kRowsPerPass == 0);
@@ -112,11 +121,11 @@ struct SwizzledTile {
 #pragma unroll(kBytes == 16 ? kColumns / kPanel : 1)
       for (int panel = 0; panel < kColumns; panel += kPanel) {
         const T* from = rows_below(source + column, row, stride) + panel;
-        const int valid_rows = column + panel < columns ? rows - row : 0;
+        const int left = columns - column - panel, valid_rows = left > 0 ? rows - row : 0;
 #pragma unroll 16
         for (int pass = 0; pass < kRows; pass += kRowsPerPass) {
           copy_or_zero<kBytes>(tile + shifted(origin, pass, panel), rows_below(from, pass, stride),
-                               pass < valid_rows);
+                               pass < valid_rows, left);
         }
       }
     });
