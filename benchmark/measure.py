@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import torch
 
+Call = Callable[[], object]
+
 DTYPES = {"bf16": torch.bfloat16, "tf32": torch.float32, "fp32": torch.float32}
 BATCH_SECONDS = 0.02
 
@@ -22,26 +24,21 @@ def using(precision: str) -> Iterator[torch.dtype]:
         torch.set_float32_matmul_precision(before)
 
 
-def microseconds(call: Callable[[], object], device: torch.device) -> float:
+def microseconds(call: Call, device: torch.device) -> float:
     """Wall time of one call, host included: the median of five batches of back-to-back calls."""
-    synchronize = torch.get_device_module(device).synchronize
-
-    def batch(calls: int) -> float:
-        synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        synchronize()
-        return (time.perf_counter() - start) / calls
-
-    call()
-    calls = 1
-    for _ in range(2):  # These warm up, and find how many calls make a batch.
-        calls = math.ceil(BATCH_SECONDS / batch(calls))
-    return statistics.median(batch(calls) for _ in range(5)) * 1e6
+    calls = _warm_up(call, device)
+    return statistics.median(_batch(call, calls, device) for _ in range(5)) * 1e6
 
 
-def replay_microseconds(call: Callable[[], object], device: torch.device) -> float:
+def ratio(call: Call, base: Call, device: torch.device) -> float:
+    """The time of `call` over that of `base`. They take turns, since a hot GPU slows down."""
+    calls = max(_warm_up(call, device) // 2, 1)
+    return statistics.median(
+        _batch(call, calls, device) / _batch(base, calls, device) for _ in range(9)
+    )
+
+
+def replay_microseconds(call: Call, device: torch.device) -> float:
     """The time of a call without the host: replayed from a CUDA graph."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -65,7 +62,7 @@ def autograd_microseconds(device: torch.device) -> float:
     return microseconds(lambda: torch.autograd.grad(Nothing.apply(x), x, grad), device)
 
 
-def extra_mebibytes(call: Callable[[], object], device: torch.device) -> float:
+def extra_mebibytes(call: Call, device: torch.device) -> float:
     """The most GPU memory that a call takes beyond its results."""
     torch.cuda.reset_peak_memory_stats(device)
     _results = call()
@@ -85,3 +82,22 @@ def matmul_rate(device: torch.device, precision: str) -> float:
     with using(precision) as dtype:
         a, b, out = torch.randn(3, side, side, device=device, dtype=dtype)
         return 2 * side**3 / microseconds(lambda: torch.mm(a, b, out=out), device)
+
+
+def _warm_up(call: Call, device: torch.device) -> int:
+    """Returns how many calls make a batch."""
+    call()
+    calls = 1
+    for _ in range(2):
+        calls = math.ceil(BATCH_SECONDS / _batch(call, calls, device))
+    return calls
+
+
+def _batch(call: Call, calls: int, device: torch.device) -> float:
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    synchronize()
+    return (time.perf_counter() - start) / calls

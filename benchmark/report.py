@@ -80,9 +80,7 @@ def _row(results: Record, run: Record) -> dict[str, str]:
     if "bytes" in run:
         row["floor"] = f"{floor(results, run, 'forward'):,.0f}"
         row["× floor"] = _pair(_over_floor(results, run, name) for name in PASSES)
-        row["with bias"] = _pair(
-            (times["with bias"][name] / times["ours"][name] - 1 for name in PASSES), "+.0%"
-        )
+        row["with bias"] = _pair(run["bias cost"].values(), "+.0%")
     for peer in filter(times.__contains__, PEERS):
         refused = "refused" in times[peer]
         row[f"`{peer}`"] = "refused" if refused else _pair((times[peer][n] for n in PASSES), ",.0f")

@@ -52,15 +52,23 @@ def run_segments(
             return Contender(lambda *leaves: [product(*leaves)], inputs, [grad])
 
         ours = peers.ours(sizes, device)
-        field = {"ours": contender(ours, x, weight), "with bias": contender(ours, x, weight, bias)}
+        field = {"ours": contender(ours, x, weight)}
         if with_peers:
             field["mm loop"] = contender(peers.mm_loop(sizes, device), x, weight)
             field["_grouped_mm"] = contender(peers.grouped_mm(sizes, device), x, weight)
         record = _race(field, verify, device)
+
+        plain, biased = field["ours"], contender(ours, x, weight, bias)
+        verify(biased.step())
+        bias_cost = {
+            "forward": measure.ratio(biased.forward, plain.forward, device) - 1,
+            "forward+backward": measure.ratio(biased.step, plain.step, device) - 1,
+        }
     return {
         "bytes": x.nbytes + weight.nbytes + grad.nbytes,
         "flops": 2 * rows * k * m,
         "times": record,
+        "bias cost": bias_cost,
     }
 
 

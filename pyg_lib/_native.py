@@ -22,10 +22,10 @@ def load(device_type: str) -> Any:
     """The library for "cpu" or "cuda", whose attributes are its exported functions."""
     path = Path(__file__).with_name(f"libpyg_{device_type}.so")
     if not path.exists():
-        raise Unavailable(
-            f"the {device_type.upper()} library is not in {path.parent}: "
-            f"{_WHY_NOT_BUILT[device_type]}"
-        )
+        cause = _WHY_NOT_BUILT[device_type]
+        if path.parent.with_name("csrc").is_dir():
+            cause = f"this is a clone, where only `pip install -e .` puts it. Or else {cause}"
+        raise Unavailable(f"the {device_type.upper()} library is not in {path.parent}: {cause}")
     try:
         import tvm_ffi
     except Exception as error:

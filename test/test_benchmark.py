@@ -32,7 +32,7 @@ def test_it_writes_a_table_json_and_a_chart(script, monkeypatch, tmp_path, capsy
     script.main()
     shapes, grouped = json.loads((tmp_path / "matmul.json").read_text())["runs"]
     assert shapes["flops"] == 2 * 14 * 3 * 7
-    assert list(shapes["times"]) == ["ours", "with bias", "mm loop", "_grouped_mm"]
+    assert list(shapes["times"]) == ["ours", "mm loop", "_grouped_mm"]
     assert list(grouped["times"]) == ["ours", "linear loop"]
     assert "tiny |" in capsys.readouterr().out
     assert (tmp_path / "matmul.png").read_bytes().startswith(b"\x89PNG")

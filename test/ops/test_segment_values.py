@@ -81,7 +81,8 @@ def test_strides_and_storage_offsets(anywhere, precision, layout, k, m):
 
 def test_broadcast_operands(anywhere, precision):
     x, ptr, weight, bias, grad = make(precision, anywhere, SIZES["ragged"], 24, 40)
-    x, weight, bias = (tensor[:1].expand_as(tensor) for tensor in (x, weight, bias))
+    # Whole numbers add exactly. Other repeated terms make even `torch.mm` round one way each time.
+    x, weight, bias = (tensor[:1].round().expand_as(tensor) for tensor in (x, weight, bias))
     check_all(precision, x, ptr, weight, bias, torch.ones_like(grad[0, 0]).expand_as(grad))
 
 
