@@ -14,6 +14,7 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.autograd.function import Function, _SingleLevelFunction
 
 from pyg_lib._arguments import Arguments, Layout, flatten, layout_of, nest
 
@@ -49,9 +50,14 @@ class Primitive(ABC):
             for argument in self.op._schema.arguments
         )
         self._returns_list = schema.endswith("[]")
-        node = type(name.title().replace("_", ""), (_Node,), {"primitive": self})
-        # `Function.apply` would hand `torch.func` a node that its dispatcher has already unwrapped.
-        self._record = super(torch.autograd.Function, node).apply  # type: ignore[misc]
+        # The registered op records one level at a time: `torch.func` has unwrapped the others.
+        eager_node, level_node = (
+            type(name.title().replace("_", ""), (_Node, base), {})
+            for base in (Function, _SingleLevelFunction)
+        )
+        # The entry point below `Function.apply`, whose checks `__call__` has already made.
+        self._record = super(Function, eager_node).apply  # type: ignore[misc]
+        self._record_level = level_node.apply  # type: ignore[attr-defined]
 
         _library.impl(name, self._run_checked, "CompositeExplicitAutograd")
         _library.impl(name, self._run_autograd, "Autograd", with_keyset=True)
@@ -102,7 +108,7 @@ class Primitive(ABC):
         self.check(*inputs)
         inputs = self.prepare(*inputs)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
-            return self._record(None, layout, *flatten(inputs, layout))
+            return self._record((self, layout, None), *flatten(inputs, layout))
         return self.run(*inputs)
 
     def batch_with(self, rule: Callable[..., Any]) -> None:
@@ -144,7 +150,7 @@ class Primitive(ABC):
 
         layout = layout_of(arguments)
         with enable_single_level_autograd_function():
-            result = self._record(redispatch, layout, *flatten(arguments, layout))
+            result = self._record_level((self, layout, redispatch), *flatten(arguments, layout))
         return list(result) if self._returns_list else result
 
 
@@ -160,16 +166,14 @@ def allows_tf32() -> bool:
     return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
 
 
-class _Node(torch.autograd.Function):
+class _Node:
     """A primitive in the autograd graph. It has no `setup_context`, which is far dearer."""
 
-    primitive: Primitive
-
-    @classmethod
-    def forward(cls, ctx: Any, redispatch: Any, layout: Layout, *flat: Any) -> Any:
-        primitive, arguments = cls.primitive, nest(flat, layout)
-        needs = nest(ctx.needs_input_grad[2:], layout)
-        ctx.record = layout, needs, redispatch is None
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Primitive, Layout, Any], *flat: Any) -> Any:
+        primitive, layout, redispatch = call
+        arguments, needs = nest(flat, layout), nest(ctx.needs_input_grad[1:], layout)
+        ctx.record = primitive, layout, needs, redispatch is None
         ctx.save_for_backward(*flatten(primitive.save(needs, *arguments), layout))
         ctx.set_materialize_grads(False)
         if redispatch:
@@ -177,9 +181,9 @@ class _Node(torch.autograd.Function):
         result = (redispatch or primitive.run)(*arguments)
         return tuple(result) if primitive._returns_list else result
 
-    @classmethod
-    def backward(cls, ctx: Any, *grads: Tensor | None) -> Any:
-        layout, needs, was_plain = ctx.record
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        primitive, layout, needs, was_plain = ctx.record
         if grads[0] is None and all(grad is None for grad in grads):
             return (None,) * len(ctx.needs_input_grad)
         saved = ctx.saved_tensors
@@ -189,20 +193,22 @@ class _Node(torch.autograd.Function):
             and _are_plain(grads)
             and _PLAIN_TYPES.issuperset(map(type, saved))  # A hook may have changed their class.
         )
-        backward = cls.primitive.run_backward if is_plain else cls.primitive.backward
-        return None, None, *flatten(backward(needs, nest(saved, layout), *grads), layout)
+        backward = primitive.run_backward if is_plain else primitive.backward
+        return None, *flatten(backward(needs, nest(saved, layout), *grads), layout)
 
-    @classmethod
-    def jvp(cls, ctx: Any, *tangents: Tensor | None) -> Any:
-        layout = ctx.record[0]
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        primitive, layout, *_ = ctx.record
         primals = [t if t is None else forward_ad.unpack_dual(t).primal for t in ctx.saved_tensors]
         filled = [
             torch.zeros_like(primal) if tangent is None and primal is not None else tangent
-            for primal, tangent in zip(primals, tangents[2:], strict=True)
+            for primal, tangent in zip(primals, tangents[1:], strict=True)
         ]
         with forward_ad._set_fwd_grad_enabled(True):  # For a `jvp` around this one.
-            result = cls.primitive.jvp(nest(primals, layout), nest(filled, layout))
-        return tuple(result) if cls.primitive._returns_list else result
+            result = primitive.jvp(nest(primals, layout), nest(filled, layout))
+        return tuple(result) if primitive._returns_list else result
+
+    _compiled_autograd_key = staticmethod(Function._compiled_autograd_key)
 
 
 def _are_plain(tensors: Arguments) -> bool:

@@ -8,6 +8,7 @@ from oracle import loop_matmul, loop_outer, offsets
 from torch import Tensor, func
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from pyg_lib.ops import grouped_matmul, segment_matmul, segment_outer
 
@@ -49,7 +50,7 @@ CASES = {
 
 class Case:
     def __init__(self, function, device):
-        self.function, self.ptr = function, PTR.to(device)
+        self.function, self.ptr = function, offsets(SIZES, device)
         shapes, self.loop = CASES[function]
         self.inputs = tuple(
             torch.randn(shape, device=device, dtype=torch.float64, requires_grad=True)
@@ -156,6 +157,22 @@ def test_compile_with_sizes_of_zero(device, sizes, k, m):
     assert torch.equal(weight.grad, torch.zeros_like(weight))
 
 
+@pytest.mark.filterwarnings("ignore:.*should not be instantiated")
+def test_compiled_autograd(case):
+    loss = case(*case.inputs).square().sum()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: loss.backward(), backend="aot_eager")()
+    expected = torch.autograd.grad(case.loop(*case.inputs).square().sum(), case.inputs)
+    assert_close(tuple(tensor.grad for tensor in case.inputs), expected)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_checkpointing(case, use_reentrant):
+    checkpoint(case, *case.inputs, use_reentrant=use_reentrant).square().sum().backward()
+    expected = torch.autograd.grad(case.loop(*case.inputs).square().sum(), case.inputs)
+    assert_close(tuple(tensor.grad for tensor in case.inputs), expected)
+
+
 def test_export_save_and_load(case):
     class Model(torch.nn.Module):
         def forward(self, *arguments):
@@ -165,6 +182,18 @@ def test_export_save_and_load(case):
     torch.export.save(torch.export.export(Model(), (case.ptr, *case.inputs)), file)
     file.seek(0)
     case.agrees_with_gradients(torch.export.load(file).module())
+
+
+def test_export_with_any_number_of_rows(device):
+    class Model(torch.nn.Module):
+        def forward(self, x, ptr, weight):
+            return segment_outer(x, ptr, segment_matmul(x, ptr, weight))
+
+    x, weight = torch.randn(20, 3, device=device), torch.randn(3, 3, 2, device=device)
+    example, rows = (x[:7].clone(), offsets(SIZES, device), weight), {0: torch.export.Dim("rows")}
+    program = torch.export.export(Model(), example, dynamic_shapes=(rows, None, None))
+    ptr = offsets([5, 15, 0], device)
+    assert_close(program.module()(x, ptr, weight), loop_outer(x, ptr, loop_matmul(x, ptr, weight)))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
