@@ -3,11 +3,9 @@
 import statistics
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
+from runs import Record
 from workloads import LARGE
-
-Record = dict[str, Any]
 
 PASSES = ("forward", "forward+backward")
 # On a GPU, forward+backward again: without autograd's second thread, and without the host.

@@ -29,10 +29,7 @@ def segment_matmul(x: Tensor, ptr: Tensor, weight: Tensor, bias: Tensor | None) 
     limit = _native_row_limit(x, out)
     _native.load("cpu").segment_matmul(x, ptr, weight, bias, out, limit, torch.get_num_threads())
     for t, rows in _types_over(limit, ptr, x.size(0)):
-        if bias is None:
-            torch.mm(x[rows], weight[t], out=out[rows])
-        else:
-            torch.addmm(bias[t], x[rows], weight[t], out=out[rows])
+        reference.linear(x[rows], weight[t], None if bias is None else bias[t], out[rows])
     return out
 
 

@@ -63,14 +63,10 @@ def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
     if ptr.is_cpu:
         _check_offsets(op, ptr, rows_name, rows.shape[0])
         # The driver reads pageable memory before it returns; pinned memory might change first.
-        return ptr if rows.is_cpu else ptr.to(rows.device, non_blocking=_is_pageable(ptr, rows))
+        return ptr.to(rows.device, non_blocking=rows.is_cuda and not ptr.is_pinned())
     if config.debug or select(ptr.device, config.backend) != "cuda":
         _check_offsets(op, ptr.cpu(), rows_name, rows.shape[0])
     return ptr
-
-
-def _is_pageable(ptr: Tensor, rows: Tensor) -> bool:
-    return rows.is_cuda and not ptr.is_pinned()
 
 
 def _check_offsets(op: str, ptr: Tensor, rows_name: str, rows: int) -> None:

@@ -8,7 +8,7 @@ def segment_matmul(x: Tensor, ptr: Tensor, weight: Tensor, bias: Tensor | None) 
     out = x.new_empty((x.shape[0], weight.shape[2]))
     sizes = ptr.diff().tolist()
     for t, (rows, result) in enumerate(zip(_split(x, sizes), _split(out, sizes), strict=True)):
-        _linear(rows, weight[t], None if bias is None else bias[t], result)
+        linear(rows, weight[t], None if bias is None else bias[t], result)
     return out
 
 
@@ -27,7 +27,7 @@ def grouped_matmul(
     xs: list[Tensor], weights: list[Tensor], biases: list[Tensor], outs: list[Tensor]
 ) -> None:
     for i, out in enumerate(outs):
-        _linear(xs[i], weights[i], biases[i] if biases else None, out)
+        linear(xs[i], weights[i], biases[i] if biases else None, out)
 
 
 def grouped_outer(a: list[Tensor], b: list[Tensor], outs: list[Tensor], sums: list[Tensor]) -> None:
@@ -40,15 +40,15 @@ def first_fall(ptr: Tensor) -> int:
     return int(falls[0]) if len(falls) else -1
 
 
-def _split(rows: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
-    return rows.split_with_sizes(sizes) if sizes else ()
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
     if bias is None:
         torch.mm(x, weight, out=out)
     else:
         torch.addmm(bias, x, weight, out=out)
+
+
+def _split(rows: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
+    return rows.split_with_sizes(sizes) if sizes else ()
 
 
 def _outer(a: Tensor, b: Tensor, out: Tensor, sums: Tensor | None) -> None:
