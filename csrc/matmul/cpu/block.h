@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "common/integer.h"
 #include "matmul/cpu/matrix.h"
 
 namespace pyg::cpu {
@@ -28,7 +29,5 @@ inline int64_t block_cycles(int64_t rows, int64_t depth, int64_t columns) {
   const int64_t m = std::min(rows, kBlockRows), n = std::min(columns, kBlockColumns);
   return m * depth * n / 16 + (m * depth + depth * n + m * n) / 2 + 200;
 }
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace pyg::cpu

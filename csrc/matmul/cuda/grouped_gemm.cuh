@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/cuda/integer.h"
+#include "common/integer.h"
 #include "matmul/cuda/math.cuh"
 #include "matmul/cuda/problem.h"
 #include "matmul/cuda/shared_tile.cuh"

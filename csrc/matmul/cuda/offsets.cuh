@@ -1,15 +1,9 @@
 // Reads and checks `ptr` on the device.
 #pragma once
 
-#include <cstdio>
-
-#include "common/cuda/integer.h"
+#include "common/cuda/assert.cuh"
+#include "common/integer.h"
 #include "matmul/cuda/problem.h"
-
-// What `assert` calls. NDEBUG hides its declaration, but this check belongs in every build.
-extern "C" __host__ __device__ void __assert_fail(const char* message, const char* file,
-                                                  unsigned line, const char* function) noexcept
-    __attribute__((noreturn));
 
 namespace pyg::matmul {
 
@@ -27,13 +21,13 @@ __device__ __forceinline__ void assert_valid(const Segments& segments, Op which)
   const int64_t threads = int64_t{gridDim.x} * blockDim.x;
   for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i <= segments.types;
        i += threads) {
-    const long long offset = read_offset(segments, i);
+    const int64_t offset = read_offset(segments, i);
     const bool rises = i == 0 ? offset == 0 : offset >= read_offset(segments, i - 1);
     if (rises && (i < segments.types || offset == segments.rows)) continue;
-    printf("%s: 'ptr' must rise from 0 to the number of rows (%lld), but ptr[%lld] is %lld\n", op,
-           static_cast<long long>(segments.rows), static_cast<long long>(i), offset);
-    __assert_fail("'ptr' must rise from 0 to the number of rows; PYG_LIB_DEBUG=1 raises instead",
-                  "pyg_lib", __LINE__, op);
+    fail_on_device(
+        op, "'ptr' must rise from 0 to the number of rows; PYG_LIB_DEBUG=1 raises instead",
+        "%s: 'ptr' must rise from 0 to the number of rows (%lld), but ptr[%lld] is %lld\n",
+        segments.rows, i, offset);
   }
 }
 

@@ -3,7 +3,7 @@
 // by their low halves, so that one slice holds both.
 #pragma once
 
-#include "common/cuda/integer.h"
+#include "common/integer.h"
 #include "matmul/cuda/math.cuh"
 #include "matmul/cuda/problem.h"
 

@@ -5,7 +5,7 @@
 // of slots follows from the shapes alone; a few stay idle.
 #pragma once
 
-#include "common/cuda/integer.h"
+#include "common/integer.h"
 #include "matmul/cuda/offsets.cuh"
 #include "matmul/cuda/tiling.cuh"
 
