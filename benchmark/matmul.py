@@ -3,7 +3,6 @@
 import argparse
 import functools
 import json
-import platform
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -58,9 +57,8 @@ def main() -> None:
         torch.cuda.set_device(device.index or 0)
 
     torch.manual_seed(0)
-    cpu_name = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
     results: runs.Record = {
-        "device": torch.cuda.get_device_name(device) if on_gpu else cpu_name,
+        "device": measure.device_name(device),
         "torch": torch.__version__,
         "backend": pyg_lib.backend(device).name,
         "bandwidth": measure.copy_bandwidth(device),

@@ -1,6 +1,7 @@
 """Timing, memory and the machine's ceilings."""
 
 import math
+import platform
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,13 @@ def microseconds(call: Call, device: torch.device) -> float:
     """Wall time of one call, host included: the median of five batches of back-to-back calls."""
     calls = _warm_up(call, device)
     return statistics.median(_batch(call, calls, device) for _ in range(5)) * 1e6
+
+
+def rough_microseconds(call: Call, device: torch.device) -> float:
+    """As `microseconds`, but a call of over 0.2 s is timed just once, after one to warm up."""
+    call()
+    seconds = _batch(call, 1, device)
+    return seconds * 1e6 if seconds > 0.2 else microseconds(call, device)
 
 
 def ratio(call: Call, base: Call, device: torch.device) -> float:
@@ -67,6 +75,20 @@ def extra_mebibytes(call: Call, device: torch.device) -> float:
     torch.cuda.reset_peak_memory_stats(device)
     _results = call()
     return (torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)) / 2**20
+
+
+def peak_mebibytes(call: Call, device: torch.device) -> float:
+    """The most GPU memory that a call takes, its results included."""
+    before = torch.cuda.memory_allocated(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    call()
+    return (torch.cuda.max_memory_allocated(device) - before) / 2**20
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
 
 
 def copy_bandwidth(device: torch.device) -> float:

@@ -31,9 +31,9 @@ def tables(results: Record) -> str:
     parts = [heading]
     for suite in dict.fromkeys(run["suite"] for run in results["runs"]):
         runs = [run for run in results["runs"] if run["suite"] == suite]
-        parts.append(f"### {suite}\n\n" + _markdown([_row(results, run) for run in runs]))
+        parts.append(f"### {suite}\n\n" + markdown([_row(results, run) for run in runs]))
     if means := [row for precision in results["rates"] for row in _means(results, precision)]:
-        parts.append("### the large shapes over their floors: mean (worst)\n\n" + _markdown(means))
+        parts.append("### the large shapes over their floors: mean (worst)\n\n" + markdown(means))
     return "\n\n".join(parts)
 
 
@@ -115,7 +115,7 @@ def _pair(values: Iterable[float], spec: str = ".2f") -> str:
     return " / ".join(format(value, spec) for value in values)
 
 
-def _markdown(rows: list[dict[str, str]]) -> str:
+def markdown(rows: list[dict[str, str]]) -> str:
     widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in rows[0]}
     header = {key: key for key in widths}, {key: "-" * (n - 1) + ":" for key, n in widths.items()}
     return "\n".join(

@@ -26,7 +26,8 @@ def zipf(rows: int, types: int) -> list[int]:
 # The nodes of each type in ogbn-mag (Hu et al., 2020).
 MAG_NODES = [736_389, 1_134_649, 8_740, 59_965]
 
-# The edges of each relation in FB15k-237 (Toutanova and Chen, 2015).
+# The nodes, and the edges of each relation, in FB15k-237 (Toutanova and Chen, 2015).
+FB15K237_NODES = 14_541
 FB15K237_EDGES = [
     16391, 15568, 14051, 13382, 11069, 11045, 8649, 8491, 7134, 6483, 6445, 6070, 5834, 5097,
     4530, 4364, 4275, 3887, 3557, 3551, 3536, 3440, 3337, 3229, 3219, 3125, 3040, 2901, 2788,

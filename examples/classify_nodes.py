@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-import torch_geometric
 from graph_folder import FolderError, Graph, Split, read_graph
 from torch import Tensor, nn
-from torch_geometric.nn import HeteroLinear
 from tqdm import trange
+
+from pyg_lib.nn import RGCNConv
 
 
 class RelationalGCN(nn.Module):
@@ -19,49 +19,22 @@ class RelationalGCN(nn.Module):
 
     def __init__(self, graph: Graph, hidden: int) -> None:
         super().__init__()
-        # Each relation also sends backwards, and a last one connects every node to itself.
-        loops, backwards = torch.arange(graph.num_nodes), graph.relation + graph.num_relations
-        num_types = 2 * graph.num_relations + 1
-        types = torch.cat([graph.relation, backwards, torch.full_like(loops, num_types - 1)])
-        types, order = types.sort(stable=True)
-        source = torch.cat([graph.head, graph.tail, loops])[order]
-        target = torch.cat([graph.tail, graph.head, loops])[order]
-        senders, sender = (source * num_types + types).unique(return_inverse=True)
-        _, inbox, size = (target * num_types + types).unique(
-            return_inverse=True, return_counts=True
-        )
-
-        self.num_nodes = graph.num_nodes
-        self.types = nn.Buffer(types)
-        self.source, self.target = nn.Buffer(source), nn.Buffer(target)
-        self.sender, self.share = nn.Buffer(sender), nn.Buffer(1 / size[inbox, None])
-
-        # The input is one-hot, so the first layer's product picks one row of a relation's matrix.
-        # Only the rows that some edge picks are kept.
-        glorot = math.sqrt(6 / (graph.num_nodes + hidden))
-        self.first = nn.Parameter(torch.empty(len(senders), hidden).uniform_(-glorot, glorot))
-        self.second = HeteroLinear(
-            hidden,
-            graph.num_classes,
-            num_types,
-            is_sorted=True,
-            bias=False,
-            weight_initializer="glorot",
-        )
+        # Each relation also sends backwards.
+        edges, relations = torch.stack([graph.head, graph.tail]), graph.num_relations
+        self.edge_index = nn.Buffer(torch.cat([edges, edges.flip(0)], dim=1))
+        self.edge_type = nn.Buffer(torch.cat([graph.relation, graph.relation + relations]))
+        self.first = RGCNConv(graph.num_nodes, hidden, 2 * relations, bias=False, cached=True)
+        self.second = RGCNConv(hidden, graph.num_classes, 2 * relations, bias=False, cached=True)
 
     def forward(self) -> Tensor:
-        """The class scores of all nodes."""
-        x = self.aggregate(self.first.index_select(0, self.sender)).relu()
-        return self.aggregate(self.second(x.index_select(0, self.source), self.types))
-
-    def aggregate(self, messages: Tensor) -> Tensor:
-        total = messages.new_zeros(self.num_nodes, messages.size(1))
-        return total.index_add_(0, self.target, messages * self.share)
+        """The class scores of all nodes. They have no features: the first layer embeds them."""
+        x = self.first(None, self.edge_index, self.edge_type).relu()
+        return self.second(x, self.edge_index, self.edge_type)
 
 
 def train(model: RelationalGCN, split: Split, epochs: int, lr: float) -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=lr)
-    node, label = split.node.to(model.first.device), split.label.to(model.first.device)
+    node, label = split.node.to(model.edge_type.device), split.label.to(model.edge_type.device)
     with trange(epochs, desc="training", unit="epoch") as progress:
         for _ in progress:
             optimizer.zero_grad()
@@ -109,11 +82,6 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_arguments(argv)
-    if not torch_geometric.typing.WITH_SEGMM:
-        sys.exit("error: PyG has not found pyg_lib. Install it with: pip install '.[examples]'")
-    # Otherwise PyG chooses between `segment_matmul` and its own loop by timing them.
-    torch_geometric.backend.use_segment_matmul = True
-
     try:
         graph = read_graph(args.folder)
     except FolderError as error:

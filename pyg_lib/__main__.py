@@ -1,4 +1,4 @@
-"""``python -m pyg_lib``: names the backends, then trains a PyG model on them and on PyG's loop."""
+"""``python -m pyg_lib``: names the backends, then trains a PyG model with and without them."""
 
 import copy
 import sys
@@ -32,6 +32,7 @@ def main() -> int:
         print("PyG did not take up pyg_lib", file=sys.stderr)
         return 1
 
+    torch_geometric.backend.use_segment_matmul = False  # Keeps PyG's own layers on their loop.
     print(f"Two HeteroLinear layers, {ROWS} rows of {TYPES} types, {STEPS} training steps:")
     matches = [_compare(device) for device in (torch.device("cpu"), *gpus[:1])]
     return 0 if all(matches) else 1
@@ -40,11 +41,13 @@ def main() -> int:
 def _compare(device: torch.device) -> bool:
     from torch_geometric.nn import HeteroLinear
 
+    from pyg_lib.nn import accelerate
+
     torch.manual_seed(0)
     layers = torch.nn.ModuleList(HeteroLinear(WIDTH, WIDTH, TYPES) for _ in range(2)).to(device)
     x, types = torch.randn(ROWS, WIDTH, device=device), torch.randint(TYPES, (ROWS,), device=device)
-    ours, our_time = _train(copy.deepcopy(layers), x, types, use_kernels=True)
-    loop, loop_time = _train(layers, x, types, use_kernels=False)
+    ours, our_time = _train(accelerate(copy.deepcopy(layers)), x, types)
+    loop, loop_time = _train(layers, x, types)
     difference = float((ours - loop).norm() / loop.norm())
     matches = difference < TOLERANCE
     print(
@@ -54,13 +57,8 @@ def _compare(device: torch.device) -> bool:
     return matches
 
 
-def _train(
-    layers: torch.nn.ModuleList, x: Tensor, types: Tensor, use_kernels: bool
-) -> tuple[Tensor, float]:
+def _train(layers: torch.nn.ModuleList, x: Tensor, types: Tensor) -> tuple[Tensor, float]:
     """What training changed in the parameters, and the median seconds of a step."""
-    import torch_geometric
-
-    torch_geometric.backend.use_segment_matmul = use_kernels
     before = torch.nn.utils.parameters_to_vector(layers.parameters()).detach()
     optimizer = torch.optim.SGD(layers.parameters(), lr=10.0)
     seconds = []

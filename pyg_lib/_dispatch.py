@@ -15,6 +15,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
+from torch.utils import _pytree
 
 from pyg_lib._arguments import Arguments, Layout, flatten, layout_of, nest
 
@@ -26,6 +27,7 @@ def _key_set(*names: str) -> DispatchKeySet:
 
 
 _AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastMPS", "AutocastXPU")
+_AUTOCAST_DEVICES = tuple(key.removeprefix("Autocast").lower() for key in _AUTOCAST_KEYS)
 _AUTOCAST = _key_set(*_AUTOCAST_KEYS)
 # Any other key on a tensor means that its memory alone does not tell its value.
 _UNUSUAL = ~_key_set(
@@ -34,35 +36,17 @@ _UNUSUAL = ~_key_set(
 _PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
 
 
-class Primitive(ABC):
+class Operator(ABC):
     """An op that kernels implement. Making one registers it as ``torch.ops.pyg.<name>``.
 
     Calling it on plain tensors skips torch's dispatcher, which costs more than a small kernel. The
-    registered op serves all else, and reaches the same methods. A subclass writes its derivatives
-    with primitives, which gives it those of every order.
+    registered op serves all else, and reaches the same methods.
     """
 
     def __init__(self, schema: str) -> None:
-        name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-        self.op = getattr(torch.ops.pyg, name).default
-        self._is_flat = all(
-            str(argument.type) in ("Tensor", "Optional[Tensor]")
-            for argument in self.op._schema.arguments
-        )
-        self._returns_list = schema.endswith("[]")
-        # The registered op records one level at a time: `torch.func` has unwrapped the others.
-        eager_node, level_node = (
-            type(name.title().replace("_", ""), (_Node, base), {})
-            for base in (Function, _SingleLevelFunction)
-        )
-        # The entry point below `Function.apply`, whose checks `__call__` has already made.
-        self._record = super(Function, eager_node).apply  # type: ignore[misc]
-        self._record_level = level_node.apply  # type: ignore[attr-defined]
-
-        _library.impl(name, self._run_checked, "CompositeExplicitAutograd")
-        _library.impl(name, self._run_autograd, "Autograd", with_keyset=True)
-        for key in _AUTOCAST_KEYS:
-            _library.impl(name, self._run_autocast, key)
+        self.name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+        self.op = getattr(torch.ops.pyg, self.name).default
+        _library.impl(self.name, self._run_checked, "CompositeExplicitAutograd")
         torch.library.register_fake(self.op, self._run_fake, lib=_library)
 
     @abstractmethod
@@ -80,6 +64,59 @@ class Primitive(ABC):
     @abstractmethod
     def allocate(self, *arguments: Any) -> Any:
         """Empty tensors with the result's shapes and strides."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        if _is_intercepted() or not _are_plain([a for a in arguments if isinstance(a, Tensor)]):
+            return self.op(*arguments)
+        if not torch.is_inference_mode_enabled():
+            return self._run_checked(*arguments)
+        # Indices made in inference mode could not be saved for a later backward pass.
+        with torch.inference_mode(False):
+            return self._run_checked(*arguments)
+
+    def batch_with(self, rule: Callable[..., Any]) -> None:
+        """Under `vmap`, calls `rule(op, size, dims, *arguments)`, which puts the batch first."""
+        torch.library.register_vmap(
+            self.op, lambda info, *rest: (rule(self.op, info.batch_size, *rest), 0), lib=_library
+        )
+
+    def batch_as(self, function: Callable[..., Any]) -> None:
+        """Under `vmap`, calls an equal function of torch's own ops."""
+        for key in ("FuncTorchBatched", "Batched"):
+            _library.impl(self.op, function, key)
+
+    def _run_checked(self, *arguments: Any) -> Any:
+        self.check(*arguments)
+        return self.run(*self.prepare(*arguments))
+
+    def _run_fake(self, *arguments: Any) -> Any:
+        self.check(*arguments)
+        return self.allocate(*arguments)
+
+
+class Primitive(Operator):
+    """An operator with derivatives. Written with primitives, they exist to every order."""
+
+    def __init__(self, schema: str) -> None:
+        super().__init__(schema)
+        name = self.name
+        self._is_flat = all(
+            str(argument.type) in ("Tensor", "Optional[Tensor]")
+            for argument in self.op._schema.arguments
+        )
+        self._returns_list = schema.endswith("[]")
+        # The registered op records one level at a time: `torch.func` has unwrapped the others.
+        eager_node, level_node = (
+            type(name.title().replace("_", ""), (_Node, base), {})
+            for base in (Function, _SingleLevelFunction)
+        )
+        # The entry point below `Function.apply`, whose checks `__call__` has already made.
+        self._record = super(Function, eager_node).apply  # type: ignore[misc]
+        self._record_level = level_node.apply  # type: ignore[attr-defined]
+
+        _library.impl(name, self._run_autograd, "Autograd", with_keyset=True)
+        for key in _AUTOCAST_KEYS:
+            _library.impl(name, self._run_autocast, key)
 
     @abstractmethod
     def save(self, needs: Arguments, *arguments: Any) -> Arguments:
@@ -111,25 +148,6 @@ class Primitive(ABC):
             return self._record((self, layout, None), *flatten(inputs, layout))
         return self.run(*inputs)
 
-    def batch_with(self, rule: Callable[..., Any]) -> None:
-        """Under `vmap`, calls `rule(op, size, dims, *arguments)`, which puts the batch first."""
-        torch.library.register_vmap(
-            self.op, lambda info, *rest: (rule(self.op, info.batch_size, *rest), 0), lib=_library
-        )
-
-    def batch_as(self, function: Callable[..., Any]) -> None:
-        """Under `vmap`, calls an equal function of torch's own ops."""
-        for key in ("FuncTorchBatched", "Batched"):
-            _library.impl(self.op, function, key)
-
-    def _run_checked(self, *arguments: Any) -> Any:
-        self.check(*arguments)
-        return self.run(*self.prepare(*arguments))
-
-    def _run_fake(self, *arguments: Any) -> Any:
-        self.check(*arguments)
-        return self.allocate(*arguments)
-
     def _run_autocast(self, *arguments: Any) -> Any:
         inputs = autocast(arguments)
         with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
@@ -159,6 +177,23 @@ def define_composite(schema: str, function: Callable[..., Any]) -> None:
     name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     for key in ("CompositeImplicitAutograd", "FuncTorchBatched", "Batched"):
         _library.impl(name, function, key)
+
+
+def register_container(
+    kind: type, tensors_of: Callable[[Any], list[Tensor]], rebuild: Callable[[list[Tensor]], Any]
+) -> None:
+    """Lets `torch.export` and `torch.func` look inside a class, and `torch.load` open it."""
+    _pytree.register_pytree_node(
+        kind,
+        lambda value: (tensors_of(value), None),
+        lambda tensors, _: rebuild(list(tensors)),
+        serialized_type_name=f"{kind.__module__}.{kind.__name__}",
+        flatten_with_keys_fn=lambda value: (
+            [(_pytree.SequenceKey(i), tensor) for i, tensor in enumerate(tensors_of(value))],
+            None,
+        ),
+    )
+    torch.serialization.add_safe_globals([kind])
 
 
 def allows_tf32() -> bool:
@@ -238,6 +273,6 @@ def autocast(value: Any) -> Any:
         return [autocast(item) for item in value]
     if isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64:
         device = value.device.type
-        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        if device in _AUTOCAST_DEVICES and torch.is_autocast_enabled(device):
             return value.to(torch.get_autocast_dtype(device))
     return value

@@ -43,3 +43,27 @@ def test_a_wrong_result_is_never_timed(script, monkeypatch, device):
     monkeypatch.setattr(pyg_lib.ops, "segment_matmul", lambda *args: right(*args) * 1.001)
     with pytest.raises(AssertionError, match=r"result 0 is off by 1\.0e-03"):
         script.runs.run_segments(script.workloads.Workload("", [5, 9], 4, 4), device, "fp32", False)
+
+
+@pytest.fixture
+def layers(script, monkeypatch):
+    monkeypatch.setattr("torch_geometric.backend.use_segment_matmul", None)  # It sets this.
+    return importlib.import_module("layers")
+
+
+def test_the_layers_table_shows_who_is_wrong(layers, monkeypatch, tmp_path, capsys):
+    (tmp_path / "edges.tsv").write_text("head\trelation\ttail\n0\t0\t2\n1\t1\t2\n")
+    arguments = ["--device", "cpu", "--suites", "rgcn", "--edges", str(tmp_path / "edges.tsv")]
+    monkeypatch.setattr(sys, "argv", ["layers.py", *arguments, "--out", str(tmp_path)])
+    layers.main()
+    ((name, row),) = json.loads((tmp_path / "layers.json").read_text())["runs"].items()
+    assert name == "RGCNConv, 4 edges of 4 relations"
+    assert [key for key, result in row.items() if result["error"] > 0.01] == ["PyG on our ops"]
+    assert capsys.readouterr().out.count("% off") == 1
+
+
+def test_the_random_graph_has_the_sizes_of_fb15k237(layers):
+    graph = layers.layer_cases.graph_like_fb15k237()
+    plan = pyg_lib.ops.RelationPlan(*graph[:2], graph.relations, size=(graph.nodes, graph.nodes))
+    assert (plan.num_edges, plan.num_relations) == (620_232, 474)
+    assert plan.num_pairs == pytest.approx(161_922, rel=0.02)

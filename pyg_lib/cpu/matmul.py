@@ -1,5 +1,6 @@
-"""The typed products on the CPU. Arguments arrive validated, below autograd."""
+"""The typed products on the CPU. `reference.matmul` defines them."""
 
+import sys
 from collections.abc import Iterator
 
 import torch
@@ -20,31 +21,43 @@ grouped_matmul = reference.grouped_matmul
 grouped_outer = reference.grouped_outer
 
 
-def segment_matmul(x: Tensor, ptr: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Rows of `x` [N, K] times their type's `weight` [T, K, M], plus `bias` [T, M]: [N, M]."""
+def segment_matmul(
+    x: Tensor,
+    ptr: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    x_index: Tensor | None = None,
+    out_index: Tensor | None = None,
+) -> Tensor:
     if x.dtype not in _NATIVE_DTYPES:
-        return reference.segment_matmul(x, ptr, weight, bias)
+        return reference.segment_matmul(x, ptr, weight, bias, x_index, out_index)
 
-    out = x.new_empty((x.size(0), weight.size(2)))
-    limit = _native_row_limit(x, out)
-    _native.load("cpu").segment_matmul(x, ptr, weight, bias, out, limit, torch.get_num_threads())
+    out = x.new_empty(((x if x_index is None else x_index).size(0), weight.size(2)))
+    limit = _native_row_limit(x, out, x_index, out_index)
+    operands = x, ptr, weight, bias, out, x_index, out_index
+    _native.load("cpu").segment_matmul(*operands, limit, torch.get_num_threads())
     for t, rows in _types_over(limit, ptr, x.size(0)):
         reference.linear(x[rows], weight[t], None if bias is None else bias[t], out[rows])
     return out
 
 
 def segment_outer(
-    a: Tensor, ptr: Tensor, b: Tensor, with_sums: bool
+    a: Tensor,
+    ptr: Tensor,
+    b: Tensor,
+    with_sums: bool,
+    a_index: Tensor | None = None,
+    b_index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Per type, aᵀb [T, K, M] of `a` [N, K] and `b` [N, M], and the column sums of `b` [T, M]."""
     if a.dtype not in _NATIVE_DTYPES:
-        return reference.segment_outer(a, ptr, b, with_sums)
+        return reference.segment_outer(a, ptr, b, with_sums, a_index, b_index)
 
     types = ptr.size(0) - 1
     out = a.new_empty((types, a.size(1), b.size(1)))
     sums = a.new_empty((types, b.size(1))) if with_sums else None
-    limit = _native_row_limit(a, b)
-    _native.load("cpu").segment_outer(a, ptr, b, out, sums, limit, torch.get_num_threads())
+    limit = _native_row_limit(a, b, a_index, b_index)
+    operands = a, ptr, b, out, sums, a_index, b_index
+    _native.load("cpu").segment_outer(*operands, limit, torch.get_num_threads())
     for t, rows in _types_over(limit, ptr, a.size(0)):
         total = out[t].zero_()
         for left, right in zip(
@@ -61,14 +74,15 @@ def first_fall(ptr: Tensor) -> int:
     return _native.load("cpu").first_fall(ptr)
 
 
-def _native_row_limit(left: Tensor, right: Tensor) -> int:
+def _native_row_limit(left: Tensor, right: Tensor, *indices: Tensor | None) -> int:
     """The most rows a type may have and not go to BLAS, between row widths like these."""
     suits_blas = (
         min(left.size(1), right.size(1)) > _BLAS_SIDE
         and left.element_size() >= 4  # Most CPUs have no fast BLAS for 16-bit types.
+        and all(index is None for index in indices)
         and not _native.load("cpu").is_forked()  # Its threads may not have survived.
     )
-    return _BLAS_SIDE if suits_blas else left.size(0)
+    return _BLAS_SIDE if suits_blas else sys.maxsize
 
 
 def _types_over(limit: int, ptr: Tensor, rows: int) -> Iterator[tuple[int, slice]]:

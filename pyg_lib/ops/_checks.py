@@ -1,5 +1,7 @@
 """The checks that the typed products share."""
 
+import numbers
+
 import torch
 from torch import Tensor
 
@@ -23,6 +25,45 @@ def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...]) -> torch
             f"{op}: '{name}' must have shape [{', '.join(axes)}], but it has shape {list(shape)}"
         )
     return shape
+
+
+class Sizes(dict[str, int]):
+    """The sizes of named axes. The first tensor with an axis sets it, and all others must agree."""
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+
+    def bind(self, name: str, tensor: Tensor, axes: tuple[str, ...]) -> None:
+        for axis, size in zip(axes, shape_of(self.op, name, tensor, axes), strict=True):
+            if self.setdefault(axis, size) != size:
+                raise RuntimeError(
+                    f"{self.op}: '{name}' must have shape [{', '.join(axes)}] with {axis} = "
+                    f"{self[axis]}, but it has shape {list(tensor.shape)}"
+                )
+
+    def bind_index(self, name: str, index: Tensor, axis: str, like_name: str, like: Tensor) -> None:
+        """For a vector of a plan. Offsets have an axis such as "pairs + 1"."""
+        if index.device != like.device:
+            raise RuntimeError(
+                f"{self.op}: '{name}' must be with '{like_name}' on {like.device}, but it is on "
+                f"{index.device}. Move it with `.to(device)`"
+            )
+        if index.dtype != torch.int32 or index.dim() != 1:
+            raise RuntimeError(f"{self.op}: '{name}' is damaged: it holds no int32 vector")
+        counted = axis.removesuffix(" + 1")
+        size = index.shape[0] - int(counted != axis)
+        if self.setdefault(counted, size) != size:
+            raise RuntimeError(
+                f"{self.op}: '{name}' must be for {self[counted]} {counted}, but it is for {size}"
+            )
+
+
+def check_floating(op: str, name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in _FLOATS:
+        raise RuntimeError(
+            f"{op}: '{name}' must be float16, bfloat16, float32 or float64, but it is "
+            f"{tensor.dtype}"
+        )
 
 
 def check_dtype(op: str, name: str, tensor: Tensor) -> None:
@@ -72,7 +113,7 @@ def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
 def _check_offsets(op: str, ptr: Tensor, rows_name: str, rows: int) -> None:
     if (first := ptr[0].item()) != 0:
         raise RuntimeError(f"{op}: 'ptr' must start at 0, but it starts at {first}")
-    if (i := kernels_for(ptr).first_fall(ptr)) >= 0:
+    if (i := kernels_for(ptr).matmul.first_fall(ptr)) >= 0:
         raise RuntimeError(
             f"{op}: 'ptr' must not fall, but ptr[{i}] is {ptr[i]} and ptr[{i + 1}] is {ptr[i + 1]}"
         )
@@ -81,3 +122,37 @@ def _check_offsets(op: str, ptr: Tensor, rows_name: str, rows: int) -> None:
             f"{op}: 'ptr' must end at the number of rows of '{rows_name}' ({rows}), but it ends "
             f"at {last}"
         )
+
+
+def check_ids(op: str, name: str, ids: Tensor, axes: tuple[str, ...]) -> torch.Size:
+    """The shape of a tensor of integers with these axes."""
+    shape = shape_of(op, name, ids, axes)
+    if ids.dtype not in _INTEGERS:
+        raise RuntimeError(f"{op}: '{name}' must hold integers, but it is {ids.dtype}")
+    return shape
+
+
+def check_range(op: str, name: str, ids: Tensor, count: int) -> None:
+    """Synchronises a GPU."""
+    if ids.numel() == 0:
+        return
+    lowest, highest = map(int, ids.aminmax())
+    if lowest < 0 or highest >= count:
+        value = lowest if lowest < 0 else highest
+        position = int((ids == value).nonzero()[0])
+        raise RuntimeError(
+            f"{op}: '{name}' must lie in [0, {count}), but {name}[{position}] is {value}"
+        )
+
+
+def check_count(op: str, name: str, count: int, is_final: bool = False) -> None:
+    """Plans count in int32. Only a final count is held to that: it would bound a symbolic one."""
+    if not isinstance(count, numbers.Integral | torch.SymInt):
+        raise TypeError(f"{op}: '{name}' must be an integer, but it is {count!r}")
+    if count < 0 or (is_final and count >= 2**31 - 1):
+        raise RuntimeError(f"{op}: '{name}' must lie in [0, 2**31 - 1), but it is {count}")
+
+
+def check_size(op: str, size: tuple[int, int]) -> None:
+    if not isinstance(size, tuple | list) or len(size) != 2:
+        raise TypeError(f"{op}: 'size' must be a pair (num_src, num_dst), but it is {size!r}")

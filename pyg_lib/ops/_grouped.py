@@ -114,7 +114,7 @@ class _Matmul(Primitive):
     def run(self, inputs: list[Tensor], others: list[Tensor], biases: list[Tensor]) -> list[Tensor]:
         outs = self.allocate(inputs, others, biases)
         if outs:
-            kernels_for(outs[0]).grouped_matmul(inputs, others, biases, outs)
+            kernels_for(outs[0]).matmul.grouped_matmul(inputs, others, biases, outs)
         return outs
 
     def allocate(self, inputs: list[Tensor], others: list[Tensor], _: list[Tensor]) -> list[Tensor]:
@@ -167,7 +167,7 @@ class _Outer(Primitive):
     def run(self, a: list[Tensor], b: list[Tensor], *options: bool) -> list[Tensor]:
         outs = self.allocate(a, b, *options)
         if outs:
-            kernels_for(outs[0]).grouped_outer(a, b, outs[: len(a)], outs[len(a) :])
+            kernels_for(outs[0]).matmul.grouped_outer(a, b, outs[: len(a)], outs[len(a) :])
         return outs
 
     def allocate(self, a: list[Tensor], b: list[Tensor], *options: bool) -> list[Tensor]:

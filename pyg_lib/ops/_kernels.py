@@ -1,21 +1,24 @@
-"""Finds the kernels of the typed products."""
+"""Finds the kernels for a tensor's device."""
 
 from types import ModuleType
 
 from torch import Tensor
 
 import pyg_lib.cpu.matmul
+import pyg_lib.cpu.segment
+import pyg_lib.cpu.sort
 import pyg_lib.cuda.matmul
+import pyg_lib.cuda.segment
+import pyg_lib.cuda.sort
 import pyg_lib.reference.matmul
+import pyg_lib.reference.segment
+import pyg_lib.reference.sort
 from pyg_lib import _backend
 from pyg_lib._config import config
 
-_MODULES = {
-    "cpu": pyg_lib.cpu.matmul,
-    "cuda": pyg_lib.cuda.matmul,
-    "reference": pyg_lib.reference.matmul,
-}
+_PACKAGES = {"cpu": pyg_lib.cpu, "cuda": pyg_lib.cuda, "reference": pyg_lib.reference}
 
 
 def kernels_for(tensor: Tensor) -> ModuleType:
-    return _MODULES[_backend.select(tensor.device, config.backend)]
+    """A package with one module for each family of kernels."""
+    return _PACKAGES[_backend.select(tensor.device, config.backend)]

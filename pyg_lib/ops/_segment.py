@@ -1,17 +1,12 @@
-"""The two products over rows sorted by type. Each one's derivatives are written with both."""
-
-from typing import Any
+"""The products over rows sorted by type."""
 
 import torch
 from torch import Tensor
 
 from pyg_lib._arguments import Arguments
-from pyg_lib._config import config
-from pyg_lib._dispatch import Primitive, define_composite
-from pyg_lib.cuda import matmul as cuda
-from pyg_lib.ops import _segment_vmap
+from pyg_lib._dispatch import define_composite
+from pyg_lib.ops import _products, _vmap
 from pyg_lib.ops._checks import check_alike, check_dtype, count_types, prepare_ptr, shape_of
-from pyg_lib.ops._kernels import kernels_for
 
 
 def segment_matmul(
@@ -54,7 +49,7 @@ def segment_outer(a: Tensor, ptr: Tensor, b: Tensor) -> Tensor:
     return torch.ops.pyg.segment_outer(a, ptr, b)
 
 
-class _Matmul(Primitive):
+class _Matmul(_products.Matmul):
     def check(self, inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None) -> None:
         op = "segment_matmul"
         _, width = shape_of(op, "inputs", inputs, ("rows", "in"))
@@ -82,48 +77,8 @@ class _Matmul(Primitive):
     def prepare(self, inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None) -> Arguments:
         return inputs, prepare_ptr("segment_matmul", ptr, "inputs", inputs), other, bias
 
-    def run(self, inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None) -> Tensor:
-        return kernels_for(inputs).segment_matmul(inputs, ptr, other, bias)
 
-    def allocate(self, inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None) -> Tensor:
-        return inputs.new_empty(inputs.shape[0], other.shape[2])
-
-    def save(self, needs: Arguments, *arguments: Any) -> Arguments:
-        inputs, ptr, other, _ = arguments
-        return inputs if needs[2] else None, ptr, other if needs[0] else None, None
-
-    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
-        needs_inputs, _, needs_other, needs_bias = needs
-        (inputs, ptr, other, _), (grad,) = saved, grads
-        grad_inputs = _matmul(grad, ptr, other.mT, None) if needs_inputs else None
-        grad_other = grad_bias = None
-        if needs_bias:  # With no columns on the left, only the sums are computed.
-            left = inputs if needs_other else grad.narrow(1, 0, 0)
-            grad_other, grad_bias = _outer_and_sums(left, ptr, grad)
-        elif needs_other:
-            grad_other = _outer(inputs, ptr, grad)
-        return grad_inputs, None, grad_other if needs_other else None, grad_bias
-
-    def run_backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
-        # On a GPU a small backward pass is mostly Python, so the usual one is a single call.
-        (inputs, ptr, other, _), (grad,) = saved, grads
-        if not needs[2] or config.debug or kernels_for(grad) is not cuda:
-            return self.backward(needs, saved, grad)
-        grad_inputs, *rest = cuda.segment_matmul_backward(inputs, ptr, other, grad, needs[3])
-        return grad_inputs, None, *rest
-
-    def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
-        (inputs, ptr, other, _), (d_inputs, _, d_other, d_bias) = arguments, tangents
-        return _matmul(d_inputs, ptr, other, d_bias) + _matmul(inputs, ptr, d_other, None)
-
-
-class _Outer(Primitive):
-    """With `with_sums` it also returns each type's sum of `b`: the gradient of a bias."""
-
-    def __init__(self, schema: str, with_sums: bool) -> None:
-        super().__init__(schema)
-        self.with_sums = with_sums
-
+class _Outer(_products.Outer):
     def check(self, a: Tensor, ptr: Tensor, b: Tensor) -> None:
         op = "segment_outer"
         rows, _ = shape_of(op, "a", a, ("rows", "K"))
@@ -138,36 +93,6 @@ class _Outer(Primitive):
     def prepare(self, a: Tensor, ptr: Tensor, b: Tensor) -> Arguments:
         return a, prepare_ptr("segment_outer", ptr, "a", a), b
 
-    def run(self, a: Tensor, ptr: Tensor, b: Tensor) -> Any:
-        out, sums = kernels_for(a).segment_outer(a, ptr, b, self.with_sums)
-        return (out, sums) if self.with_sums else out
-
-    def allocate(self, a: Tensor, ptr: Tensor, b: Tensor) -> Any:
-        types, width = ptr.shape[0] - 1, b.shape[1]
-        out = a.new_empty((types, a.shape[1], width))
-        return (out, b.new_empty((types, width))) if self.with_sums else out
-
-    def save(self, needs: Arguments, *arguments: Any) -> Arguments:
-        a, ptr, b = arguments
-        return a if needs[2] else None, ptr, b if needs[0] else None
-
-    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
-        needs_a, _, needs_b = needs
-        a, ptr, b = saved
-        grad, grad_sums = grads if self.with_sums else (*grads, None)
-        grad_a = _matmul(b, ptr, grad.mT, None) if needs_a and grad is not None else None
-        if not needs_b:
-            return grad_a, None, None
-        if grad is None:  # A product over no columns leaves the bias alone.
-            a, grad = a.narrow(1, 0, 0), grads[1].unsqueeze(1).narrow(1, 0, 0)
-        return grad_a, None, _matmul(a, ptr, grad, grad_sums)
-
-    def jvp(self, arguments: Arguments, tangents: Arguments) -> Any:
-        (a, ptr, b), (d_a, _, d_b) = arguments, tangents
-        d_out, d_sums = _outer_and_sums(a, ptr, d_b)
-        d_out = d_out + _outer(d_a, ptr, b)
-        return (d_out, d_sums) if self.with_sums else d_out
-
 
 _matmul = _Matmul(
     "_segment_matmul(Tensor inputs, Tensor ptr, Tensor other, Tensor? bias) -> Tensor"
@@ -176,11 +101,12 @@ _outer = _Outer("segment_outer(Tensor a, Tensor ptr, Tensor b) -> Tensor", with_
 _outer_and_sums = _Outer(
     "_segment_outer_and_sums(Tensor a, Tensor ptr, Tensor b) -> (Tensor, Tensor)", with_sums=True
 )
+_products.join(_matmul, _outer, _outer_and_sums)
 define_composite(
     "segment_matmul(Tensor input, Tensor ptr, Tensor other) -> Tensor",
     lambda inputs, ptr, other: _matmul.op(inputs, ptr, other, None),
 )
 
-_matmul.batch_with(_segment_vmap.matmul)
-_outer.batch_with(_segment_vmap.outer)
-_outer_and_sums.batch_with(_segment_vmap.outer)
+_matmul.batch_with(_vmap.matmul)
+_outer.batch_with(_vmap.outer)
+_outer_and_sums.batch_with(_vmap.outer)

@@ -1,24 +1,46 @@
-"""The typed products as loops of `torch.mm`. Each type writes its own slice of the result."""
+"""The typed products as loops of `torch.mm`. Arguments arrive validated, below autograd.
+
+Row r of the segments is row `index[r]` of a matrix that has an int32 index, and else its row r.
+"""
+
+import itertools
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 
-def segment_matmul(x: Tensor, ptr: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    out = x.new_empty((x.shape[0], weight.shape[2]))
-    sizes = ptr.diff().tolist()
-    for t, (rows, result) in enumerate(zip(_split(x, sizes), _split(out, sizes), strict=True)):
-        linear(rows, weight[t], None if bias is None else bias[t], result)
+def segment_matmul(
+    x: Tensor,
+    ptr: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    x_index: Tensor | None = None,
+    out_index: Tensor | None = None,
+) -> Tensor:
+    """Rows of `x` [N, K] times their type's `weight` [T, K, M], plus `bias` [T, M]: [N, M]."""
+    out = x.new_empty(((x if x_index is None else x_index).shape[0], weight.shape[2]))
+    for t, rows in enumerate(_slices(ptr)):
+        result = out[rows] if out_index is None else torch.empty_like(out[rows])
+        linear(_take(x, x_index, rows), weight[t], None if bias is None else bias[t], result)
+        if out_index is not None:
+            out[out_index[rows]] = result
     return out
 
 
 def segment_outer(
-    a: Tensor, ptr: Tensor, b: Tensor, with_sums: bool
+    a: Tensor,
+    ptr: Tensor,
+    b: Tensor,
+    with_sums: bool,
+    a_index: Tensor | None = None,
+    b_index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    sizes = ptr.diff().tolist()
-    out = a.new_empty((len(sizes), a.shape[1], b.shape[1]))
-    sums = b.new_empty((len(sizes), b.shape[1])) if with_sums else None
-    for t, (left, right) in enumerate(zip(_split(a, sizes), _split(b, sizes), strict=True)):
+    """Per type, aᵀb [T, K, M] of `a` [N, K] and `b` [N, M], and the column sums of `b` [T, M]."""
+    out = a.new_empty((len(ptr) - 1, a.shape[1], b.shape[1]))
+    sums = b.new_empty((len(ptr) - 1, b.shape[1])) if with_sums else None
+    for t, rows in enumerate(_slices(ptr)):
+        left, right = _take(a, a_index, rows), _take(b, b_index, rows)
         _outer(left, right, out[t], None if sums is None else sums[t])
     return out, sums
 
@@ -47,8 +69,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
         torch.addmm(bias, x, weight, out=out)
 
 
-def _split(rows: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
-    return rows.split_with_sizes(sizes) if sizes else ()
+def _slices(ptr: Tensor) -> Iterator[slice]:
+    return itertools.starmap(slice, itertools.pairwise(ptr.tolist()))
+
+
+def _take(matrix: Tensor, index: Tensor | None, rows: slice) -> Tensor:
+    return matrix[rows] if index is None else matrix.index_select(0, index[rows])
 
 
 def _outer(a: Tensor, b: Tensor, out: Tensor, sums: Tensor | None) -> None:

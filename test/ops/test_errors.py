@@ -1,15 +1,9 @@
-import re
-
 import pytest
 import torch
-from oracle import offsets
+from oracle import offsets, raises
 
 import pyg_lib
 from pyg_lib.ops import grouped_matmul, segment_matmul, segment_outer
-
-
-def raises(message, kind=RuntimeError):
-    return pytest.raises(kind, match=re.escape(message))
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,20 @@ import io
 
 import pytest
 import torch
-from oracle import loop_matmul, loop_outer, offsets
+from oracle import loop_matmul, loop_outer, loop_relational, loop_typed, offsets
 from torch import Tensor, func
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from pyg_lib.ops import grouped_matmul, segment_matmul, segment_outer
+from pyg_lib.ops import (
+    RelationPlan,
+    grouped_matmul,
+    relational_matmul,
+    segment_matmul,
+    segment_outer,
+    typed_matmul,
+)
 
 SIZES = [3, 0, 4]
 
@@ -35,7 +42,21 @@ def registered_grouped(_: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     return torch.cat(torch.ops.pyg.grouped_matmul([x, x[:2]], [weight, weight]))
 
 
+def typed(types: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return typed_matmul(x, types, weight, bias)
+
+
+def relational(edges: Tensor, x: Tensor, weight: Tensor, edge_weight: Tensor) -> Tensor:
+    plan = RelationPlan(edges[:2], edges[2], 3, size=(x.size(0), 4))
+    return relational_matmul(x, plan, weight, edge_weight, "mean")
+
+
 PTR = offsets(SIZES)
+TYPES = torch.tensor([2, 0, 2, 2, 0, 2, 0])
+EDGES = torch.tensor([[0, 4, 4, 1, 2, 0, 1], [3, 1, 3, 3, 0, 3, 1], TYPES.tolist()])
+STRUCTURES = {typed: TYPES, relational: EDGES}  # The others take `PTR`.
+
+
 CASES = {
     matmul: ([(7, 3), (3, 3, 2), (3, 2)], lambda x, w, b: loop_matmul(x, PTR, w, b)),
     registered_matmul: ([(7, 3), (3, 3, 2)], lambda x, w: loop_matmul(x, PTR, w)),
@@ -45,12 +66,17 @@ CASES = {
         lambda x, y, w, b: torch.cat([x @ w.T + b, y @ w.T[:2] + b * 2]),
     ),
     registered_grouped: ([(7, 3), (3, 2)], lambda x, w: torch.cat([x @ w, x[:2] @ w])),
+    typed: ([(7, 3), (3, 3, 2), (3, 2)], lambda x, w, b: loop_typed(x, TYPES, w, b)),
+    relational: (
+        [(5, 3), (3, 3, 2), (7,)],
+        lambda x, w, e: loop_relational(x, EDGES[:2].to(x.device), TYPES, 4, w, e, "mean"),
+    ),
 }
 
 
 class Case:
     def __init__(self, function, device):
-        self.function, self.ptr = function, offsets(SIZES, device)
+        self.function, self.ptr = function, STRUCTURES.get(function, PTR).to(device)
         shapes, self.loop = CASES[function]
         self.inputs = tuple(
             torch.randn(shape, device=device, dtype=torch.float64, requires_grad=True)
@@ -220,7 +246,12 @@ def test_lazily_negated_views(case):
 
 
 def test_meta_tensors(case):
-    out = case.function(PTR.to("meta"), *(tensor.to("meta") for tensor in case.inputs))
+    inputs = [tensor.to("meta") for tensor in case.inputs]
+    if case.function is relational:  # Only the values tell how large a plan is.
+        plan = RelationPlan(EDGES[:2], TYPES, 3, size=(5, 4)).to("meta")
+        out = relational_matmul(inputs[0], plan, *inputs[1:])
+    else:
+        out = case.function(case.ptr.to("meta"), *inputs)
     assert out.is_meta
     assert out.shape == case.loop(*case.inputs).shape
 
@@ -247,6 +278,8 @@ def test_opcheck(device):
         return torch.randn(shape, device=device, requires_grad=True)
 
     ptr, pyg = offsets(SIZES, device), torch.ops.pyg
+    types, edge_index = TYPES.to(device), EDGES[:2].to(device)
+    by_type, plan = pyg._sort_types("", types, 3), pyg._find_pairs(edge_index, types, 3, 5, 4)
     for op, arguments in [
         (pyg.segment_matmul, (randn(7, 3), ptr, randn(3, 3, 2))),
         (pyg._segment_matmul, (randn(7, 3), ptr, randn(3, 3, 2), randn(3, 2))),
@@ -255,6 +288,14 @@ def test_opcheck(device):
         (pyg.grouped_matmul, ([randn(7, 3), randn(2, 4)], [randn(3, 2), randn(4, 5)])),
         (pyg._grouped_matmul, ([randn(7, 3)], [randn(3, 2)], [randn(2)])),
         (pyg._grouped_outer, ([randn(7, 3)], [randn(7, 2)], True, True)),
+        (pyg._sort_types, ("typed_matmul", types, 3)),
+        (pyg.typed_matmul, (randn(7, 3), types, randn(3, 3, 2), randn(3, 2))),
+        (pyg._typed_outer_and_sums, (randn(7, 3), by_type[0], randn(7, 2), by_type[1])),
+        (pyg._find_pairs, (edge_index, types, 3, 5, 4)),
+        (pyg._relational_matmul, (randn(5, 3), plan, randn(3, 3, 2), randn(7), "mean")),
+        (pyg._sum_into_pairs, (None, randn(5, 3), *plan[1:7], False)),
+        (pyg._dot_along_edges, (randn(5, 3), randn(len(plan[8]), 3), *plan[1:7], True)),
+        (pyg._matmul_into_pairs, (randn(3, 3, 2), randn(4, 2), *plan[7:])),
     ]:
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
 

@@ -1,8 +1,10 @@
 """The typed products as loops in float64, and how closely each arithmetic must match them."""
 
 import itertools
+import re
 from contextlib import contextmanager
 
+import pytest
 import torch
 
 import pyg_lib
@@ -74,3 +76,43 @@ def poison_allocator(device):
     """Leaves NaN in the blocks that the next allocations will get."""
     blocks = [torch.full((1 << n,), torch.nan, device=device) for n in range(4, 21) for _ in "ab"]
     del blocks
+
+
+def shuffled_types(sizes, device="cpu"):
+    types = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes, dtype=torch.int64))
+    return types[torch.randperm(len(types))].to(device)
+
+
+def loop_typed(x, types, weight, bias=None):
+    order = types.argsort(stable=True)
+    ptr = offsets(types.bincount(minlength=len(weight)).tolist())
+    return loop_matmul(x[order], ptr, weight, bias)[order.argsort()]
+
+
+def random_edges(edges, relations, size, device="cpu"):
+    """`edge_index` and `edge_type`."""
+    *ends, types = (torch.randint(max(n, 1), (edges,), device=device) for n in (*size, relations))
+    return torch.stack(ends), types
+
+
+def loop_relational(x, edge_index, edge_type, num_dst, weight, edge_weight=None, reduce="sum"):
+    """One product for each edge."""
+    source, destination = edge_index
+    messages = loop_typed(x[source], edge_type, weight)
+    if edge_weight is not None:
+        messages = messages * edge_weight[:, None]
+    if reduce == "mean":
+        pairs = edge_type.to(destination) * num_dst + destination
+        _, pair, counts = pairs.unique(return_inverse=True, return_counts=True)
+        messages = messages / counts[pair, None].to(messages)
+    return messages.new_zeros(num_dst, weight.size(2)).index_add(0, destination, messages)
+
+
+def with_gradients(function, leaves, grad):
+    out = function(*leaves)
+    grads = torch.autograd.grad(out, leaves, grad.to(out.dtype), materialize_grads=True)
+    return out.detach(), *grads
+
+
+def raises(message, kind=RuntimeError):
+    return pytest.raises(kind, match=re.escape(message))

@@ -9,20 +9,21 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// What L2 fetches: the bytes that are asked for, or the 256 around them.
+enum class Fetch { kExact, kAround };
+
 // Starts a copy of 4, 8 or 16 aligned bytes. Unless `valid`, writes zeros and reads nothing.
-// L2 fetches the 256 bytes around them, since a row's next slice is wanted soon after.
-template <int kBytes>
+template <int kBytes, Fetch kFetch>
 __device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid) {
-  const int read = valid ? kBytes : 0;
-  if constexpr (kBytes == 16) {  // The only size that can bypass L1.
-    asm volatile(
-        "cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-        "l"(global), "r"(read));
-  } else {
-    asm volatile(
-        "cp.async.ca.shared.global.L2::256B [%0], [%1], %2, %3;" ::"r"(shared_address(shared)),
-        "l"(global), "n"(kBytes), "r"(read));
-  }
+#define PYG_COPY(qualifiers)                                                               \
+  asm volatile("cp.async" qualifiers " [%0], [%1], %2, %3;" ::"r"(shared_address(shared)), \
+               "l"(global), "n"(kBytes), "r"(valid ? kBytes : 0))
+  constexpr bool kBypassesL1 = kBytes == 16;  // No other size can.
+  if constexpr (kBypassesL1 && kFetch == Fetch::kAround) PYG_COPY(".cg.shared.global.L2::256B");
+  if constexpr (kBypassesL1 && kFetch == Fetch::kExact) PYG_COPY(".cg.shared.global");
+  if constexpr (!kBypassesL1 && kFetch == Fetch::kAround) PYG_COPY(".ca.shared.global.L2::256B");
+  if constexpr (!kBypassesL1 && kFetch == Fetch::kExact) PYG_COPY(".ca.shared.global");
+#undef PYG_COPY
 }
 
 // Closes a group: this thread's copies since the last commit, even if there are none.

@@ -57,7 +57,8 @@ class BlockMultiplier {
     const Matrix<Out> out = product.out, column_sums = product.column_sums;
     const bool is_long = b.rows > kSpan;
     if constexpr (std::is_same_v<Out, C>) {
-      if (!is_long && out.columns % kLanes == 0) return multiply(a, b, bias, out, column_sums);
+      if (!is_long && !out.is_indexed() && out.columns % kLanes == 0)
+        return multiply(a, b, bias, out, column_sums);
     }
 
     // The column sums ride along as a last row.
@@ -101,15 +102,18 @@ class BlockMultiplier {
 
   Matrix<C> left_operand(Matrix<T> a) {
     // Read in place, a tile of a transposed matrix would keep to a few cache sets.
-    if (a.is_column_major()) return stage(a.transposed(), scratch_.a).transposed();
-    if constexpr (std::is_same_v<T, C>) return a;
+    if (a.is_column_major() || a.column_index)
+      return stage(a.transposed(), scratch_.a).transposed();
+    if constexpr (std::is_same_v<T, C>) {
+      if (!a.is_indexed()) return a;
+    }
     return stage(a, scratch_.a);
   }
 
   Matrix<C> right_operand(Matrix<T> b, [[maybe_unused]] int64_t rows) {
     if constexpr (std::is_same_v<T, C>) {
-      const bool repays_a_copy = rows > 2 * kTileRows;
-      if (b.column_stride == 1 && b.columns % kLanes == 0 && !repays_a_copy) return b;
+      const bool wants_a_copy = rows > 2 * kTileRows || b.is_indexed();
+      if (b.column_stride == 1 && b.columns % kLanes == 0 && !wants_a_copy) return b;
     }
     return stage(b, scratch_.b);
   }

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "common/cpu/matrix.h"
 #include "common/integer.h"
-#include "matmul/cpu/matrix.h"
 
 namespace pyg::cpu {
 

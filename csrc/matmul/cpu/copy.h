@@ -1,15 +1,17 @@
 // Copies between layouts and types.
 #pragma once
 
+#include "common/cpu/matrix.h"
 #include "common/cpu/scalar.h"
-#include "matmul/cpu/matrix.h"
 
 namespace pyg::cpu {
 
-// Converts `from` into `to`, whose rows are contiguous.
+// Converts `from` into `to`, whose rows are contiguous. Either may have an index for its rows.
 template <class From, class To>
 PYG_INLINE void copy_rows(Matrix<From> from, Matrix<To> to) {
   for (int64_t i = 0; i < from.rows; ++i) {
+    prefetch_row(from, i + 4);
+    prefetch_row(to, i + 4);
     const From* __restrict source = from.at(i, 0);
     To* __restrict target = to.at(i, 0);
     if (from.column_stride == 1) {

@@ -6,10 +6,10 @@
 
 #include "common/cpu/pages.h"
 #include "common/cpu/parallel.h"
+#include "common/cpu/pieces.h"
 #include "common/cpu/scalar.h"
 #include "common/export.h"
 #include "matmul/cpu/block.h"
-#include "matmul/cpu/pieces.h"
 
 namespace pyg::cpu {
 namespace {
@@ -30,7 +30,7 @@ struct Plan {
       const int64_t rows = ptr.length(type);
       if (rows > row_limit) continue;
       if (rows > piece_rows) {
-        cut_type(ptr, type, piece_rows, pieces);
+        cut_segment(ptr, type, piece_rows, pieces);
         cuts.push_back(pieces.size());
       } else {
         whole.push_back({type, ptr[type], rows});
@@ -41,13 +41,13 @@ struct Plan {
 };
 
 template <class T>
-void outer(Tensor a, Offsets ptr, Tensor b, Tensor out, Tensor sums, int64_t row_limit,
+void outer(Matrix<T> a, Offsets ptr, Matrix<T> b, Tensor out, Tensor sums, int64_t row_limit,
            int threads) {
   using C = Compute<T>;
-  const int64_t height = a.size(1), width = b.size(1);
+  const int64_t height = a.columns, width = b.columns;
   const int64_t column_blocks = ceil_div(width, kBlockColumns);
   const int64_t blocks = std::max<int64_t>(ceil_div(height, kBlockRows), 1) * column_blocks;
-  const int64_t piece_rows = ceil_div(a.size(0), ceil_div(kWantedBlocks, blocks));
+  const int64_t piece_rows = ceil_div(a.rows, ceil_div(kWantedBlocks, blocks));
   const Plan plan(ptr, std::max(piece_rows, kMinPieceRows), row_limit);
 
   // A partial result has the column sums as its last row.
@@ -65,8 +65,8 @@ void outer(Tensor a, Offsets ptr, Tensor b, Tensor out, Tensor sums, int64_t row
     const int64_t row = block / column_blocks * kBlockRows;
     const int64_t column = block % column_blocks * kBlockColumns;
     const auto [type, first, rows] = plan.pieces[piece];
-    const Matrix<T> left = matrix<T>(a).slice_rows(first, rows).transposed();
-    const Matrix<T> right = matrix<T>(b).slice_rows(first, rows);
+    const Matrix<T> left = a.slice_rows(first, rows).transposed();
+    const Matrix<T> right = b.slice_rows(first, rows);
     if (piece < partial_count) {
       const Matrix<C> to = partial(piece);
       const Product<T, C> product{
@@ -88,19 +88,21 @@ void outer(Tensor a, Offsets ptr, Tensor b, Tensor out, Tensor sums, int64_t row
       const C* part = partial(piece).at(row, 0);
       for (int64_t j = 0; j < width; ++j) total[j] += part[j];
     }
-    const int64_t type = plan.pieces[plan.cuts[cut]].type;
+    const int64_t type = plan.pieces[plan.cuts[cut]].segment;
     T* target = row < height ? matrix<T>(out, type).at(row, 0) : matrix<T>(sums).at(type, 0);
     for (int64_t j = 0; j < width; ++j) target[j] = T(total[j]);
   });
 }
 
 // Leaves the types of more than `row_limit` rows to the caller.
-void segment_outer(Tensor a, Tensor ptr, Tensor b, Tensor out, Tensor sums, int64_t row_limit,
-                   int threads) {
+void segment_outer(Tensor a, Tensor ptr, Tensor b, Tensor out, Tensor sums, Tensor a_index,
+                   Tensor b_index, int64_t row_limit, int threads) {
   if (b.size(1) == 0) return;
   prefer_huge_pages(out);
   with_floating_type(a.dtype(), [&](auto zero) {
-    outer<decltype(zero)>(a, Offsets(ptr), b, out, sums, row_limit, threads);
+    using T = decltype(zero);
+    outer(indexed_matrix<T>(a, a_index), Offsets(ptr), indexed_matrix<T>(b, b_index), out, sums,
+          row_limit, threads);
   });
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/cpu/isa.h"
-#include "matmul/cpu/matrix.h"
+#include "common/cpu/matrix.h"
 
 namespace pyg::cpu {
 

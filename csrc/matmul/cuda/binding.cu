@@ -80,8 +80,8 @@ int64_t only_check(const Segments& segments, Tensor like) {
 }
 
 int64_t segment_matmul(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
-                       Tensor weight, Tensor bias, Tensor out) {
-  const MatmulProblem problem = describe_matmul(x, ptr, weight, bias, out);
+                       Tensor weight, Tensor bias, Tensor out, Tensor x_index, Tensor out_index) {
+  const MatmulProblem problem = describe_matmul({x, x_index}, ptr, weight, bias, {out, out_index});
   if (!has_result(problem)) return only_check<Op::kMatmul>(problem.segments, x);
   return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
     return products.segment_matmul(problem, context);
@@ -89,8 +89,8 @@ int64_t segment_matmul(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, T
 }
 
 int64_t segment_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Tensor ptr, Tensor b,
-                      Tensor out, Tensor sums) {
-  const OuterProblem problem = describe_outer(a, ptr, b, out, sums);
+                      Tensor out, Tensor sums, Tensor a_index, Tensor b_index) {
+  const OuterProblem problem = describe_outer({a, a_index}, ptr, {b, b_index}, out, sums);
   if (!has_result(problem)) return only_check<Op::kOuter>(problem.segments, a);
   return with_products(a, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
     return products.segment_outer(problem, context);
@@ -105,61 +105,56 @@ bool fits(Tensor tensor, Tensor like, std::initializer_list<int64_t> shape) {
   return tensor.dtype() == like.dtype() && tensor.shares_device(like);
 }
 
-// `weight` and `grad_x` may be absent, and so may `grad_bias`.
+bool is_index(Tensor tensor, Tensor like, DType dtype) {
+  return tensor.rank() == 1 && is_contiguous_along(tensor, 0) && tensor.dtype() == dtype &&
+         tensor.shares_device(like);
+}
+
+// `weight` and `grad_x` may be absent, and so may `grad_bias` and `order`, which indexes all rows.
 int64_t segment_matmul_backward(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
                                 Tensor weight, Tensor grad, Tensor grad_x, Tensor grad_weight,
-                                Tensor grad_bias) {
+                                Tensor grad_bias, Tensor order) {
   // Forward checked these, but assigning to `.data` can change a saved tensor unnoticed.
   const int64_t types = grad_weight.size(0), k = grad_weight.size(1), m = grad_weight.size(2);
   check(fits(x, grad, {grad.size(0), k}) && (!weight || fits(weight, grad, {types, k, m})) &&
-            ptr.shares_device(grad) && is_contiguous_along(ptr, 0) &&
-            (ptr.dtype() == DType::kInt64 || ptr.dtype() == DType::kInt32),
-        "segment_matmul: an argument changed its shape, dtype or device after the forward pass");
+            (is_index(ptr, grad, DType::kInt64) || is_index(ptr, grad, DType::kInt32)) &&
+            (!order || (is_index(order, grad, DType::kInt32) && order.size(0) == grad.size(0))),
+        order ? "typed_matmul" : "segment_matmul",
+        ": an argument changed its shape, dtype or device after the forward pass");
   const MatmulProblem rows =
-      weight ? describe_matmul_backward(grad, ptr, weight, grad_x) : MatmulProblem{};
-  const OuterProblem weights = describe_outer(x, ptr, grad, grad_weight, grad_bias);
+      weight ? describe_matmul_backward({grad, order}, ptr, weight, {grad_x, order})
+             : MatmulProblem{};
+  const OuterProblem weights =
+      describe_outer({x, order}, ptr, {grad, order}, grad_weight, grad_bias);
   return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
     const int64_t bytes = has_result(rows) ? products.segment_matmul(rows, context) : 0;
     return std::max(bytes, has_result(weights) ? products.segment_outer(weights, context) : 0);
   });
 }
 
+MatmulProblem describe_matmul_pair(Tensor x, Tensor weight, Tensor out, Tensor bias) {
+  return describe_matmul({x, Tensor()}, Tensor(), weight, bias, {out, Tensor()});
+}
+
+OuterProblem describe_outer_pair(Tensor a, Tensor b, Tensor out, Tensor sums) {
+  return describe_outer({a, Tensor()}, Tensor(), {b, Tensor()}, out, sums);
+}
+
 // `tensors` holds three lists of `count`, one after another, and maybe a fourth.
-template <class Describe>
-auto describe_pairs(size_t count, const std::vector<Tensor>& tensors, Describe describe) {
-  std::vector<decltype(describe(Tensor(), Tensor(), Tensor(), Tensor()))> problems;
+template <auto kDescribe>
+int64_t grouped(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
+                const std::vector<Tensor>& tensors) {
+  std::vector<decltype(kDescribe(Tensor(), Tensor(), Tensor(), Tensor()))> problems;
   problems.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     const auto problem =
-        describe(tensors.at(i), tensors.at(count + i), tensors.at(2 * count + i),
-                 tensors.size() > 3 * count ? tensors.at(3 * count + i) : Tensor());
+        kDescribe(tensors.at(i), tensors.at(count + i), tensors.at(2 * count + i),
+                  tensors.size() > 3 * count ? tensors.at(3 * count + i) : Tensor());
     if (has_result(problem)) problems.push_back(problem);
   }
-  return problems;
-}
-
-int64_t grouped_matmul(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
-                       const std::vector<Tensor>& tensors) {
-  const auto problems =
-      describe_pairs(count, tensors, [](Tensor x, Tensor weight, Tensor out, Tensor bias) {
-        return describe_matmul(x, Tensor(), weight, bias, out);
-      });
-  return with_products(tensors.at(0), workspace, fp32, allow_sm90,
-                       [&](auto products, const Context& context) {
-                         return products.grouped_matmul(problems, context);
-                       });
-}
-
-int64_t grouped_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
-                      const std::vector<Tensor>& tensors) {
-  const auto problems =
-      describe_pairs(count, tensors, [](Tensor a, Tensor b, Tensor out, Tensor sums) {
-        return describe_outer(a, Tensor(), b, out, sums);
-      });
-  return with_products(tensors.at(0), workspace, fp32, allow_sm90,
-                       [&](auto products, const Context& context) {
-                         return products.grouped_outer(problems, context);
-                       });
+  return with_products(
+      tensors.at(0), workspace, fp32, allow_sm90,
+      [&](auto products, const Context& context) { return products.grouped(problems, context); });
 }
 
 }  // namespace
@@ -169,5 +164,5 @@ PYG_EXPORT(has_sm90, pyg::matmul::has_sm90)
 PYG_EXPORT(segment_matmul, pyg::matmul::segment_matmul)
 PYG_EXPORT(segment_outer, pyg::matmul::segment_outer)
 PYG_EXPORT(segment_matmul_backward, pyg::matmul::segment_matmul_backward)
-PYG_EXPORT(grouped_matmul, pyg::matmul::grouped_matmul)
-PYG_EXPORT(grouped_outer, pyg::matmul::grouped_outer)
+PYG_EXPORT(grouped_matmul, pyg::matmul::grouped<pyg::matmul::describe_matmul_pair>)
+PYG_EXPORT(grouped_outer, pyg::matmul::grouped<pyg::matmul::describe_outer_pair>)

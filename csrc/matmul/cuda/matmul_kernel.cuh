@@ -81,6 +81,8 @@ class MatmulBlock {
 
   __device__ void run() { pipeline_.run(*this, storage_); }
 
+  __device__ bool gathers() const { return problem_.gathers(); }
+
   __device__ Note fetch(int stage) {
     if (slice_ == 0 && !next_tile()) return {0, 0, 0, 0, false, false, true};
     const int depth = slice_ * kDepth, depths = min(problem_.in_width - depth, kDepth);
@@ -88,8 +90,7 @@ class MatmulBlock {
     const Note note{row_, uint16_t(rows_), uint16_t(depths), uint8_t(weight_stage_), first, last,
                     false};
 
-    pipeline_.template load<typename X::Tile>(storage_.a[stage], problem_.x, maps_.x, 0, row_,
-                                              depth, rows_, depths);
+    fetch_rows(storage_.a[stage], depth, note);
     if (!reuses_weights_) fetch_weights(depth * kParts, depths * kParts);
     if (note.starts_tile && problem_.bias.data) {
       pipeline_.load_vector(storage_.bias[stage],
@@ -108,8 +109,13 @@ class MatmulBlock {
   }
 
   __device__ void store(const Note& note, void* scratch) const {
-    store_results<Tiling>(engine_.results, scratch, problem_.out.at<Element>(0, note.row, column_),
-                          problem_.out.row_stride, problem_.out.vector_bytes, note.rows, columns());
+    const Matrix& out = problem_.out;
+    const auto store_from = [&](int64_t row, auto row_of) {
+      store_results<Tiling>(engine_.results, scratch, out.at<Element>(0, row, column_),
+                            out.row_stride, out.vector_bytes, note.rows, columns(), row_of);
+    };
+    if (!problem_.out_index.rows) return store_from(note.row, ConsecutiveRows<Tiling>{});
+    store_from(0, ScatteredRows<Tiling>(problem_.out_index, note.row, note.rows));
   }
 
  private:
@@ -132,6 +138,17 @@ class MatmulBlock {
       weight_stage_ += (weight_stage_ < plan_.slices ? kStages : 0) - plan_.slices;
     }
     return true;
+  }
+
+  __device__ void fetch_rows(Element* tile, int depth, const Note& note) {
+    using Tile = typename X::Tile;
+    if (!gathers()) {
+      return pipeline_.template load<Tile>(tile, problem_.x, maps_.x, 0, row_, depth, rows_,
+                                           note.depths);
+    }
+    const unsigned source_row = gathered_.get(problem_.x_index, problem_.segments, row_);
+    pipeline_.template gather<Tile>(tile, problem_.x, source_row, depth, rows_, note.depths);
+    if (note.ends_tile) gathered_.expect(problem_.x_index, problem_.segments, row_ + rows_);
   }
 
   __device__ void fetch_weights(int depth, int depths) const {
@@ -163,6 +180,7 @@ class MatmulBlock {
 
   // Where the loads are, ahead of the arithmetic.
   TileCursor<Tiling> cursor_;
+  GatheredRows<kM> gathered_;
   int64_t row_ = 0;
   int turn_ = 0, rows_ = 0, slice_ = 0, weight_stage_ = 0;
   bool reuses_weights_ = false;

@@ -56,6 +56,9 @@ class OuterBlock {
     pipeline_.run(*this, storage_);
   }
 
+  // Lists have no index.
+  __device__ bool gathers() const { return kCapacity == 1 && problem_.gathers(); }
+
   __device__ Note fetch(int stage) {
     const int chunk_begin = chunk_ * plan_.chunk_slots;
     const int chunk_end = min(chunk_begin + plan_.chunk_slots, plan_.slots);
@@ -67,10 +70,7 @@ class OuterBlock {
     }
     const int64_t row = cursor_.begin + int64_t{kDepth} * (slot_++ - cursor_.first_slot());
     const int rows = max(min(cursor_.end - row, int64_t{kDepth}), int64_t{0});
-    pipeline_.template load_ragged<typename A::Tile>(storage_.a[stage], problem_.a, maps_.a, row,
-                                                     row_, rows, problem_.a_width - row_);
-    const int depths = pipeline_.template load_ragged<typename B::Tile>(
-        storage_.b[stage], problem_.b, maps_.b, row, column_, rows, problem_.b_width - column_);
+    const int depths = gathers() ? gather(stage, row, rows) : load(stage, row, rows);
 
     if (slot_ < stop_) return {0, depths, false, false, false};
     if (cursor_.first_slot() < chunk_begin)
@@ -90,6 +90,26 @@ class OuterBlock {
   }
 
  private:
+  // Both return how deep the slice must be multiplied.
+  __device__ int load(int stage, int64_t row, int rows) const {
+    pipeline_.template load_ragged<typename A::Tile>(storage_.a[stage], problem_.a, maps_.a, row,
+                                                     row_, rows, problem_.a_width - row_);
+    return pipeline_.template load_ragged<typename B::Tile>(
+        storage_.b[stage], problem_.b, maps_.b, row, column_, rows, problem_.b_width - column_);
+  }
+
+  __device__ int gather(int stage, int64_t row, int rows) {
+    const unsigned a_row = gathered_a_.get(problem_.a_index, problem_.segments, row);
+    const unsigned b_row = gathered_b_.get(problem_.b_index, problem_.segments, row);
+    pipeline_.template gather<typename A::Tile>(storage_.a[stage], problem_.a, a_row, row_, rows,
+                                                problem_.a_width - row_);
+    pipeline_.template gather<typename B::Tile>(storage_.b[stage], problem_.b, b_row, column_, rows,
+                                                problem_.b_width - column_);
+    gathered_a_.expect(problem_.a_index, problem_.segments, row + rows);
+    gathered_b_.expect(problem_.b_index, problem_.segments, row + rows);
+    return rows;
+  }
+
   __device__ void clear() {
     engine_.reset([](int, int) { return 0; });
   }
@@ -127,6 +147,7 @@ class OuterBlock {
 
   // Where the loads are, ahead of the arithmetic. The type's slices in this chunk end at `stop_`.
   SliceCursor<Tiling> cursor_;
+  GatheredRows<kDepth> gathered_a_, gathered_b_;
   int slot_, stop_ = 0;
 };
 

@@ -4,7 +4,8 @@
 // It drives a block, which has:
 //   Note fetch(stage)                 starts loading the next slice, and says what it is;
 //   multiply(stage, note)             uses the slice;
-//   store(note, scratch)              writes a finished tile.
+//   store(note, scratch)              writes a finished tile;
+//   bool gathers()                    tells whether `fetch` calls `gather`.
 // A note has `ends_tile`, and `done` once there is no slice left.
 #pragma once
 
@@ -52,6 +53,17 @@ class CopyPipeline {
                              int column, int rows, int columns) const {
     load<Tile>(tile, matrix, map, 0, row, column, rows, columns);
     return rows;
+  }
+
+  // Likewise, from the rows that `GatheredRows` has put in `source_row`.
+  template <class Tile>
+  __device__ void gather(Element* tile, const Matrix& matrix, unsigned source_row, int column,
+                         int rows, int columns) const {
+    static_assert(kThreads == 32 * kGatherWarps);
+    with_vector_bytes<Element>(matrix.vector_bytes, [&](auto bytes) {
+      Tile::template gather<decltype(bytes)::value>(tile, matrix.at<Element>(0, 0, column),
+                                                    matrix.row_stride, source_row, rows, columns);
+    });
   }
 
   __device__ void load_vector(Element* to, const Element* from, int count, int vector_bytes) const {

@@ -24,8 +24,9 @@ class TmaPipeline {
   static constexpr int kStages = Tiling::kStages;
 
  public:
-  // Registers move between whole warpgroups only, so the loading warp brings three idle ones.
-  static constexpr int kThreads = Tiling::kThreads + 128;
+  // Registers move between whole warpgroups only, so the loading warp brings three more. They
+  // join it when rows are gathered, which the copy engine cannot do.
+  static constexpr int kThreads = Tiling::kThreads + 32 * kGatherWarps;
   static constexpr bool kIsSm90 = true;
   static constexpr int kMaxSharedBytes = 227 << 10;
 
@@ -73,7 +74,7 @@ class TmaPipeline {
   template <class Tile>
   __device__ void load(Element* tile, const Matrix&, const Map& map, int type, int64_t row,
                        int column, int /*rows*/, int /*columns*/) const {
-    if (lane() > 0) return;
+    if (!leads()) return;
     storage_.loaded[stage_].expect_transaction(Tile::kSize * sizeof(Element));
 #pragma unroll
     for (int panel = 0; panel < Tile::kColumns; panel += Tile::kPanel) {
@@ -89,23 +90,33 @@ class TmaPipeline {
     return Tile::kRows;
   }
 
-  __device__ void load_vector(Element* to, const Element* from, int count, int vector_bytes) const {
-    copy_vector<32>(to, from, count, vector_bytes);
+  template <class Tile>
+  __device__ void gather(Element* tile, const Matrix& matrix, unsigned source_row, int column,
+                         int rows, int columns) const {
+    Tile::template gather<16>(tile, matrix.at<Element>(0, 0, column), matrix.row_stride, source_row,
+                              rows, columns);
     cutlass::arch::cpasync_barrier_arrive(loaded());  // It waits for these copies too.
+  }
+
+  __device__ void load_vector(Element* to, const Element* from, int count, int vector_bytes) const {
+    if (threadIdx.x >= Tiling::kThreads + 32) return;
+    copy_vector<32>(to, from, count, vector_bytes);
+    cutlass::arch::cpasync_barrier_arrive(loaded());
   }
 
   template <class Block>
   __device__ void run(Block& block, typename Block::Storage& storage) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    const int loading_warps = block.gathers() ? kGatherWarps : 1;
     if (threadIdx.x < kStages) {
-      storage_.loaded[threadIdx.x].init(1);
+      storage_.loaded[threadIdx.x].init(loading_warps);
       storage_.used[threadIdx.x].init(Tiling::kWarps);
       cutlass::arch::fence_view_async_shared();
     }
     __syncthreads();
     if (threadIdx.x >= Tiling::kThreads) {
       cutlass::arch::warpgroup_reg_dealloc<40>();
-      if (threadIdx.x < Tiling::kThreads + 32) produce(block, storage);
+      if (threadIdx.x < Tiling::kThreads + 32 * loading_warps) produce(block, storage);
     } else {
       cutlass::arch::warpgroup_reg_alloc<232>();
       consume(block, storage);
@@ -122,12 +133,12 @@ class TmaPipeline {
       storage_.used[stage_].wait(phase_ ^ 1);  // Passes at once in the first round.
       const auto note = block.fetch(stage_);
       __syncwarp();
-      if (lane() == 0) {
-        storage.notes[stage_] = note;
-        storage_.loaded[stage_].arrive();
-      }
+      if (leads()) storage.notes[stage_] = note;
+      if (lane() == 0) storage_.loaded[stage_].arrive();
       done = note.done;
     }
+    commit_group();
+    wait_group<0>();  // A thread must outlive its copies.
   }
 
   template <class Block>
@@ -136,12 +147,16 @@ class TmaPipeline {
       storage_.loaded[stage_].wait(phase_);
       const auto note = storage.notes[stage_];
       if (note.done) return;
+      // `wgmma` reads by the copy engine's path, which does not see `cp.async` by itself.
+      if (block.gathers()) cutlass::arch::fence_view_async_shared();
       block.multiply(stage_, note);
       __syncwarp();
       if (lane() == 0) storage_.used[stage_].arrive();
       if (note.ends_tile) block.store(note, storage_.scratch);
     }
   }
+
+  __device__ static bool leads() { return threadIdx.x == Tiling::kThreads; }
 
   __device__ void advance() {
     stage_ = next_stage<kStages>(stage_);

@@ -7,25 +7,9 @@
 #include <vector>
 
 #include "common/cuda/launch.h"
+#include "common/cuda/matrix.h"
 
 namespace pyg::matmul {
-
-// A matrix of contiguous rows, or one such matrix per type. Strides are in elements.
-struct Matrix {
-  void* data;
-  int64_t type_stride;
-  // Below kMaxStride, so that a row's address within a tile takes one instruction.
-  unsigned row_stride;
-  // The widest access, up to 16 bytes, that every row's start and length allow.
-  int vector_bytes;
-
-  static constexpr int kMaxStride = 1 << 28;
-
-  template <class T>
-  __device__ T* at(unsigned type, uint64_t row, unsigned column) const {
-    return static_cast<T*>(data) + type * type_stride + row * row_stride + column;
-  }
-};
 
 // Type t owns the rows from ptr[t] up to ptr[t + 1]. With no `ptr`, one type owns them all.
 struct Segments {
@@ -35,12 +19,21 @@ struct Segments {
   bool is_int64;
 };
 
+// Row r of the segments is row `rows[r]` of a matrix. With no `rows`, it is row r.
+struct RowIndex {
+  const int32_t* rows;
+  unsigned last_row;  // Of the matrix.
+};
+
 // out[r] = x[r] @ weight[type of r] + bias[type of r]
 struct MatmulProblem {
   Segments segments;
   int in_width, out_width;
   Matrix x, weight, bias, out;  // `bias.data` may be null.
   bool weight_is_transposed;    // Stored as [out_width, in_width].
+  RowIndex x_index, out_index;
+
+  __host__ __device__ bool gathers() const { return x_index.rows; }
 };
 
 // out[t] = transpose(a[rows of t]) @ b[rows of t], and sums[t] = the sum of b[rows of t]
@@ -49,6 +42,9 @@ struct OuterProblem {
   int a_width, b_width;
   Matrix a, b, out, sums;  // `sums.data` may be null.
   bool out_is_transposed;  // Stored as [b_width, a_width].
+  RowIndex a_index, b_index;
+
+  __host__ __device__ bool gathers() const { return a_index.rows || b_index.rows; }
 };
 
 struct Context {
@@ -64,8 +60,8 @@ template <class Math>
 struct Products {
   static int64_t segment_matmul(const MatmulProblem& problem, const Context& context);
   static int64_t segment_outer(const OuterProblem& problem, const Context& context);
-  static int64_t grouped_matmul(const std::vector<MatmulProblem>& problems, const Context& context);
-  static int64_t grouped_outer(const std::vector<OuterProblem>& problems, const Context& context);
+  static int64_t grouped(const std::vector<MatmulProblem>& problems, const Context& context);
+  static int64_t grouped(const std::vector<OuterProblem>& problems, const Context& context);
 };
 
 }  // namespace pyg::matmul

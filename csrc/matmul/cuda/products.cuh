@@ -13,8 +13,11 @@ namespace pyg::matmul {
 
 // Where memory is the limit, the SM80 kernels are as fast as the SM90 ones. Those pay if the
 // product is wide, its types fill their tiles, and the work outweighs a dearer launch.
-template <class Math>
-bool sm90_pays(const Segments& segments, int k, int m, const Context& context) {
+template <class Math, class Problem>
+bool sm90_pays(const Problem& problem, int k, int m, const Context& context) {
+  // They leave rounding to TF32 to the copy engine, which gathered rows do not pass.
+  if (std::is_same_v<Math, Tf32> && problem.gathers()) return false;
+  const Segments& segments = problem.segments;
   const int64_t type_rows = segments.rows / segments.types;
   const double width = 2.0 * k * m / std::max(k + m, 1);  // Of a square product that is as dense.
   // 3xTF32 is bound by arithmetic much sooner, but has to repay the splitting of its weights.
@@ -36,7 +39,7 @@ int64_t Products<Math>::segment_matmul(const MatmulProblem& problem, const Conte
   if constexpr (kUsesFma<Math>) {
     return launch_matmul<Fma<Math>>(problem, context);
   } else {
-    if (sm90_pays<Math>(segments, k, m, context) && suits_tma(problem.x, 1, segments.rows)) {
+    if (sm90_pays<Math>(problem, k, m, context) && suits_tma(problem.x, 1, segments.rows)) {
       if constexpr (kIsTriple<Math>) {
         // The workspace may be 64 MiB larger than the weights.
         if (packed_weight_bytes(problem, 2) <= (64 << 20) + int64_t{4} * segments.types * k * m) {
@@ -66,8 +69,8 @@ int64_t Products<Math>::segment_outer(const OuterProblem& problem, const Context
     using T = Tilings<Math>;
     const bool fills_tile =
         !prefers_64<Math>(k) && !prefers_64<Math>(m) && 2 * m > T::OuterSm90::kN;
-    if (sm90_pays<Math>(problem.segments, k, m, context) && fills_tile &&
-        suits_tma(problem.a, 1, rows) && suits_tma(problem.b, 1, rows)) {
+    if (sm90_pays<Math>(problem, k, m, context) && fills_tile && suits_tma(problem.a, 1, rows) &&
+        suits_tma(problem.b, 1, rows)) {
       return launch_outer<typename T::OuterSm90>({problem}, context);
     }
     if (k <= 32 && m <= 32) return launch_outer<typename T::Outer32x32>({problem}, context);
@@ -85,8 +88,8 @@ inline bool stands_alone(const Segments& segments, int k, int m) {
 }
 
 template <class Math>
-int64_t Products<Math>::grouped_matmul(const std::vector<MatmulProblem>& problems,
-                                       const Context& context) {
+int64_t Products<Math>::grouped(const std::vector<MatmulProblem>& problems,
+                                const Context& context) {
   int64_t workspace = 0;
   std::vector<MatmulProblem> group;
   for (const MatmulProblem& p : problems) {
@@ -103,8 +106,7 @@ int64_t Products<Math>::grouped_matmul(const std::vector<MatmulProblem>& problem
 }
 
 template <class Math>
-int64_t Products<Math>::grouped_outer(const std::vector<OuterProblem>& problems,
-                                      const Context& context) {
+int64_t Products<Math>::grouped(const std::vector<OuterProblem>& problems, const Context& context) {
   using Tiling = std::conditional_t<kUsesFma<Math>, Fma<Math>, typename Tilings<Math>::Outer128x64>;
   int64_t workspace = 0;
   std::vector<OuterProblem> group;

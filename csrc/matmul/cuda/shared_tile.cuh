@@ -8,6 +8,7 @@
 
 #include "common/cuda/copy.cuh"
 #include "matmul/cuda/problem.h"
+#include "matmul/cuda/row_index.cuh"
 #include "matmul/cuda/tiling.cuh"
 
 namespace pyg::matmul {
@@ -56,7 +57,8 @@ constexpr int kCopyVector = std::max(kBytes, 4) / sizeof(T);
 
 // `copy_async`, extended to the pairs of 16-bit elements that it cannot move because they straddle
 // a word. Those go through registers. `left` elements remain in the row, maybe just one.
-template <int kBytes>
+// What lies around consecutive rows is wanted soon after; around gathered ones it may never be.
+template <int kBytes, Fetch kFetch = Fetch::kAround>
 __device__ __forceinline__ void copy_or_zero(void* shared, const void* global, bool valid,
                                              int left) {
   if constexpr (kBytes == 2) {
@@ -65,7 +67,7 @@ __device__ __forceinline__ void copy_or_zero(void* shared, const void* global, b
                    high = valid && left > 1 ? __ldg(halves + 1) : 0;
     *static_cast<uint32_t*>(shared) = __byte_perm(low, high, 0x5410);
   } else {
-    copy_async<kBytes>(shared, global, valid);
+    copy_async<kBytes, kFetch>(shared, global, valid);
   }
 }
 
@@ -129,6 +131,31 @@ struct SwizzledTile {
         }
       }
     });
+  }
+
+  // Likewise from the rows that `GatheredRows` has put in `source_row`.
+  template <int kBytes>
+  __device__ static void gather(T* tile, const T* source, unsigned stride, unsigned source_row,
+                                int rows, int columns) {
+    constexpr int kVector = kCopyVector<T, kBytes>;
+    constexpr int kLanesPerRow = kPanel / kVector, kRowsPerPass = 32 / kLanesPerRow;
+    constexpr int kBand = kRows / kGatherWarps;
+    static_assert(kBand % kRowsPerPass == 0);
+    const unsigned thread = fresh_thread_index();
+    const int band_row = thread % 32 / kLanesPerRow, column = thread % kLanesPerRow * kVector;
+    const int row = thread / 32 % kGatherWarps * kBand + band_row;
+    const unsigned origin = offset(row, column);
+#pragma unroll(kBytes == 16 ? kBand : 4)
+    for (int pass = 0; pass < kBand; pass += kRowsPerPass) {
+      const T* from =
+          rows_below(source + column, __shfl_sync(~0u, source_row, band_row + pass), stride);
+#pragma unroll
+      for (int panel = 0; panel < kColumns; panel += kPanel) {
+        const int left = columns - column - panel;
+        copy_or_zero<kBytes, Fetch::kExact>(tile + shifted(origin, pass, panel), from + panel,
+                                            left > 0 && pass < rows - row, left);
+      }
+    }
   }
 };
 

@@ -5,9 +5,9 @@
 // of slots follows from the shapes alone; a few stay idle.
 #pragma once
 
+#include "common/cuda/warp.cuh"
 #include "common/integer.h"
 #include "matmul/cuda/offsets.cuh"
-#include "matmul/cuda/tiling.cuh"
 
 namespace pyg::matmul {
 
@@ -47,16 +47,11 @@ class SlotCursor {
                static_cast<uint64_t>(segments.rows));
   }
 
-  // The last type from `low` on that starts at or before `slot`, in log32(types) steps.
+  // The last type from `low` on that starts at or before `slot`.
   __device__ static int search(const Segments& segments, int slot, int low) {
-    for (int high = segments.types; high - low > 1;) {
-      const int stride = ceil_div(high - low, 32);
-      const int probe = low + (lane() + 1) * stride;
-      const bool reached = probe < high && slot_of(probe, clamped_offset(segments, probe)) <= slot;
-      low += __popc(__ballot_sync(~0u, reached)) * stride;
-      high = min(high, low + stride);
-    }
-    return low;
+    return last_that_holds(low, segments.types, [&](int type) {
+      return slot_of(type, clamped_offset(segments, type)) <= slot;
+    });
   }
 };
 

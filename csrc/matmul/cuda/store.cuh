@@ -8,13 +8,15 @@
 namespace pyg::matmul {
 
 // Writes the first `rows` x `columns` results of a block to `out`, rounded to `Out`.
+// `row_of` says where each row goes.
 //
 // In registers a row is spread over four lanes in pairs. Each warp passes 16 rows at a time through
 // its own part of `scratch`, to write whole lines with the widest stores that `out` allows.
-template <class Tiling, class Out>
+template <class Tiling, class Out, class RowOf = ConsecutiveRows<Tiling>>
 __device__ __forceinline__ void store_results(const typename Tiling::Results& results,
                                               void* scratch, Out* out, unsigned stride,
-                                              int vector_bytes, int rows, int columns) {
+                                              int vector_bytes, int rows, int columns,
+                                              RowOf row_of = {}) {
   using Accumulator = typename Tiling::Accumulator;
   using Pair = cutlass::AlignedArray<Out, 2>;
   constexpr int kWidth = std::min<int>(Tiling::kWarpN, 128 / sizeof(Out));
@@ -22,7 +24,7 @@ __device__ __forceinline__ void store_results(const typename Tiling::Results& re
 
   Out* band = static_cast<Out*>(scratch) + threadIdx.x / 32 * (16 * Band::kLine);
   const unsigned pair_origin = Band::offset(lane() / 4, lane() % 4 * 2);
-  out = rows_below(out, Tiling::warp_row(), stride) + Tiling::warp_column();
+  out += Tiling::warp_column();
   rows -= Tiling::warp_row();
   columns -= Tiling::warp_column();
 
@@ -51,7 +53,7 @@ __device__ __forceinline__ void store_results(const typename Tiling::Results& re
         const unsigned lane = fresh_thread_index() % 32;
         const int row = lane / kLanesPerRow, column = lane % kLanesPerRow * kVector;
         const unsigned origin = Band::offset(row, column);
-        Out* to = rows_below(out + left + column, top + row, stride);
+        Out* to = out + left + column;
 #pragma unroll 1
         for (int part = 0; part < kWidth; part += kLanesPerRow * kVector) {
           const int valid_rows = left + column + part < columns ? rows - top - row : 0;
@@ -60,7 +62,7 @@ __device__ __forceinline__ void store_results(const typename Tiling::Results& re
             const auto vector =
                 *reinterpret_cast<Vector*>(band + Band::shifted(origin, pass, part));
             cutlass::arch::global_store<Vector, sizeof(Vector)>(
-                vector, rows_below(to + part, pass, stride), pass < valid_rows);
+                vector, rows_below(to + part, row_of(top, row + pass), stride), pass < valid_rows);
           }
         }
       });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/cuda/warp.cuh"
 #include "matmul/cuda/math.cuh"
 
 namespace pyg::matmul {
@@ -32,8 +33,6 @@ struct Tiling {
   __device__ static int warp_row() { return threadIdx.x / 32 / kWarpsN * kWarpM; }
   __device__ static int warp_column() { return threadIdx.x / 32 % kWarpsN * kWarpN; }
 };
-
-__device__ __forceinline__ unsigned lane() { return threadIdx.x % 32; }
 
 template <int kStages>
 __device__ __forceinline__ int next_stage(int stage) {

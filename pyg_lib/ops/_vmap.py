@@ -1,4 +1,4 @@
-"""The segment products under `vmap`: a batch becomes more rows, or more types, of one call."""
+"""Rules for `vmap`. In the segment products a batch becomes more rows, or types, of one call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ Dims = Sequence[int | None]
 
 def matmul(op: Callable[..., Any], size: int, dims: Dims, *arguments: Any) -> Tensor:
     if dims[1] is not None:
-        return _one_by_one(op, size, dims, arguments)
+        return one_by_one(op, size, dims, *arguments)
     inputs, ptr, other, bias = arguments
     if dims[0] is not None and dims[2] is None and dims[3] is None:
         # The copies of a row share its matrix, so they can follow one another.
@@ -26,7 +26,7 @@ def matmul(op: Callable[..., Any], size: int, dims: Dims, *arguments: Any) -> Te
 
 def outer(op: Callable[..., Any], size: int, dims: Dims, *arguments: Any) -> Any:
     if dims[1] is not None:
-        return _one_by_one(op, size, dims, arguments)
+        return one_by_one(op, size, dims, *arguments)
     a, ptr, b = arguments
     a, b = _lead(a, dims[0], size), _lead(b, dims[2], size)
     result = op(a.flatten(0, 1), _repeat(ptr, size, a.shape[1]), b.flatten(0, 1))
@@ -46,8 +46,8 @@ def _repeat(ptr: Tensor, size: int, rows: int) -> Tensor:
     return torch.cat([ptr[:1].long(), (starts + ptr[1:]).flatten()])
 
 
-def _one_by_one(op: Callable[..., Any], size: int, dims: Dims, arguments: Sequence[Any]) -> Any:
-    """For a batch of `ptr`: joined into one, their ends could no longer be checked."""
+def one_by_one(op: Callable[..., Any], size: int, dims: Dims, *arguments: Any) -> Any:
+    """For any op, and for a batch of `ptr`: joined into one, their ends could not be checked."""
     results = [
         op(
             *(

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/cpu/matrix.h"
+
+namespace pyg::cpu {
+
+// Rows that an index picks, with contiguous columns. With `divisor_ptr`, row r of the tensor counts
+// divided by the length of segment r there: the gradient of a mean.
+template <class T>
+struct Gathered {
+  Matrix<T> rows;
+  const int32_t* divisor_ptr;
+
+  Gathered(Tensor tensor, Tensor index, Tensor divisors)
+      : rows(indexed_matrix<T>(tensor, index)), divisor_ptr(divisors.data<int32_t>()) {}
+
+  PYG_INLINE const T* read(int64_t entry) const {
+    prefetch_row(rows, entry + 4);
+    return rows.at(entry, 0);
+  }
+
+  PYG_INLINE int64_t divisor(int64_t entry) const {
+    if (!divisor_ptr) return 1;
+    const int32_t* bounds = divisor_ptr + rows.row_index[entry];
+    return int64_t{bounds[1]} - bounds[0];
+  }
+};
+
+}  // namespace pyg::cpu

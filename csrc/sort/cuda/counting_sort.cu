@@ -1,0 +1,56 @@
+#include <algorithm>
+
+#include "common/cuda/launch.h"
+#include "common/export.h"
+#include "sort/cuda/passes.cuh"
+
+namespace pyg::sort {
+namespace {
+
+// Lists in `order` the rows of each key, in their own order, and in `ptr` where each key's start.
+// Returns 0, or the bytes of workspace that it needs in order to launch anything.
+int64_t counting_sort(Tensor workspace, Tensor keys, Tensor ptr, Tensor order) {
+  Pass pass{};
+  pass.rows = keys.size(0);
+  pass.num_keys = ptr.size(0) - 1;
+  pass.tiles = ceil_div(keys.size(0), kTile);
+  pass.keys = keys.data();
+  pass.keys_are_int64 = keys.dtype() == DType::kInt64;
+
+  int key_bits = 1;
+  while (int64_t{1} << key_bits < pass.num_keys) ++key_bits;
+  const int passes = pass.rows > 0 ? ceil_div(key_bits, kMaxDigitBits) : 0;
+  const int digit_bits = ceil_div(key_bits, std::max(passes, 1));
+  pass.digits = passes > 0 ? 1 << digit_bits : 0;
+
+  // Several passes hand their entries back and forth between two buffers.
+  const int64_t entries = passes > 1 ? int64_t{2} * pass.rows : 0;
+  const int64_t bytes = sizeof(Entry) * entries + sizeof(int32_t) * pass.digits * (pass.tiles + 1);
+  if (!workspace && bytes > 0) return bytes;
+  Entry* const buffers = workspace.data<Entry>();
+  pass.totals = reinterpret_cast<int32_t*>(buffers + entries);
+  pass.counts = pass.totals + pass.digits;
+
+  const Device device(keys.device());
+  for (int i = 0; i < passes; ++i) {
+    pass.shift = i * digit_bits;
+    pass.input = pass.output;
+    pass.output = passes > 1 ? buffers + i % 2 * int64_t{pass.rows} : nullptr;
+    pass.order = i + 1 == passes ? order.data<int32_t>() : nullptr;
+    pass.ptr = passes == 1 ? ptr.data<int32_t>() : nullptr;
+    device.launch(count_digits_kernel, pass.tiles, kThreads, 0, pass);
+    device.launch(scan_counts_kernel, pass.digits, kThreads, 0, pass);
+    device.launch(place_rows_kernel, pass.tiles, kThreads, 0, pass);
+  }
+  if (passes != 1) {
+    const Entry* sorted = pass.output;
+    device.launch(find_starts_kernel, ceil_div(ptr.size(0), kThreads), kThreads, 0, sorted,
+                  pass.rows, pass.num_keys, ptr.data<int32_t>());
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace pyg::sort
+
+PYG_EXPORT(counting_sort, pyg::sort::counting_sort)

@@ -1,0 +1,30 @@
+"""Sums and dot products over gathered rows on the CPU. `reference.segment` defines them."""
+
+import torch
+from torch import Tensor
+
+from pyg_lib import _native
+from pyg_lib._layout import by_rows
+
+
+def gather_sum(
+    x: Tensor,
+    ptr: Tensor,
+    index: Tensor,
+    weights: Tensor | None = None,
+    mean: bool = False,
+    divisor_ptr: Tensor | None = None,
+) -> Tensor:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
+    operands = by_rows(x), ptr, index, weights, mean, divisor_ptr, out
+    _native.load("cpu").gather_sum(*operands, torch.get_num_threads())
+    return out
+
+
+def gather_dot(
+    a: Tensor, a_index: Tensor, b: Tensor, b_index: Tensor, divisor_ptr: Tensor | None
+) -> Tensor:
+    out = a.new_empty(a_index.shape)
+    operands = by_rows(a), a_index, by_rows(b), b_index, divisor_ptr, out
+    _native.load("cpu").gather_dot(*operands, torch.get_num_threads())
+    return out

@@ -1,0 +1,67 @@
+"""Ops on vectors of small ids. A bad id raises on the host, or else trips a device assertion."""
+
+import torch
+from torch import Tensor
+
+from pyg_lib import cuda
+from pyg_lib._config import config
+from pyg_lib._dispatch import Operator
+from pyg_lib.ops import _vmap
+from pyg_lib.ops._checks import check_count, check_ids, check_range
+from pyg_lib.ops._kernels import kernels_for
+
+
+def sort_types(op: str, types: Tensor, num_types: int) -> tuple[Tensor, Tensor]:
+    """`ptr` and `order`: type t has the rows ``order[ptr[t]:ptr[t + 1]]``, rising."""
+    if not torch.jit.is_scripting():
+        return _sort(op, types, num_types)
+    return torch.ops.pyg._sort_types(op, types, num_types)
+
+
+class _Sort(Operator):
+    def check(self, op: str, types: Tensor, num_types: int) -> None:
+        check_ids(op, "types", types, ("rows",))
+        check_count(op, "num_types", num_types)
+
+    def run(self, op: str, types: Tensor, num_types: int) -> tuple[Tensor, Tensor]:
+        check_count(op, "len(types)", types.shape[0], is_final=True)
+        check_count(op, "num_types", num_types, is_final=True)
+        if _checks_on_host(types):
+            check_range(op, "types", types, num_types)
+        keys = types if types.dtype == torch.int64 else types.int()
+        return kernels_for(keys).sort.counting_sort(keys.contiguous(), num_types)
+
+    def allocate(self, op: str, types: Tensor, num_types: int) -> tuple[Tensor, Tensor]:
+        order = types.new_empty(types.shape, dtype=torch.int32)
+        return order.new_empty(num_types + 1), order
+
+
+class _CheckedIds(Operator):
+    """A copy of `ids` in int32, if they all lie in [0, `count`)."""
+
+    def check(self, op: str, name: str, ids: Tensor, count: int) -> None:
+        check_ids(op, name, ids, ("rows",))
+
+    def run(self, op: str, name: str, ids: Tensor, count: int) -> Tensor:
+        check_count(op, f"the bound of {name}", count, is_final=True)
+        if not _checks_on_host(ids):
+            return count_up(count, ids).index_select(0, ids.long())
+        check_range(op, name, ids, count)
+        return self.allocate(op, name, ids, count).copy_(ids)
+
+    def allocate(self, op: str, name: str, ids: Tensor, count: int) -> Tensor:
+        return ids.new_empty(ids.shape, dtype=torch.int32)
+
+
+def count_up(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=torch.int32, device=like.device)
+
+
+def _checks_on_host(ids: Tensor) -> bool:
+    return config.debug or kernels_for(ids) is not cuda
+
+
+_sort = _Sort("_sort_types(str op, Tensor types, SymInt num_types) -> (Tensor, Tensor)")
+checked_ids = _CheckedIds("_checked_ids(str op, str name, Tensor ids, SymInt count) -> Tensor")
+_sort.batch_with(_vmap.one_by_one)
+checked_ids.batch_with(_vmap.one_by_one)

@@ -1,0 +1,94 @@
+"""Ops that come in threes.
+
+A sum of products a · b · c over some index structure is linear in each of its three operands. Its
+derivative by one of them is an op of the other two, and the derivatives of that op are the other
+two ops. So three kernels give every order of derivative, with no formula to write.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from pyg_lib._arguments import Arguments
+from pyg_lib._dispatch import Primitive
+from pyg_lib.ops import _vmap
+from pyg_lib.ops._checks import Sizes, check_alike, check_floating
+
+
+class Operand(NamedTuple):
+    name: str
+    axes: tuple[str, ...]
+    is_optional: bool = False
+    """None then stands for ones."""
+
+
+class Form:
+    """Three operands, the index vectors that join them with their lengths, and boolean options."""
+
+    def __init__(
+        self, op: str, operands: Sequence[Operand], indices: dict[str, str], *options: str
+    ) -> None:
+        self.op, self.operands, self.indices, self.options = op, operands, indices, options
+        self.partials: dict[int, Primitive] = {}
+
+    def define(self, position: int, kernel: Callable[..., Tensor]) -> Primitive:
+        """Registers, under its own name, the kernel that computes one operand from the others."""
+        self.partials[position] = _Partial(self, position, kernel)
+        return self.partials[position]
+
+
+class _Partial(Primitive):
+    def __init__(self, form: Form, position: int, kernel: Callable[..., Tensor]) -> None:
+        self.form, self.position, self.kernel = form, position, kernel
+        self.others = [other for other in range(3) if other != position]
+        self.operands = [form.operands[other] for other in self.others]
+        parameters = [f"Tensor{'?' * o.is_optional} {o.name}" for o in self.operands]
+        parameters += [f"Tensor {name}" for name in form.indices]
+        parameters += [f"bool {name}" for name in form.options]
+        super().__init__(f"{kernel.__name__}({', '.join(parameters)}) -> Tensor")
+        self.batch_with(_vmap.one_by_one)
+
+    def check(self, *arguments: Any) -> None:
+        self._bind(arguments)
+
+    def run(self, *arguments: Any) -> Tensor:
+        end = 2 + len(self.form.indices)
+        indices = (index.contiguous() for index in arguments[2:end])
+        return self.kernel(*arguments[:2], *indices, *arguments[end:])
+
+    def allocate(self, *arguments: Any) -> Tensor:
+        sizes = self._bind(arguments)
+        return arguments[1].new_empty([sizes[a] for a in self.form.operands[self.position].axes])
+
+    def save(self, needs: Arguments, *arguments: Any) -> Arguments:
+        first, second, *structure = arguments
+        return first if needs[1] else None, second if needs[0] else None, *structure
+
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        operands, structure = list(saved[:2]), saved[2:]
+        operands.insert(self.position, *grads)
+        results = [
+            self.form.partials[i](*operands[:i], *operands[i + 1 :], *structure) if needed else None
+            for i, needed in zip(self.others, needs, strict=False)
+        ]
+        return results + [None] * len(structure)
+
+    def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
+        first, second, *structure = arguments
+        tangent = self(first, tangents[1], *structure)
+        return tangent if first is None else tangent + self(tangents[0], second, *structure)
+
+    def _bind(self, arguments: Arguments) -> Sizes:
+        """Only the first operand can be optional, so the second sets the dtype and device."""
+        op, like, like_name = self.form.op, arguments[1], self.operands[1].name
+        sizes = Sizes(op)
+        for axis, index in zip(self.form.indices.values(), arguments[2:], strict=False):
+            sizes.bind_index("plan", index, axis, like_name, like)
+        for operand, tensor in zip(self.operands, arguments, strict=False):
+            if tensor is not None:
+                sizes.bind(operand.name, tensor, operand.axes)
+        check_floating(op, like_name, like)
+        if arguments[0] is not None:
+            check_alike(op, self.operands[0].name, arguments[0], like_name, like)
+        return sizes

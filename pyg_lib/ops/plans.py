@@ -1,0 +1,132 @@
+"""Plans: the sorting that an op needs, done once. Pickles name this module."""
+
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from pyg_lib._dispatch import register_container
+from pyg_lib.ops._checks import check_size
+from pyg_lib.ops._pairs import PairIndex, find_pairs
+from pyg_lib.ops._sort import sort_types
+
+_FORMAT = 1
+_P = TypeVar("_P", bound="_Plan")
+
+
+class _Plan:
+    """Holds a list of index vectors and nothing else. Its sizes are their lengths."""
+
+    __jit_unused_properties__ = ("device",)
+    _tensors: list[Tensor]
+
+    @classmethod
+    def _of(cls: type[_P], tensors: list[Tensor]) -> _P:
+        plan = object.__new__(cls)
+        plan._tensors = list(tensors)
+        return plan
+
+    @property
+    def device(self) -> torch.device:
+        return self._tensors[0].device
+
+    def to(self: _P, device: torch.device | str | int, non_blocking: bool = False) -> _P:
+        """The same plan on `device`."""
+        return self._of([t.to(device=device, non_blocking=non_blocking) for t in self._tensors])
+
+    def pin_memory(self: _P) -> _P:
+        """The same plan in pinned memory, as a `DataLoader` asks for it."""
+        return self._of([tensor.pin_memory() for tensor in self._tensors])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": _FORMAT, "tensors": self._tensors}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] != _FORMAT:
+            raise RuntimeError(
+                f"{type(self).__name__}: this pyg_lib reads plans of format {_FORMAT}, but the "
+                f"stored one has format {state['format']}. Upgrade pyg_lib"
+            )
+        self._tensors = state["tensors"]
+
+
+class TypePlan(_Plan):
+    """The rows of each type, for any number of `typed_matmul` calls. Never synchronises a GPU.
+
+    Args:
+        types: Each row's type, [N], on the device that the plan is for.
+        num_types: T. All types lie in [0, T).
+    """
+
+    def __init__(self, types: Tensor, num_types: int) -> None:
+        ptr, order = sort_types("TypePlan", types, num_types)
+        self._tensors = [ptr, order]
+
+    @property
+    def num_types(self) -> int:
+        return self._tensors[0].shape[0] - 1
+
+    @property
+    def num_rows(self) -> int:
+        return self._tensors[1].shape[0]
+
+    @torch.jit.unused
+    def __repr__(self) -> str:
+        return f"TypePlan({self.num_rows} rows, {self.num_types} types, on {self.device})"
+
+
+class RelationPlan(_Plan):
+    """A graph, arranged for any number of `relational_matmul` calls.
+
+    Making one synchronises a GPU once, to learn the number of pairs. Using one never does.
+
+    Args:
+        edge_index: Sources and destinations, [2, E], in any order. An edge may repeat.
+        edge_type: Each edge's relation, [E].
+        num_relations: R. All relations lie in [0, R).
+        size: The numbers of source and of destination nodes.
+    """
+
+    def __init__(
+        self, edge_index: Tensor, edge_type: Tensor, num_relations: int, size: tuple[int, int]
+    ) -> None:
+        if not torch.jit.is_scripting():
+            check_size("RelationPlan", size)
+        self._tensors = find_pairs(edge_index, edge_type, num_relations, size[0], size[1])
+
+    # TorchScript cannot name the fields of a `PairIndex` in a list.
+    @property
+    def num_edges(self) -> int:
+        return self._tensors[0].shape[0]
+
+    @property
+    def num_pairs(self) -> int:
+        """How many distinct (destination, relation) pairs there are. Each costs one product."""
+        return self._tensors[1].shape[0] - 1
+
+    @property
+    def num_relations(self) -> int:
+        return self._tensors[7].shape[0] - 1
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._tensors[4].shape[0] - 1, self._tensors[9].shape[0] - 1
+
+    @torch.jit.unused
+    def edges(self) -> tuple[Tensor, Tensor]:
+        """The `edge_index` and `edge_type` that the plan was made from, as int64."""
+        index = PairIndex(*self._tensors)
+        by_pair = [index.source, index.destination[index.pair], index.relation()[index.pair]]
+        ids = torch.stack(by_pair)[:, index.edge_order.argsort()]
+        return ids[:2], ids[2]
+
+    @torch.jit.unused
+    def __repr__(self) -> str:
+        return (
+            f"RelationPlan({self.num_edges} edges in {self.num_pairs} pairs, "
+            f"{self.num_relations} relations, size {self.size}, on {self.device})"
+        )
+
+
+for _plan in TypePlan, RelationPlan:
+    register_container(_plan, lambda plan: plan._tensors, _plan._of)
