@@ -13,6 +13,8 @@ from torch_geometric.nn import HeteroLinear, HGTConv, RGCNConv
 class Case(NamedTuple):
     layer: torch.nn.Module
     inputs: tuple[Any, ...]
+    labels: Tensor | None = None
+    """With them, a pass is a whole training step."""
 
 
 class Graph(NamedTuple):
@@ -35,6 +37,22 @@ def rgcn_conv(graph: Graph, device: torch.device, width: int = 128) -> Case:
     x = torch.randn(graph.nodes, width, device=device, requires_grad=True)
     layer = RGCNConv(width, width, graph.relations).to(device)
     return Case(layer, (x, graph.edge_index.to(device), graph.edge_type.to(device)))
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, width: int, classes: int, relations: int) -> None:
+        super().__init__()
+        self.first = RGCNConv(width, width, relations)
+        self.second = RGCNConv(width, classes, relations)
+
+    def forward(self, x: Tensor, *edges: Tensor) -> Tensor:
+        return self.second(self.first(x, *edges).tanh(), *edges)
+
+
+def classifier(graph: Graph, device: torch.device, width: int = 128, classes: int = 16) -> Case:
+    labels = torch.randint(classes, (graph.nodes,), device=device)
+    model = Classifier(width, classes, graph.relations).to(device)
+    return Case(model, rgcn_conv(graph, device, width).inputs, labels)
 
 
 def hgt_conv(device: torch.device, nodes: int = 1000, edges: int = 5000) -> Case:

@@ -39,6 +39,10 @@ def plan(
         graph = layer_cases.read_graph(edges) if edges else layer_cases.graph_like_fb15k237()
         name = f"RGCNConv, {len(graph.edge_type):,} edges of {graph.relations} relations"
         yield name, functools.partial(layer_cases.rgcn_conv, graph, device)
+        yield (
+            "Two of them, a whole step with Adam",
+            functools.partial(layer_cases.classifier, graph, device),
+        )
     else:
         yield "HGTConv", functools.partial(layer_cases.hgt_conv, device)
 
@@ -50,26 +54,32 @@ def run(case: Case, device: torch.device) -> dict[str, dict[str, float]]:
         "PyG on our ops": (case.layer, True),
         "accelerated": (accelerate(copy.deepcopy(case.layer)), False),
     }
-    if isinstance(fused := contenders["accelerated"][0], RGCNConv):
-        cached = copy.deepcopy(fused)
-        cached.cached = True
-        contenders["accelerated, cached"] = cached, False
+    cached = copy.deepcopy(contenders["accelerated"][0])
+    for module in cached.modules():
+        if isinstance(module, RGCNConv):
+            module.cached = True
+            contenders["accelerated, cached"] = cached, False
 
     grads, expected, results = None, None, {}
     for name, (layer, use_ops) in contenders.items():
         torch_geometric.backend.use_segment_matmul = use_ops
         grads = grads or [torch.randn_like(out) for out in _tensors(layer(*case.inputs))]
         leaves = [x for x in _tensors(case.inputs[0]) if x.requires_grad] + [*layer.parameters()]
-        step = functools.partial(_step, layer, case.inputs, leaves, grads)
+        step: Callable[[], Any] = functools.partial(_step, layer, case.inputs, leaves, grads)
         # The gradient of a bias is left out: PyG adds it up in bf16, where it stalls.
         checked = step()[: len(grads) + len(_tensors(case.inputs[0])) + 1]
         expected = expected or checked
         error = max(_distance(*pair) for pair in zip(checked, expected, strict=True))
         if name.startswith("accelerated") and not error < TOLERANCES[grads[0].dtype]:
             raise AssertionError(f"{name} is off by {error:.1e}")
+        if case.labels is not None:  # On a copy, since the next contender may share the layer.
+            step = _training(copy.deepcopy(layer), case.inputs, case.labels)
         results[name] = {"ms": measure.rough_microseconds(step, device) / 1e3, "error": error}
         if device.type == "cuda":
             results[name]["MiB"] = measure.peak_mebibytes(step, device)
+        if device.type == "cuda" and name.startswith("accelerated"):
+            with torch.autograd.set_multithreading_enabled(False):
+                results[name]["one thread"] = measure.microseconds(step, device) / 1e3
     return results
 
 
@@ -78,6 +88,17 @@ def _step(
 ) -> list[Tensor]:
     outs = _tensors(layer(*inputs))
     return [*(out.detach() for out in outs), *torch.autograd.grad(outs, leaves, grads)]
+
+
+def _training(model: torch.nn.Module, inputs: tuple[Any, ...], labels: Tensor) -> measure.Call:
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(*inputs), labels).backward()
+        optimizer.step()
+
+    return step
 
 
 def _tensors(value: Tensor | dict[str, Tensor]) -> list[Tensor]:
@@ -93,7 +114,8 @@ def _cell(result: dict[str, float] | None) -> str:
         return ""
     notes = [f"{result['MiB']:,.0f} MiB"] if "MiB" in result else []
     notes += [f"{result['error']:.0%} off"] if result["error"] > max(TOLERANCES.values()) else []
-    time = f"{result['ms']:,.0f}" if result["ms"] >= 100 else f"{result['ms']:.3g}"
+    times = [result[key] for key in ("ms", "one thread") if key in result]
+    time = " / ".join(f"{ms:,.0f}" if ms >= 100 else f"{ms:.3g}" for ms in times)
     return f"{time} ({', '.join(notes)})" if notes else time
 
 
@@ -126,7 +148,9 @@ def main() -> None:
         {"layer": name} | {contender: _cell(row.get(contender)) for contender in contenders}
         for name, row in runs.items()
     ]
-    print(f"{results['device']}, torch {results['torch']}. Forward+backward in ms (peak memory).\n")
+    print(f"{results['device']}, torch {results['torch']}.")
+    print("Forward+backward in ms / the same with autograd on one thread (peak memory).")
+    print(f"An op that does nothing takes {measure.autograd_microseconds(device):.0f} µs.\n")
     print(report.markdown(rows))
 
 

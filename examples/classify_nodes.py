@@ -14,22 +14,54 @@ from tqdm import trange
 from pyg_lib.nn import RGCNConv
 
 
+class OneHotRGCNConv(nn.Module):
+    """`RGCNConv` on one-hot nodes, where each edge picks one row of its relation's matrix.
+
+    It keeps only the rows that some edge picks, so its size follows the edges and not the nodes
+    times the relations.
+    """
+
+    def __init__(
+        self, edge_index: Tensor, edge_type: Tensor, nodes: int, relations: int, width: int
+    ) -> None:
+        super().__init__()
+        # A last relation connects every node to itself.
+        loops = torch.arange(nodes)
+        source, target = torch.cat([edge_index, loops.expand(2, -1)], dim=1)
+        types = torch.cat([edge_type, torch.full_like(loops, relations)])
+        senders, sender = (source * (relations + 1) + types).unique(return_inverse=True)
+        _, inbox, size = (target * (relations + 1) + types).unique(
+            return_inverse=True, return_counts=True
+        )
+        self.nodes, self.target = nodes, nn.Buffer(target)
+        self.sender, self.share = nn.Buffer(sender), nn.Buffer(1 / size[inbox, None])
+        glorot = math.sqrt(6 / (nodes + width))
+        self.rows = nn.Parameter(torch.empty(len(senders), width).uniform_(-glorot, glorot))
+
+    def forward(self) -> Tensor:
+        messages = self.rows.index_select(0, self.sender) * self.share
+        return messages.new_zeros(self.nodes, messages.size(1)).index_add_(0, self.target, messages)
+
+
 class RelationalGCN(nn.Module):
     """Two layers. Each averages a node's messages within a relation and adds up the relations."""
 
     def __init__(self, graph: Graph, hidden: int) -> None:
         super().__init__()
         # Each relation also sends backwards.
-        edges, relations = torch.stack([graph.head, graph.tail]), graph.num_relations
+        edges, relations = torch.stack([graph.head, graph.tail]), 2 * graph.num_relations
         self.edge_index = nn.Buffer(torch.cat([edges, edges.flip(0)], dim=1))
-        self.edge_type = nn.Buffer(torch.cat([graph.relation, graph.relation + relations]))
-        self.first = RGCNConv(graph.num_nodes, hidden, 2 * relations, bias=False, cached=True)
-        self.second = RGCNConv(hidden, graph.num_classes, 2 * relations, bias=False, cached=True)
+        self.edge_type = nn.Buffer(
+            torch.cat([graph.relation, graph.relation + graph.num_relations])
+        )
+        self.first = OneHotRGCNConv(
+            self.edge_index, self.edge_type, graph.num_nodes, relations, hidden
+        )
+        self.second = RGCNConv(hidden, graph.num_classes, relations, bias=False, cached=True)
 
     def forward(self) -> Tensor:
-        """The class scores of all nodes. They have no features: the first layer embeds them."""
-        x = self.first(None, self.edge_index, self.edge_type).relu()
-        return self.second(x, self.edge_index, self.edge_type)
+        """The class scores of all nodes."""
+        return self.second(self.first().relu(), self.edge_index, self.edge_type)
 
 
 def train(model: RelationalGCN, split: Split, epochs: int, lr: float) -> None:

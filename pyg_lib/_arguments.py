@@ -1,14 +1,22 @@
 """Autograd sees only tensors that are passed one by one. These take arguments apart and back."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 Arguments = Sequence[Any]
+
+
+class Tail(NamedTuple):
+    """The layout of tensors followed by these constants, which may be tensors too."""
+
+    constants: Arguments
+
+
 # For each argument: None for a tensor, the length of a list, or a 1-tuple that holds a constant.
 # None as a whole if all are tensors.
-Layout = list[int | tuple[Any] | None] | None
+Layout = list[int | tuple[Any] | None] | Tail | None
 
 
 def layout_of(arguments: Arguments) -> Layout:
@@ -21,6 +29,8 @@ def layout_of(arguments: Arguments) -> Layout:
 def flatten(arguments: Arguments, layout: Layout) -> Arguments:
     if layout is None:
         return arguments
+    if isinstance(layout, Tail):
+        return arguments[: len(arguments) - len(layout.constants)]
     flat = []
     for argument, kind in zip(arguments, layout, strict=True):
         if kind is None:
@@ -33,6 +43,8 @@ def flatten(arguments: Arguments, layout: Layout) -> Arguments:
 def nest(flat: Arguments, layout: Layout) -> Arguments:
     if layout is None:
         return flat
+    if isinstance(layout, Tail):
+        return *flat, *layout.constants
     arguments, start = [], 0
     for kind in layout:
         if kind is None:

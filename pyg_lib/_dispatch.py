@@ -17,7 +17,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
 from torch.utils import _pytree
 
-from pyg_lib._arguments import Arguments, Layout, flatten, layout_of, nest
+from pyg_lib._arguments import Arguments, Layout, Tail, flatten, layout_of, nest
 
 _library = torch.library.Library("pyg", "FRAGMENT")
 
@@ -141,12 +141,23 @@ class Primitive(Operator):
         if not _are_plain(flatten(arguments, layout)):
             return self.op(*arguments)
 
-        inputs = autocast(arguments) if torch._C._is_any_autocast_enabled() else arguments
+        inputs = autocast_all(arguments)
         self.check(*inputs)
         inputs = self.prepare(*inputs)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
             return self._record((self, layout, None), *flatten(inputs, layout))
         return self.run(*inputs)
+
+    def call_planned(self, operands: Arguments, structure: Arguments) -> Any:
+        """A cheaper call, for operands that are already cast and checked against a plan.
+
+        The other arguments are that plan's. They never change, so autograd need not see them.
+        """
+        if _is_intercepted() or not _are_plain((*operands, structure[0])):
+            return self.op(*operands, *structure)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*operands):
+            return self._record((self, Tail(structure), None), *operands)
+        return self.run(*operands, *structure)
 
     def _run_autocast(self, *arguments: Any) -> Any:
         inputs = autocast(arguments)
@@ -265,6 +276,10 @@ def _is_intercepted() -> bool:
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
     )
+
+
+def autocast_all(arguments: Arguments) -> Arguments:
+    return autocast(arguments) if torch._C._is_any_autocast_enabled() else arguments
 
 
 def autocast(value: Any) -> Any:

@@ -56,10 +56,13 @@ def test_the_layers_table_shows_who_is_wrong(layers, monkeypatch, tmp_path, caps
     arguments = ["--device", "cpu", "--suites", "rgcn", "--edges", str(tmp_path / "edges.tsv")]
     monkeypatch.setattr(sys, "argv", ["layers.py", *arguments, "--out", str(tmp_path)])
     layers.main()
-    ((name, row),) = json.loads((tmp_path / "layers.json").read_text())["runs"].items()
+    (name, row), (_, whole_step) = json.loads((tmp_path / "layers.json").read_text())[
+        "runs"
+    ].items()
     assert name == "RGCNConv, 4 edges of 4 relations"
     assert [key for key, result in row.items() if result["error"] > 0.01] == ["PyG on our ops"]
-    assert capsys.readouterr().out.count("% off") == 1
+    assert list(whole_step) == list(row)
+    assert capsys.readouterr().out.count("% off") == 2
 
 
 def test_the_random_graph_has_the_sizes_of_fb15k237(layers):

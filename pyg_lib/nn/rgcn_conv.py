@@ -74,9 +74,12 @@ class RGCNConv(torch_geometric.nn.RGCNConv):
             plan = self._plan(edge_index, edge_type, size)
             out = relational_matmul(x_src, plan, weight, reduce=reduce).to(self.weight.dtype)
 
-        if self.root is not None:
-            out = out + (x_dst @ self.root if x_dst.is_floating_point() else self.root[x_dst])
-        return out if self.bias is None else out + self.bias
+        root, bias = self.root, self.bias
+        if root is not None:
+            if bias is not None and x_dst.is_floating_point():
+                return out + torch.addmm(bias, x_dst, root)
+            out = out + (x_dst @ root if x_dst.is_floating_point() else root[x_dst])
+        return out if bias is None else out + bias
 
     def _fused_reduction(self) -> str | None:
         """None if the aggregation has no kernel, or if someone watches the messages."""

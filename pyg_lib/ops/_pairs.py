@@ -81,14 +81,15 @@ class _FindPairs(Operator):
             refuse_bad_ids()
         # Until the one synchronisation tells whether the ids are valid, they are forced to be.
         given = torch.cat([edge_type.unsqueeze(0), edge_index]).long()
-        ids = torch.stack([row.clamp(0, n - 1) for row, n in zip(given, counts, strict=True)])
+        bounds = torch.tensor(counts, device="cpu").to(given.device, non_blocking=given.is_cuda)
+        ids = given % bounds.unsqueeze(1)
         is_invalid, ids = (ids != given).any(), ids.int()
 
         _, by_destination = sort(ids[2], num_dst)
         edge_ptr, by_relation = sort(ids[0].index_select(0, by_destination), num_relations)
         edge_order = by_destination.index_select(0, by_relation)
-        source = ids[1].index_select(0, edge_order)
-        keys = ids[::2].index_select(1, edge_order)
+        ids = ids.index_select(1, edge_order)
+        source, keys = ids[1].clone(), ids[::2]
         is_first = torch.ones(edges, dtype=torch.bool, device=ids.device)
         torch.any(keys[:, 1:] != keys[:, :-1], dim=0, out=is_first[1:])
         pair = is_first.cumsum(0, dtype=torch.int32) - 1

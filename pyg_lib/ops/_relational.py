@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import autocast, define_composite
+from pyg_lib._dispatch import autocast_all, define_composite
 from pyg_lib.ops import _relational_forms as forms
 from pyg_lib.ops._checks import Sizes, check_alike, check_floating, check_ids
 from pyg_lib.ops._pairs import PairIndex
@@ -49,17 +49,17 @@ def _relational_matmul(
     if reduce not in ("sum", "mean"):
         raise ValueError(f"{_OP}: 'reduce' must be 'sum' or 'mean', but it is {reduce!r}")
     index, mean = PairIndex(*plan), reduce == "mean"
-    x, weight, edge_weight = autocast((x, weight, edge_weight))
+    x, weight, edge_weight = autocast_all((x, weight, edge_weight))
     is_one_hot, has_blocks = _check(x, index, weight, edge_weight)
     if edge_weight is not None:
         edge_weight = edge_weight.index_select(0, index.edge_order)
 
     if is_one_hot:
         return _add_pairs(_look_up(x, index, weight, edge_weight, mean), index)
-    sums = forms.sum_into_pairs(edge_weight, x, *index[1:7], mean)
+    sums = forms.sum_into_pairs.call_planned((edge_weight, x), (*index[1:7], mean))
     if has_blocks:
         return _add_pairs(_multiply_blocks(sums, index, weight), index)
-    return forms.matmul_into_destinations(weight, sums, *index[7:])
+    return forms.matmul_into_destinations.call_planned((weight, sums), index[7:])
 
 
 def _check(

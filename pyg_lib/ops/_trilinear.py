@@ -31,6 +31,14 @@ class Form:
     ) -> None:
         self.op, self.operands, self.indices, self.options = op, operands, indices, options
         self.partials: dict[int, Primitive] = {}
+        self._axes = {
+            axis.removesuffix(" + 1"): (i, int(axis.endswith(" + 1")))
+            for i, axis in enumerate(indices.values())
+        }
+
+    def lengths(self, structure: Arguments) -> dict[str, int]:
+        """The sizes of the axes that a valid structure fixes."""
+        return {axis: structure[i].shape[0] - extra for axis, (i, extra) in self._axes.items()}
 
     def define(self, position: int, kernel: Callable[..., Tensor]) -> Primitive:
         """Registers, under its own name, the kernel that computes one operand from the others."""
@@ -52,10 +60,12 @@ class _Partial(Primitive):
     def check(self, *arguments: Any) -> None:
         self._bind(arguments)
 
-    def run(self, *arguments: Any) -> Tensor:
+    def prepare(self, *arguments: Any) -> Arguments:
         end = 2 + len(self.form.indices)
-        indices = (index.contiguous() for index in arguments[2:end])
-        return self.kernel(*arguments[:2], *indices, *arguments[end:])
+        return *arguments[:2], *(index.contiguous() for index in arguments[2:end]), *arguments[end:]
+
+    def run(self, *arguments: Any) -> Tensor:
+        return self.kernel(*arguments)
 
     def allocate(self, *arguments: Any) -> Tensor:
         sizes = self._bind(arguments)
@@ -66,10 +76,25 @@ class _Partial(Primitive):
         return first if needs[1] else None, second if needs[0] else None, *structure
 
     def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        return self._gradients(_Partial.__call__, needs, saved, *grads)
+
+    def run_backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        # Assigning to `.data` can change a saved operand unnoticed; autograd vouches for the rest.
+        sizes = Sizes(self.form.op)
+        sizes.update(self.form.lengths(saved[2:]))
+        sizes.update(zip(self.form.operands[self.position].axes, grads[0].shape, strict=True))
+        self._bind_operands(sizes, saved, "grad", grads[0])
+        return self._gradients(_Partial.run, needs, saved, *grads)
+
+    def _gradients(
+        self, call: Callable[..., Tensor], needs: Arguments, saved: Arguments, grad: Tensor
+    ) -> Arguments:
         operands, structure = list(saved[:2]), saved[2:]
-        operands.insert(self.position, *grads)
+        operands.insert(self.position, grad)
         results = [
-            self.form.partials[i](*operands[:i], *operands[i + 1 :], *structure) if needed else None
+            call(self.form.partials[i], *operands[:i], *operands[i + 1 :], *structure)
+            if needed
+            else None
             for i, needed in zip(self.others, needs, strict=False)
         ]
         return results + [None] * len(structure)
@@ -85,10 +110,14 @@ class _Partial(Primitive):
         sizes = Sizes(op)
         for axis, index in zip(self.form.indices.values(), arguments[2:], strict=False):
             sizes.bind_index("plan", index, axis, like_name, like)
+        check_floating(op, like_name, like)
+        self._bind_operands(sizes, arguments, like_name, like)
+        return sizes
+
+    def _bind_operands(
+        self, sizes: Sizes, arguments: Arguments, like_name: str, like: Tensor
+    ) -> None:
         for operand, tensor in zip(self.operands, arguments, strict=False):
             if tensor is not None:
                 sizes.bind(operand.name, tensor, operand.axes)
-        check_floating(op, like_name, like)
-        if arguments[0] is not None:
-            check_alike(op, self.operands[0].name, arguments[0], like_name, like)
-        return sizes
+                check_alike(self.form.op, operand.name, tensor, like_name, like)

@@ -2,7 +2,9 @@ from unittest import mock
 
 import pytest
 import torch
-from classify_nodes import main
+from classify_nodes import RelationalGCN, main
+from graph_folder import read_graph
+from torch_geometric.nn import RGCNConv
 
 from pyg_lib.nn import rgcn_conv
 
@@ -21,9 +23,25 @@ def folder(tmp_path):
 def test_learns_through_relational_matmul(folder, device, capsys):
     with mock.patch.object(rgcn_conv, "relational_matmul", wraps=rgcn_conv.relational_matmul) as op:
         main([str(folder), "--device", str(device), "--epochs", "30"])
-    assert op.call_count >= 60
+    assert op.call_count >= 30
     assert op.call_args.args[0].device.type == torch.device(device).type
     assert capsys.readouterr().out.splitlines()[-1] == "test accuracy 1.000"
+
+
+def test_the_model_equals_two_of_pygs_layers(folder, monkeypatch):
+    monkeypatch.setattr("torch_geometric.backend.use_segment_matmul", False)
+    graph = read_graph(folder)
+    model, nodes, relations = RelationalGCN(graph, 5), graph.num_nodes, 2 * graph.num_relations
+    edges = model.edge_index, model.edge_type
+    source = torch.cat([edges[0][0], torch.arange(nodes)])
+    types = torch.cat([edges[1], torch.full((nodes,), relations)])
+    weight = torch.zeros(relations + 1, nodes, 5)
+    weight[types, source] = model.first.rows[model.first.sender]
+
+    first, second = RGCNConv(nodes, 5, relations, bias=False), RGCNConv(5, 3, relations, bias=False)
+    first.load_state_dict({"weight": weight[:-1], "root": weight[-1]})
+    second.load_state_dict(model.second.state_dict())
+    torch.testing.assert_close(model(), second(first(None, *edges).relu(), *edges))
 
 
 def test_a_bad_file_ends_with_a_message(folder):

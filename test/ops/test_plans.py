@@ -13,7 +13,7 @@ from pyg_lib.ops import RelationPlan, TypePlan, relational_matmul, typed_matmul
 
 
 @pytest.mark.parametrize("num_types", [1, 2, 3, 474, 1024, 1025, 70_000, 3_000_000])
-@pytest.mark.parametrize("rows", [0, 1, 33, 4096, 4097, 1_100_000])
+@pytest.mark.parametrize("rows", [0, 1, 33, 4096, 4097, 16_384, 16_385, 1_100_000])
 def test_the_sort_is_stable(device, rows, num_types):
     types = (torch.rand(rows, device=device).square() * num_types).long().clamp(max=num_types - 1)
     ptr, order = TypePlan(types, num_types)._tensors

@@ -103,3 +103,14 @@ def test_arguments_of_the_wrong_kind():
         relational_matmul(X, EDGE_INDEX, WEIGHT)
     with raises("relational_matmul: 'reduce' must be 'sum' or 'mean', but it is 'max'", ValueError):
         relational_matmul(X, RelationPlan(**GRAPH), WEIGHT, reduce="max")
+
+
+@pytest.mark.parametrize("changed", [WEIGHT.half(), WEIGHT[:1], WEIGHT.mT])
+@pytest.mark.parametrize("op", [typed_matmul, relational_matmul])
+def test_a_weight_that_changed_after_forward(device, op, changed):
+    x, weight = (tensor.to(device, copy=True).requires_grad_() for tensor in (X, WEIGHT))
+    structure = TYPES if op is typed_matmul else RelationPlan(**GRAPH)
+    out = op(x, structure.to(device), weight)
+    weight.data = changed.to(device)
+    with raises(f"{op.__name__}: "):
+        out.sum().backward()

@@ -5,8 +5,10 @@
 #include <cuda_fp16.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <type_traits>
 
+#include "common/integer.h"
 #include "common/tensor.h"
 
 namespace pyg {
@@ -26,6 +28,17 @@ struct alignas(std::min<int>(16, sizeof(T) * kSize_)) Vector {
   __device__ T& operator[](int i) { return elements[i]; }
   __device__ const T& operator[](int i) const { return elements[i]; }
 };
+
+// A vector's bytes in whole registers. As 16-bit elements they would take twice as many.
+template <class V>
+using Packed = std::conditional_t<(sizeof(V) < 4), V, Vector<uint32_t, ceil_div(sizeof(V), 4)>>;
+
+template <class V>
+__device__ __forceinline__ V unpack(const Packed<V>& packed) {
+  V vector;
+  memcpy(&vector, &packed, sizeof(V));
+  return vector;
+}
 
 // Calls `function` with a `Vector` of `dtype` that is `bytes` long.
 template <class Function>

@@ -29,8 +29,8 @@ struct Gathered {
   }
 
   template <class V>
-  __device__ V load(unsigned row, int column) const {
-    return *reinterpret_cast<const V*>(matrix.at<typename V::Element>(0, row, column));
+  __device__ Packed<V> load(unsigned row, int column) const {
+    return *reinterpret_cast<const Packed<V>*>(matrix.at<typename V::Element>(0, row, column));
   }
 };
 

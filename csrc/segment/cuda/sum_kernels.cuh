@@ -12,7 +12,7 @@ class SumWarp {
   using T = typename V::Element;
   using C = Compute<T>;
   using Sum = typename V::Wide;
-  static constexpr int kLoadsInFlight = 4, kPartialsInFlight = 8;
+  static constexpr int kLoadsInFlight = 4;
 
  public:
   __device__ explicit SumWarp(const SumPlan& plan)
@@ -59,20 +59,13 @@ class SumWarp {
 
     Sum sum{};
     const int terms = column < problem_.width ? entered + 1 : 0;
-    for (int first = groups.mine(); first < terms; first += kPartialsInFlight * groups.count()) {
-      Sum loaded[kPartialsInFlight] = {};
+#pragma unroll 8
+    for (int term = groups.mine(); term < terms; term += groups.count()) {
+      const int row =
+          term ? plan_.entering_row(first_chunk + term) : plan_.leaving_row(first_chunk);
+      const Sum partial = *partial_at(row, column);
 #pragma unroll
-      for (int k = 0; k < kPartialsInFlight; ++k) {
-        const int term = first + k * groups.count();
-        const int row =
-            term ? plan_.entering_row(first_chunk + term) : plan_.leaving_row(first_chunk);
-        if (term < terms) loaded[k] = *partial_at(row, column);
-      }
-#pragma unroll
-      for (const Sum& partial : loaded) {
-#pragma unroll
-        for (int i = 0; i < V::kSize; ++i) sum[i] += partial[i];
-      }
+      for (int i = 0; i < V::kSize; ++i) sum[i] += partial[i];
     }
     sum = groups.add_across(sum);
     if (groups.mine() == 0) store(segment, column, sum, end - begin);
@@ -127,7 +120,7 @@ class SumWarp {
       };
       // In phases, so that all loads of one kind start before any is waited for.
       unsigned rows[kLoadsInFlight];
-      V loaded[kLoadsInFlight];
+      Packed<V> loaded[kLoadsInFlight];
       C factors[kLoadsInFlight];
       for_each_entry([&](int k, unsigned entry) { rows[k] = x.row(entry), factors[k] = 1; });
       for_each_entry([&](int k, unsigned) { loaded[k] = x.load<V>(rows[k], column_); });
@@ -140,8 +133,9 @@ class SumWarp {
         for_each_entry([&](int k, unsigned) { factors[k] /= divisors[k]; });
       }
       for_each_entry([&](int k, unsigned) {
+        const V row = unpack<V>(loaded[k]);
 #pragma unroll
-        for (int i = 0; i < V::kSize; ++i) sum[i] += factors[k] * C(loaded[k][i]);
+        for (int i = 0; i < V::kSize; ++i) sum[i] += factors[k] * C(row[i]);
       });
     }
     return sum;
@@ -169,8 +163,9 @@ class SumWarp {
   const int chunk_, tile_, column_;
 };
 
+// It waits for memory, so more warps are worth a few spilled registers.
 template <class V>
-__global__ void __launch_bounds__(kSumThreads, 8)
+__global__ void __launch_bounds__(kSumThreads, sizeof(typename V::Element) < 8 ? 8 : 6)
     gather_sum_kernel(const __grid_constant__ SumPlan plan) {
   SumWarp<V>(plan).sum_chunk();
 }

@@ -21,15 +21,20 @@ int64_t counting_sort(Tensor workspace, Tensor keys, Tensor ptr, Tensor order) {
   while (int64_t{1} << key_bits < pass.num_keys) ++key_bits;
   const int passes = pass.rows > 0 ? ceil_div(key_bits, kMaxDigitBits) : 0;
   const int digit_bits = ceil_div(key_bits, std::max(passes, 1));
-  pass.digits = passes > 0 ? 1 << digit_bits : 0;
+  pass.digits = 1 << digit_bits;
 
   // Several passes hand their entries back and forth between two buffers.
   const int64_t entries = passes > 1 ? int64_t{2} * pass.rows : 0;
-  const int64_t bytes = sizeof(Entry) * entries + sizeof(int32_t) * pass.digits * (pass.tiles + 1);
+  // Counting a few tiles over and over takes less time than two more launches.
+  const bool shares_counts = pass.tiles > 4;
+  const int64_t counts = shares_counts ? pass.digits * (pass.tiles + int64_t{1}) : 0;
+  const int64_t bytes = sizeof(Entry) * entries + sizeof(int32_t) * counts;
   if (!workspace && bytes > 0) return bytes;
   Entry* const buffers = workspace.data<Entry>();
-  pass.totals = reinterpret_cast<int32_t*>(buffers + entries);
-  pass.counts = pass.totals + pass.digits;
+  if (shares_counts) {
+    pass.totals = reinterpret_cast<int32_t*>(buffers + entries);
+    pass.counts = pass.totals + pass.digits;
+  }
 
   const Device device(keys.device());
   for (int i = 0; i < passes; ++i) {
@@ -38,8 +43,10 @@ int64_t counting_sort(Tensor workspace, Tensor keys, Tensor ptr, Tensor order) {
     pass.output = passes > 1 ? buffers + i % 2 * int64_t{pass.rows} : nullptr;
     pass.order = i + 1 == passes ? order.data<int32_t>() : nullptr;
     pass.ptr = passes == 1 ? ptr.data<int32_t>() : nullptr;
-    device.launch(count_digits_kernel, pass.tiles, kThreads, 0, pass);
-    device.launch(scan_counts_kernel, pass.digits, kThreads, 0, pass);
+    if (shares_counts) {
+      device.launch(count_digits_kernel, pass.tiles, kThreads, 0, pass);
+      device.launch(scan_counts_kernel, pass.digits, kThreads, 0, pass);
+    }
     device.launch(place_rows_kernel, pass.tiles, kThreads, 0, pass);
   }
   if (passes != 1) {

@@ -28,7 +28,8 @@ struct Pass {
   // Each may be null. `ptr` is for a pass whose digit is the whole key.
   Entry* output;
   int32_t *order, *ptr;
-  int32_t *counts, *totals;  // [digits, tiles] and [digits]
+  int32_t *counts,
+      *totals;  // [digits, tiles] and [digits]. If null, each block counts all tiles itself.
 
   __device__ int64_t key(unsigned i) const {
     if (input) return input[i].key;
@@ -42,35 +43,44 @@ struct Pass {
 };
 
 // The row that a thread handles in a round. A warp's rows follow one another.
-__device__ __forceinline__ unsigned row_in_round(int round) {
-  return (warp_index() * kRowsPerThread + round) * 32 + lane();
+__device__ __forceinline__ unsigned row_in_round(unsigned tile, int round) {
+  return ((tile * kWarps + threadIdx.x / 32) * kRowsPerThread + round) * 32 + lane();
 }
 
-__global__ void __launch_bounds__(kThreads) count_digits_kernel(const Pass pass) {
-  __shared__ int counts[kMaxDigits];
-  for (int digit = threadIdx.x; digit < pass.digits; digit += kThreads) counts[digit] = 0;
+// Checks a tile's keys, and adds their digits to `counts` in shared memory.
+__device__ __forceinline__ void count_tile(const Pass& pass, int tile, int* counts) {
   int64_t keys[kRowsPerThread];
 #pragma unroll
   for (int round = 0; round < kRowsPerThread; ++round) {
-    keys[round] = row_in_round(round) < pass.rows ? pass.key(row_in_round(round)) : 0;
+    keys[round] = pass.key(min(row_in_round(tile, round), pass.rows - 1u));
   }
   __syncthreads();
 
   int bad_row = -1;
 #pragma unroll
   for (int round = 0; round < kRowsPerThread; ++round) {
-    if (row_in_round(round) >= pass.rows) break;
-    if (uint64_t(keys[round]) >= uint64_t(pass.num_keys)) bad_row = row_in_round(round);
+    if (row_in_round(tile, round) >= pass.rows) break;
+    if (uint64_t(keys[round]) >= uint64_t(pass.num_keys)) bad_row = row_in_round(tile, round);
     atomicAdd(&counts[pass.digit(keys[round])], 1);
   }
   if (bad_row >= 0) {
     fail_on_device("typed_matmul",
-                   "'types' must be below the number of types, and not negative; PYG_LIB_DEBUG=1 "
-                   "raises instead",
+                   "'types' must lie in [0, num_types); PYG_LIB_DEBUG=1 raises instead",
                    "%s: 'types' must lie in [0, %lld), but types[%lld] is %lld\n", pass.num_keys,
                    bad_row, pass.key(bad_row));
   }
   __syncthreads();
+}
+
+__device__ __forceinline__ int* zeroed_counts(const Pass& pass) {
+  __shared__ int counts[kMaxDigits];
+  for (int digit = threadIdx.x; digit < pass.digits; digit += kThreads) counts[digit] = 0;
+  return counts;
+}
+
+__global__ void __launch_bounds__(kThreads) count_digits_kernel(const Pass pass) {
+  int* const counts = zeroed_counts(pass);
+  count_tile(pass, blockIdx.x, counts);
   for (int digit = threadIdx.x; digit < pass.digits; digit += kThreads) {
     pass.count(digit, blockIdx.x) = counts[digit];
   }
@@ -99,11 +109,24 @@ __device__ __forceinline__ void count_to_place(const Pass& pass, int (&table)[kW
   constexpr int kDigitsPerThread = kMaxDigits / kThreads;
   __shared__ BlockScan::TempStorage scratch;
   int starts[kDigitsPerThread], earlier[kDigitsPerThread];
+  const auto read = [&](int (&values)[kDigitsPerThread], auto value_of) {
 #pragma unroll
-  for (int i = 0; i < kDigitsPerThread; ++i) {
-    const int digit = threadIdx.x * kDigitsPerThread + i;
-    starts[i] = digit < pass.digits ? pass.totals[digit] : 0;
-    earlier[i] = digit < pass.digits ? pass.count(digit, blockIdx.x) : 0;
+    for (int i = 0; i < kDigitsPerThread; ++i) {
+      const int digit = threadIdx.x * kDigitsPerThread + i;
+      values[i] = digit < pass.digits ? value_of(digit) : 0;
+    }
+  };
+  if (pass.counts) {
+    read(earlier, [&](int digit) { return pass.count(digit, blockIdx.x); });
+    read(starts, [&](int digit) { return pass.totals[digit]; });
+  } else {
+    int* const counts = zeroed_counts(pass);
+    __syncthreads();
+    for (int tile = 0; tile < pass.tiles; ++tile) {
+      if (tile == blockIdx.x) read(earlier, [&](int digit) { return counts[digit]; });
+      count_tile(pass, tile, counts);
+    }
+    read(starts, [&](int digit) { return counts[digit]; });
   }
   BlockScan(scratch).ExclusiveSum(starts, starts);
 
@@ -129,7 +152,7 @@ __global__ void __launch_bounds__(kThreads) place_rows_kernel(const Pass pass) {
   Entry entries[kRowsPerThread];
 #pragma unroll
   for (int round = 0; round < kRowsPerThread; ++round) {
-    const unsigned row = min(row_in_round(round), pass.rows - 1u);
+    const unsigned row = min(row_in_round(blockIdx.x, round), pass.rows - 1u);
     entries[round] = pass.input ? pass.input[row] : Entry{uint32_t(pass.key(row)), row};
   }
 
@@ -150,7 +173,7 @@ __global__ void __launch_bounds__(kThreads) place_rows_kernel(const Pass pass) {
 
 #pragma unroll
   for (int round = 0; round < kRowsPerThread; ++round) {
-    if (row_in_round(round) >= pass.rows) break;
+    if (row_in_round(blockIdx.x, round) >= pass.rows) break;
     const int place = mine[pass.digit(entries[round].key)] + ranks[round];
     if (pass.output) pass.output[place] = entries[round];
     if (pass.order) pass.order[place] = entries[round].row;
