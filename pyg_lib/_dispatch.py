@@ -5,6 +5,7 @@ All of the private torch API that the ops need is in this file.
 
 import functools
 import operator
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
 from torch.utils import _pytree
@@ -205,6 +207,33 @@ def register_container(
         ),
     )
     torch.serialization.add_safe_globals([kind])
+
+
+def define_opaque(
+    schema: str,
+    kernel: Callable[..., Any],
+    shape: Callable[..., Any] | None = None,
+    is_random: bool = False,
+) -> None:
+    """Registers an op without derivatives. Without `shape`, `torch.compile` runs it eagerly."""
+    # Without the tag, a compiler may merge two calls with the same arguments.
+    name = _library.define(schema, tags=[torch.Tag.nondeterministic_seeded] if is_random else [])
+
+    def untraced(*args: Any) -> Any:
+        # Disabling the compiler imports it, which takes seconds: do so only if it can be running.
+        return (torch.compiler.disable(kernel) if "torch._dynamo" in sys.modules else kernel)(*args)
+
+    def unknown_shape(*args: Any) -> Any:
+        raise DynamicOutputShapeException(getattr(torch.ops.pyg, name).default)
+
+    # This key also serves a call without a device: the dispatcher sees no tensor in a dictionary.
+    _library.impl(name, untraced, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"pyg::{name}", shape or unknown_shape, lib=_library)
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether a kernel can read the tensor's values from its memory, whatever its class."""
+    return not torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
 
 
 def allows_tf32() -> bool:

@@ -6,15 +6,21 @@
 
 #include <cstdint>
 #include <exception>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "common/check.h"
 #include "common/tensor.h"
 
 namespace pyg {
-namespace detail {
+
+// A call into Python has failed, and its exception is waiting to be raised.
+struct PythonError {
+  int status;
+};
 
 class ArgumentReader {
  public:
@@ -30,11 +36,24 @@ class ArgumentReader {
       tensors.reserve(end_ - next_);
       while (!done()) tensors.push_back(read<Tensor>());
       return tensors;
+    } else if constexpr (std::is_constructible_v<T, ArgumentReader&>) {
+      return T(*this);
     } else {
       check(!done(), "pyg_lib: a kernel got too few arguments; rebuild the package");
       const TVMFFIAny& value = *next_++;
       const int type = value.type_index;
-      if constexpr (std::is_same_v<T, Tensor>) {
+      if constexpr (std::is_same_v<T, TVMFFIAny>) {
+        return value;
+      } else if constexpr (std::is_same_v<T, double>) {
+        if (type == kTVMFFIFloat) return value.v_float64;
+      } else if constexpr (std::is_same_v<T, std::string_view>) {
+        if (type == kTVMFFIRawStr) return value.v_c_str;
+        if (type == kTVMFFISmallStr) return {value.v_bytes, value.small_str_len};
+        if (type == kTVMFFIStr) {
+          const TVMFFIByteArray& text = *TVMFFIBytesGetByteArrayPtr(value.v_obj);
+          return {text.data, text.size};
+        }
+      } else if constexpr (std::is_same_v<T, Tensor>) {
         if (type == kTVMFFINone) return Tensor();
         if (type == kTVMFFIDLTensorPtr) return Tensor(static_cast<DLTensor*>(value.v_ptr));
         if (type == kTVMFFITensor) return Tensor(TVMFFITensorGetDLTensorPtr(value.v_obj));
@@ -51,6 +70,16 @@ class ArgumentReader {
   const TVMFFIAny* end_;
 };
 
+// A parameter that arrives as its length, and then each of its items.
+template <class T>
+struct List : std::vector<T> {
+  explicit List(ArgumentReader& reader) {
+    for (auto left = reader.read<size_t>(); left > 0; --left) this->push_back(reader.read<T>());
+  }
+};
+
+namespace detail {
+
 template <class Result, class... Parameters>
 int call(Result (*function)(Parameters...), ArgumentReader reader, TVMFFIAny* result) noexcept {
   try {
@@ -58,12 +87,14 @@ int call(Result (*function)(Parameters...), ArgumentReader reader, TVMFFIAny* re
     std::tuple<std::decay_t<Parameters>...> arguments{reader.read<std::decay_t<Parameters>>()...};
     check(reader.done(), "pyg_lib: a kernel got too many arguments; rebuild the package");
     if constexpr (std::is_void_v<Result>) {
-      std::apply(function, arguments);
+      std::apply(function, std::move(arguments));
     } else {
-      result->v_int64 = std::apply(function, arguments);
+      result->v_int64 = std::apply(function, std::move(arguments));
       result->type_index = kTVMFFIInt;
     }
     return 0;
+  } catch (const PythonError& error) {
+    return error.status;
   } catch (const std::exception& error) {
     TVMFFIErrorSetRaisedFromCStr("RuntimeError", error.what());
     return -1;
@@ -73,8 +104,9 @@ int call(Result (*function)(Parameters...), ArgumentReader reader, TVMFFIAny* re
 }  // namespace detail
 }  // namespace pyg
 
-// Makes `function` callable as `library.name(...)`. It takes tensors, integers, booleans and enums,
-// and returns nothing or an integer. A last parameter of `std::vector<Tensor>` takes all the rest.
+// Makes `function` callable as `library.name(...)`. It returns nothing or an integer, and takes
+// tensors, numbers, booleans, enums, strings, and classes that build themselves from an
+// `ArgumentReader`. A last parameter of `std::vector<Tensor>` takes all the rest.
 #define PYG_EXPORT(name, function)                                           \
   extern "C" __attribute__((visibility("default"))) int __tvm_ffi_##name(    \
       void*, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) { \

@@ -8,7 +8,7 @@
 
 namespace pyg {
 
-enum class DType { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64 };
+enum class DType { kFloat16, kBFloat16, kFloat32, kFloat64, kUInt8, kInt8, kInt16, kInt32, kInt64 };
 
 // A view of a tensor that Python owns, valid for one call. `None` arrives as an absent view.
 class Tensor {
@@ -41,6 +41,9 @@ class Tensor {
     if (code == kDLBfloat && bits == 16) return DType::kBFloat16;
     if (code == kDLFloat && bits == 32) return DType::kFloat32;
     if (code == kDLFloat && bits == 64) return DType::kFloat64;
+    if (code == kDLUInt && bits == 8) return DType::kUInt8;
+    if (code == kDLInt && bits == 8) return DType::kInt8;
+    if (code == kDLInt && bits == 16) return DType::kInt16;
     if (code == kDLInt && bits == 32) return DType::kInt32;
     if (code == kDLInt && bits == 64) return DType::kInt64;
     fail("pyg_lib: no kernel takes DLPack type ", int{code}, " of ", int{bits}, " bits");

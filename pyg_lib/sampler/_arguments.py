@@ -1,40 +1,83 @@
 """The checks on a sampler's tensors that need none of their values."""
 
+from collections.abc import Container, Iterable, Mapping, Sized
+
 import torch
 from torch import Tensor
 
-from pyg_lib.reference.sampler.graph import Vector
-
-INTEGER_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+from pyg_lib._dispatch import is_readable
+from pyg_lib.ops._checks import _INTEGERS
+from pyg_lib.reference.sampler.graph import Graph, Vector
 
 
 class Arguments:
     """Checks the tensors of one call, whose graph lies on `device`."""
 
-    def __init__(self, op: str, device: torch.device) -> None:
-        self.op, self.device = op, device
+    def __init__(self, op: str, device: torch.device, hetero: bool = False) -> None:
+        self.op, self.device, self.hetero = op, device, hetero
+
+    def name(self, argument: str, key: str | None = None) -> str:
+        """An argument, or one entry of it, as the caller knows it."""
+        if not self.hetero:
+            return f"'{argument}'"
+        return f"'{argument}_dict'" if key is None else f"{argument}_dict[{key!r}]"
 
     def error(self, problem: str) -> RuntimeError:
         return RuntimeError(f"{self.op}: {problem}")
 
+    def has_keys(
+        self, argument: str, given: Container[str], keys: Iterable[str], kind: str
+    ) -> None:
+        if missing := [key for key in keys if key not in given]:
+            raise self.error(f"{self.name(argument)} must have every {kind}, but lacks {missing}")
+
+    def known_seeds(self, seeds: Iterable[str], node_types: list[str]) -> None:
+        if unknown := [key for key in seeds if key not in node_types]:
+            raise self.error(f"'seed_dict' must have keys among {node_types}, but it has {unknown}")
+
+    def one_length(self, argument: str, lists: Mapping[str, Sized]) -> None:
+        lengths = {key: len(each) for key, each in lists.items()}
+        if len(set(lengths.values())) > 1:
+            raise self.error(
+                f"{self.name(argument)} must have lists of one length, but has {lengths}"
+            )
+
     def vector(self, name: str, values: Tensor, floating: bool = False) -> Vector:
         vector = Vector(self.op, name, values)
+        if values.layout != torch.strided:
+            raise vector.error(f"must be dense, but its layout is {values.layout}")
         if values.dim() != 1:
             raise vector.error(f"must have one dimension, but its shape is {list(values.shape)}")
-        if not (values.is_floating_point() if floating else values.dtype in INTEGER_DTYPES):
+        if not (values.is_floating_point() if floating else values.dtype in _INTEGERS):
             kind = "floating-point numbers" if floating else "integers"
             raise vector.error(f"must hold {kind}, but its dtype is {values.dtype}")
         if values.device != self.device:
             raise vector.error(
                 f"must be on the graph's device ({self.device}), but it is on {values.device}"
             )
-        return vector
+        return Vector(self.op, name, _unwrap(values))
 
     def pointer(self, name: str, values: Tensor) -> Vector:
         pointer = self.vector(name, values)
         if len(pointer) == 0:
             raise pointer.error("must have one entry more than there are nodes, but it is empty")
         return pointer
+
+    def graph(self, rowptr: Tensor, col: Tensor) -> Graph:
+        """A graph with one type of nodes."""
+        pointer = self.pointer("'rowptr'", rowptr)
+        return Graph(pointer, self.vector("'col'", col), num_targets=len(pointer) - 1)
+
+    def seeds(self, name: str, values: Tensor) -> Vector:
+        # PyG's loaders keep their seeds on the CPU wherever the graph is.
+        return self.vector(name, values.to(self.device))
+
+    def integers(self, values: list[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.int64, device=self.device)
+
+    def numbering(self, size: int, dtype: torch.dtype) -> None:
+        if size - 1 > torch.iinfo(dtype).max:
+            raise self.error(f"{dtype} cannot number {size} sampled nodes: pass int64 seeds")
 
     def parallel_to(
         self, other: Vector, name: str, values: Tensor, floating: bool = False
@@ -47,9 +90,27 @@ class Arguments:
         return vector
 
 
+def device_of(tensors: list[Tensor]) -> torch.device:
+    return tensors[0].device if tensors else torch.device("cpu")
+
+
+def id_limit(subgraphs: int) -> int:
+    """The bound on node ids under which a node and its subgraph fit one int64 key."""
+    return torch.iinfo(torch.int64).max // subgraphs
+
+
 def result_dtype(*indices: Tensor) -> torch.dtype:
     """The dtype that holds the values of all `indices`."""
     dtype = indices[0].dtype if indices else torch.int64
     for index in indices:
         dtype = torch.promote_types(dtype, index.dtype)
     return dtype
+
+
+def _unwrap(values: Tensor) -> Tensor:
+    """The same values where a kernel can read them. Wrappers in a dictionary reach us unopened."""
+    if is_readable(values) or values.device.type not in ("cpu", "cuda"):
+        return values
+    if hasattr(values, "as_tensor"):  # PyG's `Index`.
+        return _unwrap(values.as_tensor())
+    return torch.empty(values.shape, dtype=values.dtype, device=values.device).copy_(values)

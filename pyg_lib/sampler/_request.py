@@ -1,15 +1,20 @@
 """From the arguments of a neighbour sampling op to its results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from pyg_lib.reference.sampler.graph import Graph, Vector
-from pyg_lib.reference.sampler.neighbor import Options, Sampler
+from pyg_lib.reference.sampler.neighbor import Options, Sample, count_subgraphs
 from pyg_lib.reference.sampler.relation import Relation
-from pyg_lib.sampler._arguments import Arguments, result_dtype
+from pyg_lib.sampler._arguments import Arguments, device_of, id_limit, result_dtype
+from pyg_lib.sampler._kernels import kernels_on
+from pyg_lib.sampler._types import EdgeType, Ends, ends_by_key, with_ends
 
+T = TypeVar("T")
 Tensors = dict[str, Tensor]
 Counts = dict[str, list[int]]
 TypedSample = tuple[Tensors, Tensors, Tensors, Tensors | None, Counts, Counts]
@@ -19,9 +24,10 @@ TypedSample = tuple[Tensors, Tensors, Tensors, Tensors | None, Counts, Counts]
 class Request:
     """A call in typed form. `edge_types` maps each relation's key to its (src, dst) types."""
 
+    op: str
     hetero: bool
     node_types: list[str]
-    edge_types: dict[str, tuple[str, str]]
+    edge_types: Ends
     rowptr: Tensors
     col: Tensors
     seed: Tensors
@@ -32,14 +38,84 @@ class Request:
     edge_weight: Tensors
     options: Options
 
+    @classmethod
+    def plain(
+        cls,
+        op: str,
+        target: str,
+        rowptr: Tensor,
+        col: Tensor,
+        seed: Tensor,
+        num_neighbors: list[int],
+        node_time: Tensor | None = None,
+        edge_time: Tensor | None = None,
+        seed_time: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *options: Any,
+    ) -> "Request":
+        """From the arguments of `neighbor_sample`. The relation "" leads from "" to `target`."""
+
+        def typed(value: T | None, *more_keys: str) -> dict[str, T]:
+            return {} if value is None else dict.fromkeys(["", *more_keys], value)
+
+        chosen = Options(*options)
+        ends = (target, "") if chosen.csc else ("", target)
+        return cls(
+            op, False, list(dict.fromkeys(ends)), {"": ends}, typed(rowptr), typed(col),
+            typed(seed), typed(num_neighbors), typed(node_time, target), typed(edge_time),
+            typed(seed_time), typed(edge_weight), chosen,
+        )  # fmt: skip
+
+    @classmethod
+    def typed(
+        cls,
+        op: str,
+        node_types: list[str],
+        edge_types: list[EdgeType],
+        rowptr: Tensors,
+        col: Tensors,
+        seed: Tensors,
+        num_neighbors: Counts,
+        node_time: Tensors | None = None,
+        edge_time: Tensors | None = None,
+        seed_time: Tensors | None = None,
+        edge_weight: Tensors | None = None,
+        *options: Any,
+    ) -> "Request":
+        """From the arguments of the op `hetero_neighbor_sample`."""
+        ends = ends_by_key(op, edge_types)
+        return cls(
+            op, True, with_ends(node_types, ends), ends, rowptr, col, seed, num_neighbors,
+            node_time or {}, edge_time or {}, seed_time or {}, edge_weight or {}, Options(*options),
+        )  # fmt: skip
+
     def __post_init__(self) -> None:
         self.indices = [*self.rowptr.values(), *self.col.values(), *self.seed.values()]
-        self.check = Arguments(
-            "hetero_neighbor_sample" if self.hetero else "neighbor_sample",
-            self.indices[0].device if self.indices else torch.device("cpu"),
+        self.check = Arguments(self.op, device_of(self.indices), self.hetero)
+
+    def run(self, sampler: Callable[..., Sample] | None = None) -> TypedSample:
+        """The op's results, from the kernel of the graph's device unless there is a `sampler`."""
+        sampler = sampler or kernels_on(self.check.device).neighbor_sample
+        seeds, bounds, relations = self.checked()
+        nodes, nodes_per_hop, edges = sampler(seeds, bounds, relations, self.options)
+
+        subgraphs = count_subgraphs(seeds, self.options.disjoint)
+        dtype = result_dtype(*self.indices)
+        self.check.numbering(max([subgraphs, *map(sum, nodes_per_hop.values())]), dtype)
+        source = {key: part.source.to(dtype) for key, part in edges.items()}
+        target = {key: part.target.to(dtype) for key, part in edges.items()}
+        edge_ids = {key: part.ids.to(dtype) for key, part in edges.items()}
+        return (
+            target if self.options.csc else source,
+            source if self.options.csc else target,
+            {key: nodes[key].to(dtype) for key in self.node_types},
+            edge_ids if self.options.return_edge_id else None,
+            {key: nodes_per_hop[key] for key in self.node_types},
+            {key: part.per_hop for key, part in edges.items()},
         )
 
-    def run(self) -> TypedSample:
+    def checked(self) -> tuple[Tensors, Tensor | None, dict[str, Relation]]:
+        """The seeds of every node type, the latest time of each subgraph, and the relations."""
         self._check_options()
         self._check_keys()
         num_nodes = self._num_nodes()
@@ -50,35 +126,11 @@ class Request:
         bounds = [self._bounds(*item) for item in seeds.items() if self.node_time or self.edge_time]
         none = torch.empty(0, dtype=torch.int64, device=self.check.device)
         seeds |= {key: none for key in self.node_types if key not in seeds}
-
-        sampler = Sampler(seeds, torch.cat(bounds) if bounds else None, self.options)
-        edges = sampler.sample(relations)
-
-        dtype = result_dtype(*self.indices)
-        size = max([sampler.num_subgraphs, *(len(nodes.keys) for nodes in sampler.nodes.values())])
-        if size - 1 > torch.iinfo(dtype).max:
-            raise self.check.error(f"{dtype} cannot number {size} sampled nodes: pass int64 seeds")
-        source = {key: part.source.to(dtype) for key, part in edges.items()}
-        target = {key: part.target.to(dtype) for key, part in edges.items()}
-        edge_ids = {key: part.ids.to(dtype) for key, part in edges.items()}
-        return (
-            target if self.options.csc else source,
-            source if self.options.csc else target,
-            {key: sampler.node_ids(key).to(dtype) for key in self.node_types},
-            edge_ids if self.options.return_edge_id else None,
-            {key: sampler.nodes[key].per_hop for key in self.node_types},
-            {key: part.per_hop for key, part in edges.items()},
-        )
-
-    def _name(self, argument: str, key: str | None = None) -> str:
-        """An argument, or one entry of it, as the caller knows it."""
-        if not self.hetero:
-            return f"'{argument}'"
-        return f"'{argument}_dict'" if key is None else f"{argument}_dict[{key!r}]"
+        return seeds, torch.cat(bounds) if bounds else None, relations
 
     def _check_options(self) -> None:
         error, strategy = self.check.error, self.options.temporal_strategy
-        node_time, edge_time = self._name("node_time"), self._name("edge_time")
+        node_time, edge_time = self.check.name("node_time"), self.check.name("edge_time")
         if strategy not in ("uniform", "last"):
             raise error(f"'temporal_strategy' must be 'uniform' or 'last', but it is {strategy!r}")
         if self.node_time and self.edge_time:
@@ -88,17 +140,11 @@ class Request:
             raise error(f"{time} needs disjoint subgraphs, but 'disjoint' is False")
 
     def _check_keys(self) -> None:
-        error = self.check.error
         for argument in "rowptr", "col", "num_neighbors":
-            if missing := [key for key in self.edge_types if key not in getattr(self, argument)]:
-                raise error(
-                    f"{self._name(argument)} must have every edge type, but lacks {missing}"
-                )
-        if unknown := [key for key in self.seed if key not in self.node_types]:
-            raise error(f"'seed_dict' must have keys among {self.node_types}, but it has {unknown}")
-        num_hops = {key: len(self.num_neighbors[key]) for key in self.edge_types}
-        if len(set(num_hops.values())) > 1:
-            raise error(f"'num_neighbors_dict' must have lists of one length, but has {num_hops}")
+            self.check.has_keys(argument, getattr(self, argument), self.edge_types, "edge type")
+        self.check.known_seeds(self.seed, self.node_types)
+        fanouts = {key: self.num_neighbors[key] for key in self.edge_types}
+        self.check.one_length("num_neighbors", fanouts)
 
     def _ends(self, key: str) -> tuple[str, str]:
         """The node type that a relation expands, and the one that it finds."""
@@ -111,19 +157,18 @@ class Request:
         for key in self.edge_types:
             source = self._ends(key)[0]
             sizes[source] = max(sizes.get(source, 0), self.rowptr[key].numel() - 1)
-        num_seeds = sum(seed.numel() for seed in self.seed.values()) if self.options.disjoint else 1
-        limit = torch.iinfo(torch.int64).max // max(num_seeds, 1)
+        limit = id_limit(count_subgraphs(self.seed, self.options.disjoint))
         return {key: min(sizes.get(key, limit), limit) for key in self.node_types}
 
     def _relation(self, key: str, num_nodes: dict[str, int]) -> Relation:
         source, target = self._ends(key)
-        rowptr = self.check.pointer(self._name("rowptr", key), self.rowptr[key])
-        col = self.check.vector(self._name("col", key), self.col[key])
+        rowptr = self.check.pointer(self.check.name("rowptr", key), self.rowptr[key])
+        col = self.check.vector(self.check.name("col", key), self.col[key])
 
         def per_edge(argument: str, given: Tensors, floating: bool = False) -> Vector | None:
             if key not in given:
                 return None
-            return self.check.parallel_to(col, self._name(argument, key), given[key], floating)
+            return self.check.parallel_to(col, self.check.name(argument, key), given[key], floating)
 
         return Relation(
             source,
@@ -136,15 +181,14 @@ class Request:
         )
 
     def _node_time(self, key: str) -> Vector:
-        return self.check.vector(self._name("node_time", key), self.node_time[key])
+        return self.check.vector(self.check.name("node_time", key), self.node_time[key])
 
     def _seed(self, key: str) -> Vector:
-        # PyG's loaders keep their seeds on the CPU wherever the graph is.
-        return self.check.vector(self._name("seed", key), self.seed[key].to(self.check.device))
+        return self.check.seeds(self.check.name("seed", key), self.seed[key])
 
     def _bounds(self, key: str, seeds: Tensor) -> Tensor:
         """The latest time that each seed of a type may see."""
-        name = self._name("seed_time", key)
+        name = self.check.name("seed_time", key)
         if key in self.seed_time:
             times = self.seed_time[key].to(self.check.device)
             return self.check.parallel_to(self._seed(key), name, times).values.long()

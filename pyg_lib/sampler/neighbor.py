@@ -5,12 +5,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pyg_lib.reference.sampler.neighbor import Options
-from pyg_lib.sampler._register import register
-from pyg_lib.sampler._request import Counts, Request, Tensors, TypedSample
+from pyg_lib._dispatch import define_opaque
+from pyg_lib.sampler._request import Request, TypedSample
+from pyg_lib.sampler._types import EdgeType, key_of
 
 T = TypeVar("T")
-EdgeType = tuple[str, str, str]
 Sample = tuple[Tensor, Tensor, Tensor, Tensor | None, list[int], list[int]]
 HeteroSample = tuple[
     dict[EdgeType, Tensor],
@@ -91,10 +90,10 @@ def hetero_neighbor_sample(
     `row` holds positions in `node_id[src]` and `col` in `node_id[dst]`. A type that a dictionary of
     times or weights leaves out is sampled without them. The results have an entry for every type.
     """
-    edge_types = {_key(edge_type): edge_type for edge_type in rowptr_dict}
+    edge_types = {key_of(edge_type): edge_type for edge_type in rowptr_dict}
 
     def by_key(values: dict[EdgeType, T] | None) -> dict[str, T]:
-        return {_key(edge_type): value for edge_type, value in (values or {}).items()}
+        return {key_of(edge_type): value for edge_type, value in (values or {}).items()}
 
     def by_type(values: dict[str, T]) -> dict[EdgeType, T]:
         return {edge_types[key]: value for key, value in values.items()}
@@ -109,88 +108,27 @@ def hetero_neighbor_sample(
     return by_type(row), by_type(col), node_id, edge_id, nodes_per_hop, by_type(edges_per_hop)
 
 
-def _key(edge_type: EdgeType) -> str:
-    return "__".join(edge_type)
+def _kernel(*arguments: Any) -> tuple[Any, ...]:
+    results = Request.plain("neighbor_sample", "", *arguments).run()
+    return tuple(None if result is None else result[""] for result in results)
 
 
-def _kernel(
-    rowptr: Tensor,
-    col: Tensor,
-    seed: Tensor,
-    num_neighbors: list[int],
-    node_time: Tensor | None = None,
-    edge_time: Tensor | None = None,
-    seed_time: Tensor | None = None,
-    edge_weight: Tensor | None = None,
-    *options: Any,
-) -> tuple[Any, ...]:
-    def typed(value: T | None) -> dict[str, T]:
-        return {} if value is None else {"": value}
-
-    request = Request(
-        hetero=False,
-        node_types=[""],
-        edge_types={"": ("", "")},
-        rowptr=typed(rowptr),
-        col=typed(col),
-        seed=typed(seed),
-        num_neighbors=typed(num_neighbors),
-        node_time=typed(node_time),
-        edge_time=typed(edge_time),
-        seed_time=typed(seed_time),
-        edge_weight=typed(edge_weight),
-        options=Options(*options),
-    )
-    return tuple(None if result is None else result[""] for result in request.run())
-
-
-def _hetero_kernel(
-    node_types: list[str],
-    edge_types: list[EdgeType],
-    rowptr: Tensors,
-    col: Tensors,
-    seed: Tensors,
-    num_neighbors: Counts,
-    node_time: Tensors | None = None,
-    edge_time: Tensors | None = None,
-    seed_time: Tensors | None = None,
-    edge_weight: Tensors | None = None,
-    *options: Any,
-) -> TypedSample:
-    ends = {_key(edge_type): (edge_type[0], edge_type[2]) for edge_type in edge_types}
-    if len(ends) < len(edge_types):
-        raise RuntimeError(
-            "hetero_neighbor_sample: the edge types must differ when joined by '__', but they are "
-            f"{edge_types}"
-        )
-    request = Request(
-        hetero=True,
-        node_types=list(dict.fromkeys(node_types + [end for two in ends.values() for end in two])),
-        edge_types=ends,
-        rowptr=rowptr,
-        col=col,
-        seed=seed,
-        num_neighbors=num_neighbors,
-        node_time=node_time or {},
-        edge_time=edge_time or {},
-        seed_time=seed_time or {},
-        edge_weight=edge_weight or {},
-        options=Options(*options),
-    )
-    return request.run()
+def _hetero_kernel(*arguments: Any) -> TypedSample:
+    return Request.typed("hetero_neighbor_sample", *arguments).run()
 
 
 _OPTIONS = (
     "bool csc=False, bool replace=False, bool directed=True, bool disjoint=False,"
     " str temporal_strategy='uniform', bool return_edge_id=True"
 )
-register(
+define_opaque(
     "neighbor_sample(Tensor rowptr, Tensor col, Tensor seed, int[] num_neighbors,"
     " Tensor? node_time=None, Tensor? edge_time=None, Tensor? seed_time=None,"
     f" Tensor? edge_weight=None, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor?, int[], int[])",
     _kernel,
+    is_random=True,
 )
-register(
+define_opaque(
     "hetero_neighbor_sample(str[] node_types, (str, str, str)[] edge_types,"
     " Dict(str, Tensor) rowptr_dict, Dict(str, Tensor) col_dict, Dict(str, Tensor) seed_dict,"
     " Dict(str, int[]) num_neighbors_dict, Dict(str, Tensor)? node_time_dict=None,"
@@ -199,4 +137,5 @@ register(
     " -> (Dict(str, Tensor), Dict(str, Tensor), Dict(str, Tensor), Dict(str, Tensor)?,"
     " Dict(str, int[]), Dict(str, int[]))",
     _hetero_kernel,
+    is_random=True,
 )

@@ -5,10 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_lib.reference.sampler import walk as reference
-from pyg_lib.reference.sampler.graph import Graph
+from pyg_lib._dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
-from pyg_lib.sampler._register import register
+from pyg_lib.sampler._kernels import kernels_on
 
 
 def random_walk(
@@ -42,10 +41,8 @@ def _kernel(
         if not 0 < value < math.inf:
             raise check.error(f"'{name}' must be positive and finite, but it is {value}")
 
-    pointer = check.pointer("'rowptr'", rowptr)
-    graph = Graph(pointer, check.vector("'col'", col), num_targets=len(pointer) - 1)
-    seeds = check.vector("'seed'", seed.to(check.device)).node_ids(graph.num_targets)
-    walks = reference.random_walk(graph, seeds, walk_length, p, q)
+    graph, seeds = check.graph(rowptr, col), check.seeds("'seed'", seed)
+    walks = kernels_on(check.device).random_walk(graph, seeds, walk_length, p, q)
     return walks.to(result_dtype(rowptr, col, seed))
 
 
@@ -55,9 +52,10 @@ def _shape(
     return rowptr.new_empty(seed.size(0), walk_length + 1, dtype=result_dtype(rowptr, col, seed))
 
 
-register(
+define_opaque(
     "random_walk(Tensor rowptr, Tensor col, Tensor seed, int walk_length, float p, float q)"
     " -> Tensor",
     _kernel,
     _shape,
+    is_random=True,
 )

@@ -42,6 +42,22 @@ def uniform(start: Tensor, count: Tensor, k: int, replace: bool) -> Picks:
     return owner, edges
 
 
+def by_quota(quota: Tensor, pick: Callable[[Tensor, int], Picks]) -> Picks:
+    """Picks where each range has its own k. `pick(ranges, k)` serves all that share one."""
+    picks = [(quota[:0], quota[:0])]
+    for k in quota[quota > 0].unique().tolist():
+        ranges = (quota == k).nonzero().flatten()
+        owner, edges = pick(ranges, k)
+        picks.append((ranges[owner], edges))
+    return _by_owner(picks)
+
+
+def _by_owner(picks: list[Picks]) -> Picks:
+    owners, edges = map(torch.cat, zip(*picks, strict=True))
+    owners, order = owners.sort(stable=True)
+    return owners, edges[order]
+
+
 def _by_shuffling(count: Tensor, k: int) -> Tensor:
     """A sorted k-subset of each [0, count), for counts not far above `k`."""
     slots = torch.arange(int(count.max()), device=count.device)
@@ -74,7 +90,7 @@ def weighted(
     `weigh(owners, edges)` gives the fp64 weights of a matrix that has each owner's edges as a row.
     With `replace`, each row needs a positive weight.
     """
-    picked_owners, picked_edges = [count[:0]], [count[:0]]
+    picks = [(count[:0], count[:0])]
     for owners in _blocks(count):
         length = count[owners, None]
         slots = torch.arange(int(length.max()), device=count.device)
@@ -82,10 +98,8 @@ def weighted(
         weight = weigh(owners, edges).masked_fill(slots >= length, 0)
         drawn = _by_inversion(weight, k) if replace else _by_racing(weight, k)
         keep = weight.gather(1, drawn) > 0
-        picked_owners.append(owners[:, None].expand_as(drawn)[keep])
-        picked_edges.append(edges.gather(1, drawn)[keep])
-    owner, order = torch.cat(picked_owners).sort(stable=True)
-    return owner, torch.cat(picked_edges)[order]
+        picks.append((owners[:, None].expand_as(drawn)[keep], edges.gather(1, drawn)[keep]))
+    return _by_owner(picks)
 
 
 def _blocks(count: Tensor) -> Iterator[Tensor]:

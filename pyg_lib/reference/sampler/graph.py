@@ -34,6 +34,18 @@ class Vector:
             raise self.error(f"must cover node {bad}, but it covers only {values.numel()} nodes")
         return values[nodes].long()
 
+    def edge_ranges(self, nodes: Tensor, num_edges: int) -> tuple[Tensor, Tensor]:
+        """The first edge and the degree of each node, if this holds offsets."""
+        end = self.of_nodes(nodes, skip=1)
+        start = self.values[nodes].long()
+        bad = (start < 0) | (end < start) | (end > num_edges)
+        if bad.any():
+            raise self.error(
+                f"must ascend from 0 to the number of edges ({num_edges}), but it gives node "
+                f"{int(nodes[bad][0])} the edges from {int(start[bad][0])} to {int(end[bad][0])}"
+            )
+        return start, end - start
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -44,16 +56,7 @@ class Graph:
     num_targets: int
 
     def edge_ranges(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """The first edge and the degree of each node."""
-        end = self.rowptr.of_nodes(nodes, skip=1)
-        start = self.rowptr.values[nodes].long()
-        bad = (start < 0) | (end < start) | (end > len(self.col))
-        if bad.any():
-            raise self.rowptr.error(
-                f"must ascend from 0 to the number of edges ({len(self.col)}), but it gives node "
-                f"{int(nodes[bad][0])} the edges from {int(start[bad][0])} to {int(end[bad][0])}"
-            )
-        return start, end - start
+        return self.rowptr.edge_ranges(nodes, len(self.col))
 
     def targets(self, edges: Tensor) -> Tensor:
         return self.col.node_ids(self.num_targets, at=edges)

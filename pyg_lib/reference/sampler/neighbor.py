@@ -19,6 +19,10 @@ class Options(NamedTuple):
     temporal_strategy: str = "uniform"
     return_edge_id: bool = True
 
+    @property
+    def latest(self) -> bool:
+        return self.temporal_strategy == "last"
+
 
 @dataclass
 class Nodes:
@@ -56,6 +60,47 @@ class Edges(NamedTuple):
     per_hop: list[int]
 
 
+class Sample(NamedTuple):
+    """By type. Nodes are ids, or with `disjoint` the rows (subgraph, id)."""
+
+    nodes: dict[str, Tensor]
+    nodes_per_hop: dict[str, list[int]]
+    edges: dict[str, Edges]
+
+
+def neighbor_sample(
+    seeds: dict[str, Tensor],
+    bounds: Tensor | None,
+    relations: dict[str, Relation],
+    options: Options,
+) -> Sample:
+    return Sampler(seeds, bounds, options).sample(relations)
+
+
+def expand_seeds(
+    seeds: Tensor, bounds: Tensor | None, relation: Relation, options: Options
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One hop, not numbered: the offsets of each seed's edges, their targets and their ids."""
+    owner, edges = relation.pick(
+        seeds, bounds, relation.fanouts[0], options.replace, options.latest
+    )
+    return offsets_of(owner, len(seeds)), relation.graph.targets(edges), edges
+
+
+def number_keys(seeds: Tensor, keys: Tensor) -> Tensor:
+    """The position of each key, where the seeds come first and new keys follow as they appear."""
+    return Nodes(seeds, [len(seeds)]).add_hop(keys)
+
+
+def count_subgraphs(seeds: dict[str, Tensor], disjoint: bool) -> int:
+    return max(sum(seed.numel() for seed in seeds.values()), 1) if disjoint else 1
+
+
+def offsets_of(owner: Tensor, count: int) -> Tensor:
+    """Where each of `count` owners starts in the ascending `owner`, and where the last ends."""
+    return torch.searchsorted(owner, torch.arange(count + 1, device=owner.device))
+
+
 class Sampler:
     """Grows one sample from `seeds`, which has a possibly empty entry for every node type.
 
@@ -64,7 +109,7 @@ class Sampler:
 
     def __init__(self, seeds: dict[str, Tensor], bounds: Tensor | None, options: Options) -> None:
         self.bounds, self.options = bounds, options
-        self.num_subgraphs = max(sum(map(len, seeds.values())), 1) if options.disjoint else 1
+        self.num_subgraphs = count_subgraphs(seeds, options.disjoint)
         self.nodes: dict[str, Nodes] = {}
         seen = 0
         for node_type, seed in seeds.items():
@@ -72,7 +117,15 @@ class Sampler:
             self.nodes[node_type] = Nodes(seed * self.num_subgraphs + subgraph, [len(seed)])
             seen += len(seed)
 
-    def sample(self, relations: dict[str, Relation]) -> dict[str, Edges]:
+    def sample(self, relations: dict[str, Relation]) -> Sample:
+        edges = self._edges(relations)
+        return Sample(
+            {node_type: self._node_ids(node_type) for node_type in self.nodes},
+            {node_type: nodes.per_hop for node_type, nodes in self.nodes.items()},
+            edges,
+        )
+
+    def _edges(self, relations: dict[str, Relation]) -> dict[str, Edges]:
         """Runs all hops. Afterwards `nodes` holds what they reached."""
         num_hops = max((len(relation.fanouts) for relation in relations.values()), default=0)
         hops = [self._hop(relations, hop) for hop in range(num_hops)]
@@ -87,8 +140,7 @@ class Sampler:
             edges[name] = Edges(source, target, ids, [part.size(1) for part in parts])
         return edges
 
-    def node_ids(self, node_type: str) -> Tensor:
-        """The ids of a type's nodes, or with `disjoint` the rows (subgraph, id)."""
+    def _node_ids(self, node_type: str) -> Tensor:
         keys = self.nodes[node_type].keys
         return torch.stack(self._split(keys), dim=1) if self.options.disjoint else keys
 
@@ -99,8 +151,7 @@ class Sampler:
         """Expands the source nodes from position `first` on: (source, key of target, edge)."""
         subgraph, nodes = self._split(self.nodes[relation.source].keys[first:])
         bounds = None if self.bounds is None else self.bounds[subgraph]
-        latest = self.options.temporal_strategy == "last"
-        owner, edges = relation.pick(nodes, bounds, k, self.options.replace, latest)
+        owner, edges = relation.pick(nodes, bounds, k, self.options.replace, self.options.latest)
         keys = relation.graph.targets(edges) * self.num_subgraphs + subgraph[owner]
         return first + owner, keys, edges
 

@@ -18,9 +18,17 @@ class Relation:
     target: str
     graph: Graph
     fanouts: list[int]
-    target_time: Vector | None
-    edge_time: Vector | None
-    weight: Vector | None
+    target_time: Vector | None = None
+    edge_time: Vector | None = None
+    weight: Vector | None = None
+
+    def in_time(self, nodes: Tensor, bounds: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The first edge of each node, and how many are no later than its bound."""
+        start, count = self.graph.edge_ranges(nodes)
+        time = self.edge_time if self.edge_time is not None else self.target_time
+        if bounds is None or time is None:
+            return start, count
+        return start, self._count_until(time, nodes, bounds)
 
     def pick(
         self, nodes: Tensor, bounds: Tensor | None, k: int, replace: bool, latest: bool
@@ -29,12 +37,9 @@ class Relation:
         if k == 0 or nodes.numel() == 0:
             return nodes[:0], nodes[:0]
 
-        start, count = self.graph.edge_ranges(nodes)
-        time = self.edge_time if self.edge_time is not None else self.target_time
-        if bounds is not None and time is not None:
-            count = self._count_until(time, nodes, bounds)
-            if latest and k > 0:
-                start, count = start + (count - k).clamp(min=0), count.clamp(max=k)
+        start, count = self.in_time(nodes, bounds)
+        if latest and k > 0 and (self.edge_time is not None or self.target_time is not None):
+            start, count = start + (count - k).clamp(min=0), count.clamp(max=k)
 
         if k < 0:
             return draw.every(start, count)

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from pyg_lib.reference.sampler import draw
-from pyg_lib.reference.sampler.graph import Graph
+from pyg_lib.reference.sampler.graph import Graph, Vector
 
 
-def random_walk(graph: Graph, seeds: Tensor, walk_length: int, p: float, q: float) -> Tensor:
+def random_walk(graph: Graph, seeds: Vector, walk_length: int, p: float, q: float) -> Tensor:
     """One row per seed. All walks advance together."""
-    steps = [seeds]
+    steps = [seeds.node_ids(graph.num_targets)]
     for step in range(walk_length):
         start, degree = graph.edge_ranges(steps[-1])
         if step == 0 or p == q == 1:

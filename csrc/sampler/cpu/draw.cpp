@@ -1,0 +1,88 @@
+#include "sampler/cpu/draw.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <numeric>
+#include <utility>
+
+#include "common/integer.h"
+
+namespace pyg::sampler {
+namespace {
+
+// Drawing again in place of every repeat favours no edge, and in a long range repeats are rare.
+void subset_by_redrawing(Range range, int64_t k, Random& random, int64_t* out) {
+  for (int64_t distinct = 0; distinct < k; distinct = std::unique(out, out + k) - out) {
+    for (int64_t i = distinct; i < k; ++i) out[i] = range.start + random.below(range.count);
+    std::sort(out, out + k);
+  }
+}
+
+// Moves the weights away from both ends of the range of doubles: sums must not overflow, and a
+// positive weight must keep its precision.
+void rescale(double* weights, int64_t count) {
+  const double scale = *std::max_element(weights, weights + count) < 0x1p800 ? 0x1p128 : 0x1p-128;
+  for (int64_t i = 0; i < count; ++i) {
+    weights[i] = weights[i] > 0 ? std::max(weights[i] * scale, DBL_MIN) : 0;
+  }
+}
+
+}  // namespace
+
+void Drawer::subset(Range range, int64_t k, Random& random, int64_t* out) {
+  constexpr int64_t kMostMarksPerDraw = 256;
+  if (k == range.count) {
+    std::iota(out, out + k, range.start);
+  } else if (range.count / kMostMarksPerDraw < k) {
+    subset_by_marking(range, k, random, out);
+  } else {
+    subset_by_redrawing(range, k, random, out);
+  }
+}
+
+// Floyd's algorithm, on a bit for each edge. Reading the bits clears them again.
+void Drawer::subset_by_marking(Range range, int64_t k, Random& random, int64_t* out) {
+  const size_t words = ceil_div(range.count, 64);
+  if (marks_.size() < words) marks_.resize(words);
+  for (int64_t last = range.count - k; last < range.count; ++last) {
+    const uint64_t drawn = random.below(last + 1);
+    const uint64_t edge = marks_[drawn / 64] >> drawn % 64 & 1 ? last : drawn;
+    marks_[edge / 64] |= uint64_t{1} << edge % 64;
+  }
+  for (size_t word = 0; word < words; ++word) {
+    for (uint64_t bits = std::exchange(marks_[word], 0); bits != 0; bits &= bits - 1) {
+      *out++ = range.start + word * 64 + __builtin_ctzll(bits);
+    }
+  }
+}
+
+double* Drawer::weights(int64_t count) {
+  tree_.resize(2 * count);
+  return tree_.data() + count;
+}
+
+// The weights are the leaves of a tree of sums, where node i has the children 2i and 2i + 1.
+void Drawer::weighted(Range range, int64_t k, bool replace, Random& random, int64_t* out) {
+  double* const tree = tree_.data();
+  const auto add_up = [tree](int64_t node) { tree[node] = tree[2 * node] + tree[2 * node + 1]; };
+  rescale(tree + range.count, range.count);
+  for (int64_t node = range.count - 1; node > 0; --node) add_up(node);
+
+  for (int64_t i = 0; i < k; ++i) {
+    int64_t node = 1;
+    for (double level = random.unit() * tree[1]; node < range.count;) {
+      // However the level was rounded, it never leads to a sum of 0.
+      const double left = tree[2 * node];
+      const bool goes_right = (level >= left) & (tree[2 * node + 1] > 0);
+      level -= goes_right * left;
+      node = 2 * node + goes_right;
+    }
+    out[i] = range.start + node - range.count;
+    if (replace) continue;
+    // Subtracting a heavy edge from the sums would wipe out the light ones, so add up anew.
+    for (tree[node] = 0; node /= 2;) add_up(node);
+  }
+  if (!replace) std::sort(out, out + k);
+}
+
+}  // namespace pyg::sampler

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+
+#include "sampler/cpu/buffer.h"
+#include "sampler/cpu/key_table.h"
+
+namespace pyg::sampler {
+
+// A sampled node is known by one key, which has its subgraph in the low bits and its id above them.
+// Python keeps ids times subgraphs below 2^63, so the two fit.
+class Keying {
+ public:
+  explicit Keying(int64_t subgraphs) {
+    while (int64_t{1} << bits_ < subgraphs) ++bits_;
+  }
+
+  uint64_t key(uint64_t node, int64_t subgraph) const { return node << bits_ | subgraph; }
+  int64_t node(uint64_t key) const { return key >> bits_; }
+  int64_t subgraph(uint64_t key) const { return key & ((uint64_t{1} << bits_) - 1); }
+
+ private:
+  int bits_ = 0;
+};
+
+// Keys in the order of their first appearance. That order is why one thread adds them all.
+class NodeSet {
+ public:
+  int64_t size() const { return keys_.size(); }
+  const uint64_t* keys() const { return keys_.data(); }
+
+  // Appends all `keys`, repeated or not. A repeated key is found at its first position.
+  void add_seeds(const Buffer<uint64_t>& keys);
+
+  // Appends the keys that are new, and replaces each by its position. All keys, old and new, are
+  // among `possible` values: a dense graph yields far more edges than there are nodes to find.
+  void add(Buffer<uint64_t>& keys, uint64_t possible = UINT64_MAX);
+
+  // Replaces each key by its position, or by kAbsent.
+  void find(Buffer<uint64_t>& keys, int threads);
+
+  static constexpr uint64_t kAbsent = -1;
+
+ private:
+  KeyTable table_for(uint64_t distinct);
+
+  Buffer<uint64_t> keys_;
+  Buffer<KeyTable::Slot> slots_;
+};
+
+}  // namespace pyg::sampler
