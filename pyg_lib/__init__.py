@@ -3,13 +3,30 @@
 import importlib
 from types import ModuleType
 
-from pyg_lib import ops, sampler
+from pyg_lib import _metis, classes, ops, sampler
 from pyg_lib._backend import Backend, backend
+from pyg_lib._build import cuda_version
 from pyg_lib._config import config
+from pyg_lib.home import get_home_dir, set_home_dir
+
+# PyG takes the presence of `partition` for a promise that METIS works.
+if _metis.is_installed():
+    from pyg_lib import partition  # noqa: F401
 
 __version__ = "1.0.0"
 
-__all__ = ["Backend", "__version__", "backend", "config", "ops", "sampler"]
+__all__ = [
+    "Backend",
+    "__version__",
+    "backend",
+    "classes",
+    "config",
+    "cuda_version",
+    "get_home_dir",
+    "ops",
+    "sampler",
+    "set_home_dir",
+]
 
 
 def __getattr__(name: str) -> ModuleType:
