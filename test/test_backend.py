@@ -103,7 +103,7 @@ def test_a_bad_switch_changes_nothing():
 def test_the_import_is_light():
     code = (
         "import sys, torch; before = set(sys.modules); import pyg_lib\n"
-        "heavy = {'torch_geometric', 'triton', 'scipy', 'tvm_ffi', 'torch._dynamo'}\n"
+        "heavy = {'torch_geometric', 'triton', 'scipy', 'pymetis', 'tvm_ffi', 'torch._dynamo'}\n"
         "print(heavy & set(sys.modules) - before, torch.cuda.is_initialized())"
     )
     output = subprocess.check_output([sys.executable, "-c", code], text=True)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import pyg_lib
 
@@ -70,3 +71,12 @@ def test_the_random_graph_has_the_sizes_of_fb15k237(layers):
     plan = pyg_lib.ops.RelationPlan(*graph[:2], graph.relations, size=(graph.nodes, graph.nodes))
     assert (plan.num_edges, plan.num_relations) == (620_232, 474)
     assert plan.num_pairs == pytest.approx(161_922, rel=0.02)
+
+
+def test_the_sampler_benchmark_prints_both_tables(script, monkeypatch, capsys):
+    sampler, threads = importlib.import_module("sampler"), str(torch.get_num_threads())
+    monkeypatch.setattr(sampler, "SEEDS", 2)
+    monkeypatch.setattr(sys, "argv", ["", "--nodes", "300", "--repeats", "1", "--threads", threads])
+    sampler.main()
+    rows = [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()]
+    assert {"| uniform", "| disjoint", "| weighted", "| 300", "| 3,000"} <= set(rows)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pyg_lib.reference.sampler import draw
-from pyg_lib.sampler import neighbor_sample, random_walk
+from pyg_lib.sampler import edge_sample, hetero_neighbor_sample, neighbor_sample, random_walk
 
 TRIALS = 12_000
 
@@ -120,19 +120,40 @@ def test_walks_follow_node2vec(device, p, q):
     assert_distributed(walks, chances((0,), 3))
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_one_result_per_seed_at_any_thread_count(device, weighted):
-    rowptr = torch.arange(0, 40_001, 20, device=device)
-    col = torch.randint(2000, (40_000,), device=device)
-    weight = torch.rand(40_000, device=device) if weighted else None
+def test_a_biased_walk_searches_long_unsorted_rows(device):
+    # Node 0 leads to 1 only by luck, and has the even nodes as neighbours. Node 1 has all.
+    rows = [[1] * 600 + list(range(98, 0, -2)), list(range(100))]
+    rowptr = torch.tensor([0, len(rows[0]), *[len(rows[0]) + 100] * 99], device=device)
+    col = torch.tensor(rows[0] + rows[1], device=device)
+    walks = random_walk(rowptr, col, col.new_zeros(TRIALS // 4), 2, 0.01, 2.0)
+    ends = walks[walks[:, 1] == 1, 2]
+    kinds = torch.where(ends == 0, 0, torch.where((ends % 2 == 0) | (ends == 1), 1, 2))
+    assert_distributed(kinds[:, None], {(0,): 100, (1,): 50, (2,): 49 / 2})
 
-    def run(seed, threads):
-        before = torch.get_num_threads()
-        torch.set_num_threads(threads)
-        torch.manual_seed(seed)
-        out = neighbor_sample(rowptr, col, col[:3000], [12, 3], edge_weight=weight)
-        torch.set_num_threads(before)
-        return torch.cat(out[:4])
 
-    assert torch.equal(run(1, threads=1), run(1, threads=2))
-    assert not torch.equal(run(1, threads=1), run(2, threads=1))
+@pytest.mark.parametrize("options", [{"count": 2}, {"factor": 0.3}])
+def test_edge_sample_is_uniform(device, options):
+    rowptr = torch.tensor([0, 5], device=device)
+    edges = edge_sample(rowptr[:1].expand(TRIALS), rowptr, **options)
+    assert_distributed(edges.view(TRIALS, 2), successive_draws([1] * 5, 2))
+
+
+@pytest.mark.parametrize(("degree", "k"), [(200, 70), (12_000, 40)])
+def test_large_subsets_are_distinct_and_even(device, degree, k):
+    rowptr = torch.tensor([0, degree], device=device)
+    edges = edge_sample(rowptr[:1].expand(1000), rowptr, k).view(-1, k)
+    assert (edges.diff() > 0).all()
+    assert_distributed(edges.view(-1, 1) * 20 // degree, {(part,): 1 for part in range(20)})
+
+
+def test_hops_and_relations_draw_independently(device):
+    rowptr, col = (
+        torch.tensor([0, 2, 4, 6], device=device),
+        torch.tensor([1, 1, 2, 2, 2, 2], device=device),
+    )
+    types = [("v", name, "v") for name in "ab"]
+    graph = dict.fromkeys(types, rowptr), dict.fromkeys(types, col)
+    seeds, fanouts = {"v": col.new_zeros(TRIALS)}, {edge_type: [1, 1] for edge_type in types}
+    edges = hetero_neighbor_sample(*graph, seeds, fanouts, disjoint=True)[3]
+    choices = torch.cat([edges[edge_type].view(2, TRIALS) % 2 for edge_type in types]).T
+    assert_distributed(choices, dict.fromkeys(itertools.product(range(2), repeat=4), 1))

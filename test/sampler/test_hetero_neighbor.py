@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from graphs import as_lists
+from torch_geometric import Index
 
 from pyg_lib.sampler import hetero_neighbor_sample
 
@@ -9,29 +11,16 @@ BUYS, BY, LIKES = ("u", "buys", "i"), ("i", "by", "u"), ("u", "likes", "i")
 GRAPH = {"rowptr": {BUYS: [0, 2, 3], BY: [0, 1, 3]}, "col": {BUYS: [1, 0, 1], BY: [0, 0, 1]}}
 
 
-def as_lists(out):
-    return tuple(
-        part and {key: torch.as_tensor(value).tolist() for key, value in part.items()}
-        for part in out
-    )
-
-
 @pytest.fixture
-def sample(device):
+def sample(tensors):
     """`hetero_neighbor_sample` from lists to lists, with the arguments' `_dict` left off."""
-
-    def tensors(lists):
-        return {
-            key: torch.tensor(values, device=device, dtype=None if values else torch.int64)
-            for key, values in lists.items()
-        }
 
     def call(seed, fanouts, **arguments):
         arguments = {**GRAPH, "seed": seed, **arguments}
         if isinstance(fanouts, list):
             fanouts = dict.fromkeys(arguments["rowptr"], fanouts)
         for name in [name for name, value in arguments.items() if isinstance(value, dict)]:
-            arguments[f"{name}_dict"] = tensors(arguments.pop(name))
+            (arguments[f"{name}_dict"],) = tensors(arguments.pop(name))
         return as_lists(hetero_neighbor_sample(num_neighbors_dict=fanouts, **arguments))
 
     return call
@@ -121,6 +110,13 @@ def test_the_op_keys_relations_by_string(device):
     assert type(out) is tuple
     assert as_lists(out)[2:4] == ({"u": [1], "i": [1], "x": []}, {key: [2]})
     assert {(ids.dtype, ids.device) for ids in out[2].values()} == {(torch.int64, col.device)}
+
+
+@pytest.mark.parametrize("wrap", [Index, lambda values: torch._neg_view(-values)])
+def test_dictionaries_may_hold_tensors_whose_memory_is_not_their_value(tensors, wrap):
+    rowptr, col, seed = tensors([0, 2, 3], [1, 0, 1], [0])
+    out = hetero_neighbor_sample({BUYS: rowptr}, {BUYS: wrap(col)}, {"u": wrap(seed)}, {BUYS: [-1]})
+    assert as_lists(out[2]) == {"u": [0], "i": [1, 0]}
 
 
 def test_the_op_refuses_seeds_of_an_unknown_type():

@@ -2,33 +2,23 @@
 
 import pytest
 import torch
+from graphs import COL, ROWPTR, as_lists
 
 from pyg_lib.sampler import neighbor_sample
 
-# The edges 0 to 4 are 0→2, 0→1, 1→2, 2→0, 2→3.
-ROWPTR, COL = [0, 2, 3, 5, 5], [2, 1, 2, 0, 3]
 EDGE_TIME = [1, 4, 2, 3, 9]
 TWO_HOPS = ([0, 1, 1, 2, 2], [2, 2, 0, 1, 3], [1, 0, 2, 3], [2, 0, 1, 3, 4], [2, 1, 1], [3, 2])
 
 
-def as_lists(out):
-    return tuple(part.tolist() if torch.is_tensor(part) else part for part in out)
-
-
 @pytest.fixture
-def sample(device):
+def sample(device, tensors):
     """`neighbor_sample` from lists to lists."""
 
-    def tensor(value):
-        if not isinstance(value, list):
-            return value
-        return torch.tensor(value, device=device, dtype=None if value else torch.int64)
-
     def call(seed, fanouts, rowptr=ROWPTR, col=COL, **options):
-        options = {name: tensor(value) for name, value in options.items()}
-        out = neighbor_sample(tensor(rowptr), tensor(col), tensor(seed), fanouts, **options)
+        *graph, options = tensors(rowptr, col, seed, options)
+        out = neighbor_sample(*graph, fanouts, **options)
         assert type(out) is tuple
-        assert all(part.device == tensor([]).device for part in out if torch.is_tensor(part))
+        assert all(part.device == device for part in out if torch.is_tensor(part))
         return as_lists(out)
 
     return call
@@ -177,9 +167,32 @@ def test_inference_mode(sample):
         assert sample([1, 0], [2, 2], edge_weight=[1.0] * 5) == TWO_HOPS
 
 
-def test_weights_may_be_half_parameters(sample, device):
-    weight = torch.nn.Parameter(torch.ones(5, dtype=torch.bfloat16, device=device))
-    assert sample([1, 0], [2, 2], edge_weight=weight) == TWO_HOPS
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e5m2])
+def test_weights_may_be_strided_narrow_parameters(sample, device, dtype):
+    weight = torch.tensor([0, 1, 1, 0, 1, 0, 1, 0, 0, 1], device=device).to(dtype)[::2]
+    assert sample([0, 2], [2], edge_weight=torch.nn.Parameter(weight))[3] == [1, 3]
+
+
+def test_a_light_edge_is_drawn_once_the_heavy_ones_are_gone(sample, device):
+    weight = torch.tensor([1e308, 5e-324, 0, 1e308], dtype=torch.float64, device=device)
+    assert sample([0], [3], rowptr=[0, 4], col=[0] * 4, edge_weight=weight)[3] == [0, 1, 3]
+
+
+def test_the_times_of_a_hub_are_read_once_for_all_subgraphs(device):
+    # Once for each would be 10**11 reads.
+    rowptr, time = torch.tensor([0, 10**6], device=device), torch.arange(10**6, device=device)
+    zero, bounds = rowptr[:1], time[: 10**5]
+    options = {"seed_time": bounds, "disjoint": True, "temporal_strategy": "last"}
+    out = neighbor_sample(
+        rowptr, zero.expand(10**6), zero.expand(10**5), [1], None, time, **options
+    )
+    assert torch.equal(out[3], bounds)
+
+
+def test_the_default_device_does_not_matter():
+    graph = torch.tensor(ROWPTR), torch.tensor(COL), torch.tensor([1, 0])
+    with torch.device("meta"):
+        assert as_lists(neighbor_sample(*graph, [-1, -1])) == TWO_HOPS
 
 
 def test_script_and_compile():

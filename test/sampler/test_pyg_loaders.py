@@ -76,7 +76,10 @@ def hub():
     return data
 
 
-def test_heterogeneous_loader(hub):
+@pytest.mark.parametrize("layout", [torch.Tensor.long, torch.Tensor.int, EdgeIndex])
+def test_heterogeneous_loader(hub, layout):
+    for edges in hub.edge_stores:
+        edges.edge_index = layout(edges.edge_index)
     batch = next(iter(NeighborLoader(hub, [3, 3], input_nodes="hub")))
     assert batch["hub", "a"].num_sampled_edges == [0, 0]
     for name in "abc":
@@ -97,6 +100,19 @@ def test_workers_repeat_under_a_seed_and_differ_from_each_other(hub):
     first, second = epoch()
     assert first != second
     assert epoch() == [first, second]
+
+
+def test_a_worker_raises_what_its_sampler_does(data):
+    loader = NeighborLoader(data, [3], input_nodes=torch.tensor([NODES]), num_workers=1)
+    with pytest.raises(RuntimeError, match=f"'seed' must hold node ids .* it holds {NODES}"):
+        next(iter(loader))
+
+
+def test_a_graph_is_sampled_where_it_is(data, device):
+    data = data.to(device)
+    batch = next(iter(NeighborLoader(data, [3, 2], batch_size=10)))
+    assert batch.n_id.device == device
+    assert_edges_exist(batch, data)
 
 
 @pytest.mark.parametrize(("p", "q"), [(1.0, 1.0), (0.5, 2.0)])

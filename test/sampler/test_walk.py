@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import pyg_lib
 from pyg_lib.sampler import random_walk
 
 
@@ -14,7 +15,7 @@ def path(device):
     return torch.tensor([0, 1, 2, 3, 3], device=device), torch.tensor([1, 2, 3], device=device)
 
 
-@pytest.mark.parametrize(("p", "q"), [(1, 1), (1e-30, 1e30)])
+@pytest.mark.parametrize(("p", "q"), [(1, 1), (1e-30, 1e30), (1e308, 5e-324)])
 def test_a_walk_stays_at_a_dead_end(path, p, q):
     walks = random_walk(*path, torch.tensor([0, 2, 3]), 3, p, q)
     assert walks.tolist() == [[0, 1, 2, 3], [2, 3, 3, 3], [3, 3, 3, 3]]
@@ -35,6 +36,21 @@ def test_int32_and_strided_graph(path, dtype):
     rowptr, col = (part.int().repeat_interleave(2)[1::2] for part in path)
     walks = random_walk(rowptr, col, col[::2].to(dtype), 1)
     assert (walks.tolist(), walks.dtype) == ([[1, 2], [3, 3]], dtype)
+
+
+@pytest.mark.parametrize(("p", "q", "ends"), [(1e-300, 1e300, {0}), (1e300, 1e-300, {2, 3})])
+def test_extreme_biases_decide_the_step(tensors, p, q, ends):
+    graph = tensors([0, 1, 5, 5, 5], [1, 3, 1, 0, 2], [0] * 50)
+    assert set(random_walk(*graph, 2, p, q)[:, 2].tolist()) == ends
+
+
+def test_a_step_between_two_hubs_takes_no_quadratic_time(device):
+    # From hub 0 a walk can only reach hub 1, whose one edge to a neighbour of hub 0 is its loop.
+    degree = 300_000
+    rowptr = torch.tensor([0, degree, 2 * degree, 2 * degree], device=device)
+    col = torch.tensor([1, 2], device=device).repeat_interleave(degree)
+    col[-7] = 1
+    assert random_walk(rowptr, col, rowptr[:1], 2, 1.0, 1e30).tolist() == [[0, 1, 1]]
 
 
 def test_script(path):
@@ -72,5 +88,8 @@ def test_bad_input(device, arguments, message):
     arguments = {"rowptr": [0, 1, 2], "col": [1, 0], "seed": [0], "walk_length": 2, **arguments}
     for name in "rowptr", "col", "seed":
         arguments[name] = torch.tensor(arguments[name], device=device)
-    with pytest.raises(RuntimeError, match=f"^random_walk: {message}"):
+    with (
+        pyg_lib.config.override(debug=device.type == "cuda"),
+        pytest.raises(RuntimeError, match=f"^random_walk: {message}"),
+    ):
         random_walk(**arguments)

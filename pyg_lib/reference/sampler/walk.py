@@ -33,7 +33,8 @@ def _biased_step(
         targets = graph.targets(candidates)
         keys = which[walkers, None] * graph.num_targets + targets
         is_near = near[torch.searchsorted(near, keys).clamp(max=len(near) - 1)] == keys
-        weight = torch.full_like(keys, 1 / q, dtype=torch.float64).masked_fill_(is_near, 1)
-        return weight.masked_fill_(targets == previous[walkers, None], 1 / p)
+        divisor = torch.full_like(keys, q, dtype=torch.float64).masked_fill_(is_near, 1)
+        divisor.masked_fill_(targets == previous[walkers, None], p)
+        return divisor.amin(1, keepdim=True) / divisor  # A plain reciprocal could overflow.
 
     return draw.weighted(start, degree, k=1, replace=True, weigh=weigh)
