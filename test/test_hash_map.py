@@ -81,6 +81,16 @@ def test_a_module_that_holds_one_is_scripted_saved_and_loaded(hash_map, anywhere
     assert torch.jit.load(file)(torch.tensor([9, 5], device=anywhere)).tolist() == [1, -1]
 
 
+def test_scripted_code_can_build_one():
+    @torch.jit.script
+    def positions(key, query, on_gpu: bool):
+        if on_gpu:
+            return torch.classes.pyg.CUDAHashMap(key, 0.5).get(query)
+        return torch.classes.pyg.CPUHashMap(key, -1).get(query)
+
+    assert positions(torch.tensor([4, 9]), torch.tensor([9, 5]), False).tolist() == [1, -1]
+
+
 def test_hash_tensor(anywhere):
     tensor = HashTensor(
         torch.tensor([10**12, -5], device=anywhere), [[1.0], [2.0]], device=anywhere

@@ -16,21 +16,22 @@ constexpr int64_t kBlockItems = 64;
 constexpr int64_t kMissCycles = 40;
 
 // Calls `body(first, last)` for each block of `count` items. `misses(first, last)` is its cost.
-template <class Misses, class Body>
+template <int64_t kItems = kBlockItems, class Misses, class Body>
 void for_blocks(int64_t count, int threads, Misses misses, Body body) {
   const auto on_block = [count](int64_t block, auto& function) {
-    return function(block * kBlockItems, std::min((block + 1) * kBlockItems, count));
+    return function(block * kItems, std::min((block + 1) * kItems, count));
   };
   cpu::parallel_for(
-      ceil_div(count, kBlockItems), threads,
+      ceil_div(count, kItems), threads,
       [&](int64_t block) { return kMissCycles * on_block(block, misses); },
       [&](int64_t block) { on_block(block, body); });
 }
 
 // The same for items that cost one miss each.
-template <class Body>
+template <int64_t kItems = kBlockItems, class Body>
 void for_blocks(int64_t count, int threads, Body body) {
-  for_blocks(count, threads, [](int64_t first, int64_t last) { return last - first; }, body);
+  for_blocks<kItems>(
+      count, threads, [](int64_t first, int64_t last) { return last - first; }, body);
 }
 
 // The same for items that each write the results from `offsets[i]` up to `offsets[i + 1]`.

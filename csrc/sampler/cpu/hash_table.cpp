@@ -4,7 +4,6 @@
 
 #include "common/cpu/pages.h"
 #include "common/export.h"
-#include "sampler/cpu/blocks.h"
 #include "sampler/cpu/key_table.h"
 #include "sampler/indices.h"
 
@@ -29,12 +28,7 @@ int64_t build_table(Indices keys, Tensor slots) {
 
 void search_table(Tensor slots, Indices queries, Tensor out, int threads) {
   cpu::prefer_huge_pages(out);
-  const KeyTable table = table_in(slots);
-  int64_t* const positions = out.data<int64_t>();
-  for_blocks(queries.size(), threads, [&](int64_t first, int64_t last) {
-    table.look_up(queries, first, last,
-                  [&](int64_t i, uint64_t, const Slot& slot) { positions[i] = slot.position(); });
-  });
+  table_in(slots).find(queries, out.data<int64_t>(), threads);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "sampler/cpu/blocks.h"
+
 namespace pyg::sampler {
 
 // Maps 64-bit keys to positions, by linear probing in zeroed slots that the caller owns. There must
@@ -37,6 +39,15 @@ class KeyTable {
       const uint64_t key = keys[i];
       visit(i, key, (*this)[key]);
     }
+  }
+
+  // Writes the position of each key, or -1, to `out`, which may be `keys` itself.
+  template <class Keys, class Position>
+  void find(const Keys& keys, Position* out, int threads) const {
+    // Long blocks, since the first slots of each are not fetched ahead.
+    for_blocks<1024>(keys.size(), threads, [&](int64_t first, int64_t last) {
+      look_up(keys, first, last, [&](int64_t i, uint64_t, Slot slot) { out[i] = slot.position(); });
+    });
   }
 
  private:

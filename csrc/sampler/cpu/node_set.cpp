@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "sampler/cpu/blocks.h"
-
 namespace pyg::sampler {
 
 using Slot = KeyTable::Slot;
@@ -31,14 +29,6 @@ void NodeSet::add(Buffer<uint64_t>& keys, uint64_t possible) {
     keys[i] = slot.position();
   });
   keys_.resize(count);
-}
-
-void NodeSet::find(Buffer<uint64_t>& keys, int threads) {
-  const KeyTable table = table_for(0);
-  for_blocks(keys.size(), threads, [&](int64_t first, int64_t last) {
-    table.look_up(keys, first, last,
-                  [&](int64_t i, uint64_t, const Slot& slot) { keys[i] = slot.position(); });
-  });
 }
 
 // The table, grown so that `distinct` keys fill at most half of it.

@@ -37,7 +37,7 @@ class NodeSet {
   void add(Buffer<uint64_t>& keys, uint64_t possible = UINT64_MAX);
 
   // Replaces each key by its position, or by kAbsent.
-  void find(Buffer<uint64_t>& keys, int threads);
+  void find(Buffer<uint64_t>& keys, int threads) { table_for(0).find(keys, keys.data(), threads); }
 
   static constexpr uint64_t kAbsent = -1;
 
