@@ -56,13 +56,6 @@ def test_ids_may_fill_what_a_key_leaves_them():
     assert out[2]["b"].tolist() == [[0, top], [1, top], [2, top]]
 
 
-@pytest.mark.parametrize("fanout", [10**15, 2**63 - 1])
-def test_a_sample_beyond_any_memory_is_refused(fanout):
-    rowptr = torch.tensor([0, 1])
-    with pytest.raises(RuntimeError, match=r"^neighbor_sample: 'col' would yield a sample of more"):
-        neighbor_sample(rowptr, rowptr[:1], torch.tensor([0, 0]), [fanout], replace=True)
-
-
 def test_an_error_on_another_thread_is_raised():
     rowptr, col = skewed_graph(20_000, 40)
     col[-1] = -5

@@ -274,6 +274,7 @@ TIMED = {"disjoint": True, "edge_time": EDGE_TIME, "seed_time": [5]}
             {**TIMED, "rowptr": [0, 3, 3, 5, 5], "edge_time": [1, 9, 2, 0, 0]},
             "'edge_time' .* node 0 has a non-sorted temporal neighborhood: 9 before 2",
         ),
+        ({"seed": [0] * 4, "fanouts": [2**62], "replace": True}, "'col' would yield a sample of"),
         ({"edge_weight": [1] * 5}, "'edge_weight' must hold floating-point numbers"),
         ({"edge_weight": [1.0, -2, 1, 1, 1]}, "'edge_weight' .* edge 1 has weight -2"),
         ({"edge_weight": [torch.nan] * 5}, "'edge_weight' .* edge 0 has weight nan"),

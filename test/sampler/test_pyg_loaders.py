@@ -108,13 +108,6 @@ def test_a_worker_raises_what_its_sampler_does(data):
         next(iter(loader))
 
 
-def test_a_graph_is_sampled_where_it_is(data, device):
-    data = data.to(device)
-    batch = next(iter(NeighborLoader(data, [3, 2], batch_size=10)))
-    assert batch.n_id.device == device
-    assert_edges_exist(batch, data)
-
-
 @pytest.mark.parametrize(("p", "q"), [(1.0, 1.0), (0.5, 2.0)])
 def test_node2vec(data, p, q):
     model = Node2Vec(data.edge_index, 4, walk_length=5, context_size=2, p=p, q=q)

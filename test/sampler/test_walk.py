@@ -93,3 +93,8 @@ def test_bad_input(device, arguments, message):
         pytest.raises(RuntimeError, match=f"^random_walk: {message}"),
     ):
         random_walk(**arguments)
+
+
+def test_bad_seeds_on_the_cpu_raise_wherever_the_graph_is(path):
+    with pytest.raises(RuntimeError, match=r"^random_walk: 'seed' .* holds 4"):
+        random_walk(*path, torch.tensor([4]), 2)
