@@ -10,12 +10,7 @@ import pyg_lib.reference.sampler
 from pyg_lib import _backend
 from pyg_lib._config import config
 
-_MODULES = {
-    "cpu": pyg_lib.cpu.sampler,
-    "cuda": pyg_lib.cuda.sampler,
-    "reference": pyg_lib.reference.sampler,
-}
-
 
 def kernels_on(device: torch.device) -> ModuleType:
-    return _MODULES[_backend.select(device, config.backend)]
+    kernels: ModuleType = getattr(pyg_lib, _backend.select(device, config.backend)).sampler
+    return kernels

@@ -9,17 +9,6 @@ from torch_geometric.nn import RGCNConv
 from pyg_lib.nn import rgcn_conv
 
 
-@pytest.fixture
-def folder(tmp_path):
-    """People whose class shows only in the relation by which their own paper points at a venue."""
-    edges = [f"person{i},wrote,paper{i}\npaper{i},field{i % 3},venue{i % 2}" for i in range(60)]
-    labels = [f"person{i},class{i % 3}" for i in range(60)]
-    (tmp_path / "edges.csv").write_text("\n".join(["head,relation,tail", *edges]))
-    (tmp_path / "train.csv").write_text("\n".join(["node,label", *labels[:48]]))
-    (tmp_path / "test.csv").write_text("\n".join(["node,label", *labels[48:]]))
-    return tmp_path
-
-
 def test_learns_through_relational_matmul(folder, device, capsys):
     with mock.patch.object(rgcn_conv, "relational_matmul", wraps=rgcn_conv.relational_matmul) as op:
         main([str(folder), "--device", str(device), "--epochs", "30"])
