@@ -49,7 +49,8 @@ class Bias {
   template <class Graph>
   PYG_PORTABLE int64_t choose(const Graph& graph, int64_t previous, int64_t current,
                               Random& random) const {
-    const auto [start, count] = graph.edges(current);
+    const Range edges = graph.edges(current);
+    const int64_t start = edges.start, count = edges.count;
     if (count == 0) return kNone;
     if (previous == kNone || count == 1 || (p_ == 1 && q_ == 1)) return start + random.below(count);
 
@@ -61,15 +62,17 @@ class Bias {
       const int64_t edge = start + random.below(count), target = graph.target(edge);
       const double level = random.unit();
       const bool if_near = level < least, if_far = level * q_ < least;
-      const bool accepted = target == previous                           ? level * p_ < least
-                            : if_near == if_far || near.contains(target) ? if_near
-                                                                         : if_far;
-      if (accepted) return edge;
+      if (target == previous) {
+        if (level * p_ < least) return edge;
+      } else if (if_near == if_far ? if_near : near.contains(target) == if_near) {
+        return edge;  // The search is skipped where its answer would change nothing.
+      }
     }
-    return start + weigh_all(count, random, [&, start = start](int64_t i) {
-             const int64_t target = graph.target(start + i);
-             return target == previous ? kBack : near.contains(target) ? kNear : kFar;
-           });
+    const auto kind_of = [&](int64_t i) {
+      const int64_t target = graph.target(start + i);
+      return target == previous ? kBack : near.contains(target) ? kNear : kFar;
+    };
+    return start + weigh_all(count, random, kind_of);
   }
 
   static constexpr int64_t kNone = -1;
