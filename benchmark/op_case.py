@@ -1,0 +1,12 @@
+from typing import NamedTuple
+
+from measure import Call
+
+
+class OpCase(NamedTuple):
+    name: str
+    ours: Call
+    peers: dict[str, Call]
+    """The same job in plain torch or SciPy."""
+    moved_bytes: int | None = None
+    """What it must read and write, if memory sets its floor."""
