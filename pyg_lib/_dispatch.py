@@ -99,6 +99,9 @@ class Operator(ABC):
 class Primitive(Operator):
     """An operator with derivatives. Written with primitives, they exist to every order."""
 
+    follows_autocast = True
+    """Whether autocast casts its arguments, as it does for `torch.mm`."""
+
     def __init__(self, schema: str) -> None:
         super().__init__(schema)
         name = self.name
@@ -117,7 +120,7 @@ class Primitive(Operator):
         self._record_level = level_node.apply  # type: ignore[attr-defined]
 
         _library.impl(name, self._run_autograd, "Autograd", with_keyset=True)
-        for key in _AUTOCAST_KEYS:
+        for key in _AUTOCAST_KEYS if self.follows_autocast else ():
             _library.impl(name, self._run_autocast, key)
 
     @abstractmethod
@@ -143,7 +146,7 @@ class Primitive(Operator):
         if not _are_plain(flatten(arguments, layout)):
             return self.op(*arguments)
 
-        inputs = autocast_all(arguments)
+        inputs = autocast_all(arguments) if self.follows_autocast else arguments
         self.check(*inputs)
         inputs = self.prepare(*inputs)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
@@ -234,6 +237,12 @@ def define_opaque(
 def is_readable(tensor: Tensor) -> bool:
     """Whether a kernel can read the tensor's values from its memory, whatever its class."""
     return not torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
+
+
+def may_need_derivatives(tensor: Tensor) -> bool:
+    if not tensor.is_floating_point():
+        return False
+    return (tensor.requires_grad and torch.is_grad_enabled()) or _is_intercepted()
 
 
 def allows_tf32() -> bool:

@@ -1,4 +1,4 @@
-"""Sums and dot products over gathered rows on the CPU. `reference.segment` defines them."""
+"""Reductions over segments of rows on the CPU. `pyg_lib.reference` defines them."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from pyg_lib._layout import by_rows
 def gather_sum(
     x: Tensor,
     ptr: Tensor,
-    index: Tensor,
+    index: Tensor | None,
     weights: Tensor | None = None,
     mean: bool = False,
     divisor_ptr: Tensor | None = None,
@@ -27,4 +27,23 @@ def gather_dot(
     out = a.new_empty(a_index.shape)
     operands = by_rows(a), a_index, by_rows(b), b_index, divisor_ptr, out
     _native.load("cpu").gather_dot(*operands, torch.get_num_threads())
+    return out
+
+
+def extreme(x: Tensor, ptr: Tensor, index: Tensor | None, is_max: bool) -> tuple[Tensor, Tensor]:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
+    arg = torch.empty_like(out, dtype=torch.int64)
+    _native.load("cpu").extreme(by_rows(x), ptr, index, is_max, out, arg, torch.get_num_threads())
+    return out, arg
+
+
+def softmax(x: Tensor, ptr: Tensor, index: Tensor | None) -> Tensor:
+    out = x.new_empty(x.shape)
+    _native.load("cpu").softmax(by_rows(x), ptr, index, out, torch.get_num_threads())
+    return out
+
+
+def spread(x: Tensor, ptr: Tensor, rows: int, mean: bool) -> Tensor:
+    out = x.new_empty(rows, x.shape[1])
+    _native.load("cpu").spread(by_rows(x), ptr, mean, out, torch.get_num_threads())
     return out

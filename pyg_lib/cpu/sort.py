@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib import _native
+from pyg_lib.reference import sort as reference
 
 
 def counting_sort(keys: Tensor, num_keys: int) -> tuple[Tensor, Tensor]:
@@ -11,3 +12,10 @@ def counting_sort(keys: Tensor, num_keys: int) -> tuple[Tensor, Tensor]:
     order = torch.empty_like(keys, dtype=torch.int32)
     _native.load("cpu").counting_sort(keys, ptr, order)
     return ptr, order
+
+
+def stable_sort(keys: Tensor) -> tuple[Tensor, Tensor]:
+    ordered, order = keys.new_empty(keys.shape), keys.new_empty(keys.shape, dtype=torch.int64)
+    if _native.load("cpu").radix_sort(keys.contiguous(), ordered, order, torch.get_num_threads()):
+        return ordered, order
+    return reference.stable_sort(keys)

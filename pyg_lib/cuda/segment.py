@@ -1,5 +1,6 @@
-"""Sums and dot products over gathered rows on CUDA. `reference.segment` defines them."""
+"""Reductions over segments of rows on CUDA. `pyg_lib.reference` defines them."""
 
+import torch
 from torch import Tensor
 
 from pyg_lib import _native
@@ -10,7 +11,7 @@ from pyg_lib.cuda._launch import launch
 def gather_sum(
     x: Tensor,
     ptr: Tensor,
-    index: Tensor,
+    index: Tensor | None,
     weights: Tensor | None = None,
     mean: bool = False,
     divisor_ptr: Tensor | None = None,
@@ -26,4 +27,23 @@ def gather_dot(
 ) -> Tensor:
     out = a.new_empty(a_index.shape)
     _native.load("cuda").gather_dot(by_rows(a), a_index, by_rows(b), b_index, divisor_ptr, out)
+    return out
+
+
+def extreme(x: Tensor, ptr: Tensor, index: Tensor | None, is_max: bool) -> tuple[Tensor, Tensor]:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
+    arg = torch.empty_like(out, dtype=torch.int64)
+    launch(_native.load("cuda").extreme, x, by_rows(x), ptr, index, is_max, out, arg)
+    return out, arg
+
+
+def softmax(x: Tensor, ptr: Tensor, index: Tensor | None) -> Tensor:
+    out = x.new_empty(x.shape)
+    launch(_native.load("cuda").softmax, x, by_rows(x), ptr, index, out)
+    return out
+
+
+def spread(x: Tensor, ptr: Tensor, rows: int, mean: bool) -> Tensor:
+    out = x.new_empty(rows, x.shape[1])
+    _native.load("cuda").spread(by_rows(x), ptr, mean, out)
     return out

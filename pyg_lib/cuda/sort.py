@@ -5,6 +5,7 @@ from torch import Tensor
 
 from pyg_lib import _native
 from pyg_lib.cuda._launch import launch
+from pyg_lib.reference import sort as reference
 
 
 def counting_sort(keys: Tensor, num_keys: int) -> tuple[Tensor, Tensor]:
@@ -12,3 +13,13 @@ def counting_sort(keys: Tensor, num_keys: int) -> tuple[Tensor, Tensor]:
     order = torch.empty_like(keys, dtype=torch.int32)
     launch(_native.load("cuda").counting_sort, keys, keys, ptr, order)
     return ptr, order
+
+
+def checked_ids(label: str, ids: Tensor, count: int, rising: bool) -> Tensor:
+    """A copy in int32. An id that is out of range, or falls, trips a device assertion."""
+    out = torch.empty_like(ids, dtype=torch.int32)
+    _native.load("cuda").checked_ids(label, ids, count, rising, out)
+    return out
+
+
+stable_sort = reference.stable_sort  # Torch's is a radix sort already.

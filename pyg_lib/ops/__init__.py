@@ -1,17 +1,84 @@
 """The ops. Importing this package registers their `torch.ops.pyg` forms."""
 
+from pyg_lib.ops._coo import (
+    gather_coo,
+    segment_add_coo,
+    segment_coo,
+    segment_max_coo,
+    segment_mean_coo,
+    segment_min_coo,
+    segment_sum_coo,
+)
+from pyg_lib.ops._csr import (
+    gather_csr,
+    segment_add_csr,
+    segment_csr,
+    segment_max_csr,
+    segment_mean_csr,
+    segment_min_csr,
+    segment_sum_csr,
+)
 from pyg_lib.ops._grouped import grouped_matmul
+from pyg_lib.ops._index_sort import index_sort
 from pyg_lib.ops._relational import relational_matmul
+from pyg_lib.ops._sampled import sampled_add, sampled_div, sampled_mul, sampled_sub
+from pyg_lib.ops._scatter import (
+    scatter,
+    scatter_add,
+    scatter_max,
+    scatter_mean,
+    scatter_min,
+    scatter_mul,
+    scatter_sum,
+)
 from pyg_lib.ops._segment import segment_matmul, segment_outer
+from pyg_lib.ops._statistics import (
+    scatter_log_softmax,
+    scatter_logsumexp,
+    scatter_softmax,
+    scatter_std,
+    softmax_csr,
+)
 from pyg_lib.ops._typed import typed_matmul
 from pyg_lib.ops.plans import RelationPlan, TypePlan
 
 __all__ = [
     "RelationPlan",
     "TypePlan",
+    "gather_coo",
+    "gather_csr",
     "grouped_matmul",
+    "index_sort",
     "relational_matmul",
+    "sampled_add",
+    "sampled_div",
+    "sampled_mul",
+    "sampled_sub",
+    "scatter",
+    "scatter_add",
+    "scatter_log_softmax",
+    "scatter_logsumexp",
+    "scatter_max",
+    "scatter_mean",
+    "scatter_min",
+    "scatter_mul",
+    "scatter_softmax",
+    "scatter_std",
+    "scatter_sum",
+    "segment_add_coo",
+    "segment_add_csr",
+    "segment_coo",
+    "segment_csr",
     "segment_matmul",
+    "segment_max_coo",
+    "segment_max_csr",
+    "segment_mean_coo",
+    "segment_mean_csr",
+    "segment_min_coo",
+    "segment_min_csr",
     "segment_outer",
+    "segment_sum_coo",
+    "segment_sum_csr",
+    "softmax_csr",
     "typed_matmul",
 ]

@@ -1,4 +1,4 @@
-"""The checks that the typed products share."""
+"""The checks that the ops share."""
 
 import numbers
 
@@ -13,14 +13,14 @@ _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
-def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...]) -> torch.Size:
-    """The shape of a dense tensor with these axes."""
+def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...] | None = None) -> torch.Size:
+    """The shape of a dense tensor with these axes, or with any."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{op}: '{name}' must be a tensor, but it is {tensor!r}")
     if tensor.layout != torch.strided:
         raise RuntimeError(f"{op}: '{name}' must be dense, but its layout is {tensor.layout}")
     shape = tensor.shape
-    if len(shape) != len(axes):
+    if axes is not None and len(shape) != len(axes):
         raise RuntimeError(
             f"{op}: '{name}' must have shape [{', '.join(axes)}], but it has shape {list(shape)}"
         )
@@ -62,6 +62,15 @@ def check_floating(op: str, name: str, tensor: Tensor) -> None:
     if tensor.dtype not in _FLOATS:
         raise RuntimeError(
             f"{op}: '{name}' must be float16, bfloat16, float32 or float64, but it is "
+            f"{tensor.dtype}"
+        )
+
+
+def check_numbers(op: str, name: str, tensor: Tensor) -> None:
+    shape_of(op, name, tensor)
+    if tensor.dtype not in _FLOATS and tensor.dtype not in _INTEGERS:
+        raise RuntimeError(
+            f"{op}: '{name}' must be an integer or a float of 16 to 64 bits, but it is "
             f"{tensor.dtype}"
         )
 
@@ -113,10 +122,7 @@ def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
 def _check_offsets(op: str, ptr: Tensor, rows_name: str, rows: int) -> None:
     if (first := ptr[0].item()) != 0:
         raise RuntimeError(f"{op}: 'ptr' must start at 0, but it starts at {first}")
-    if (i := kernels_for(ptr).matmul.first_fall(ptr)) >= 0:
-        raise RuntimeError(
-            f"{op}: 'ptr' must not fall, but ptr[{i}] is {ptr[i]} and ptr[{i + 1}] is {ptr[i + 1]}"
-        )
+    check_rising(op, "ptr", ptr)
     if (last := ptr[-1].item()) != rows:
         raise RuntimeError(
             f"{op}: 'ptr' must end at the number of rows of '{rows_name}' ({rows}), but it ends "
@@ -124,8 +130,8 @@ def _check_offsets(op: str, ptr: Tensor, rows_name: str, rows: int) -> None:
         )
 
 
-def check_ids(op: str, name: str, ids: Tensor, axes: tuple[str, ...]) -> torch.Size:
-    """The shape of a tensor of integers with these axes."""
+def check_ids(op: str, name: str, ids: Tensor, axes: tuple[str, ...] | None = None) -> torch.Size:
+    """The shape of a tensor of integers with these axes, or with any."""
     shape = shape_of(op, name, ids, axes)
     if ids.dtype not in _INTEGERS:
         raise RuntimeError(f"{op}: '{name}' must hold integers, but it is {ids.dtype}")
@@ -142,6 +148,15 @@ def check_range(op: str, name: str, ids: Tensor, count: int) -> None:
         position = int((ids == value).nonzero()[0])
         raise RuntimeError(
             f"{op}: '{name}' must lie in [0, {count}), but {name}[{position}] is {value}"
+        )
+
+
+def check_rising(op: str, name: str, ids: Tensor) -> None:
+    """For a contiguous int32 or int64 vector on the CPU."""
+    if (i := kernels_for(ids).matmul.first_fall(ids)) >= 0:
+        raise RuntimeError(
+            f"{op}: '{name}' must not fall, but {name}[{i}] is {ids[i]} and {name}[{i + 1}] "
+            f"is {ids[i + 1]}"
         )
 
 

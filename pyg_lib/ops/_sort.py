@@ -1,5 +1,7 @@
 """Ops on vectors of small ids. A bad id raises on the host, or else trips a device assertion."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,7 @@ from pyg_lib import cuda
 from pyg_lib._config import config
 from pyg_lib._dispatch import Operator
 from pyg_lib.ops import _vmap
-from pyg_lib.ops._checks import check_count, check_ids, check_range
+from pyg_lib.ops._checks import check_count, check_ids, check_range, check_rising
 from pyg_lib.ops._kernels import kernels_for
 
 
@@ -28,8 +30,7 @@ class _Sort(Operator):
         check_count(op, "num_types", num_types, is_final=True)
         if _checks_on_host(types):
             check_range(op, "types", types, num_types)
-        keys = types if types.dtype == torch.int64 else types.int()
-        return kernels_for(keys).sort.counting_sort(keys.contiguous(), num_types)
+        return kernels_for(types).sort.counting_sort(_as_keys(types), num_types)
 
     def allocate(self, op: str, types: Tensor, num_types: int) -> tuple[Tensor, Tensor]:
         order = types.new_empty(types.shape, dtype=torch.int32)
@@ -37,19 +38,22 @@ class _Sort(Operator):
 
 
 class _CheckedIds(Operator):
-    """A copy of `ids` in int32, if they all lie in [0, `count`)."""
+    """A copy of `ids` in int32, if they all lie in [0, `count`) and, with `rising`, never fall."""
 
-    def check(self, op: str, name: str, ids: Tensor, count: int) -> None:
+    def check(self, op: str, name: str, ids: Tensor, *_: Any) -> None:
         check_ids(op, name, ids, ("rows",))
 
-    def run(self, op: str, name: str, ids: Tensor, count: int) -> Tensor:
+    def run(self, op: str, name: str, ids: Tensor, count: int, rising: bool = False) -> Tensor:
         check_count(op, f"the bound of {name}", count, is_final=True)
         if not _checks_on_host(ids):
-            return count_up(count, ids).index_select(0, ids.long())
+            return cuda.sort.checked_ids(f"{op}: '{name}'", _as_keys(ids), count, rising)
         check_range(op, name, ids, count)
-        return self.allocate(op, name, ids, count).copy_(ids)
+        narrow = self.allocate(op, name, ids).copy_(ids)
+        if rising:
+            check_rising(op, name, narrow.cpu())
+        return narrow
 
-    def allocate(self, op: str, name: str, ids: Tensor, count: int) -> Tensor:
+    def allocate(self, op: str, name: str, ids: Tensor, *_: Any) -> Tensor:
         return ids.new_empty(ids.shape, dtype=torch.int32)
 
 
@@ -57,11 +61,17 @@ def count_up(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, dtype=torch.int32, device=like.device)
 
 
+def _as_keys(ids: Tensor) -> Tensor:
+    return (ids if ids.dtype == torch.int64 else ids.int()).contiguous()
+
+
 def _checks_on_host(ids: Tensor) -> bool:
     return config.debug or kernels_for(ids) is not cuda
 
 
 _sort = _Sort("_sort_types(str op, Tensor types, SymInt num_types) -> (Tensor, Tensor)")
-checked_ids = _CheckedIds("_checked_ids(str op, str name, Tensor ids, SymInt count) -> Tensor")
+checked_ids = _CheckedIds(
+    "_checked_ids(str op, str name, Tensor ids, SymInt count, bool rising=False) -> Tensor"
+)
 _sort.batch_with(_vmap.one_by_one)
 checked_ids.batch_with(_vmap.one_by_one)

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from pyg_lib.reference.groups import widened
+
 _PIECE_ENTRIES = 1024
 _BATCH_ELEMENTS = 1 << 22
 
@@ -23,13 +25,13 @@ def gather_sum(
     """
     if x.numel() == 0 or index.numel() == 0:
         return x.new_zeros(ptr.shape[0] - 1, x.shape[1])
-    rows = _widened(x.detach())
+    rows = widened(x.detach())
     if divisor_ptr is not None:
         rows = rows / _lengths(divisor_ptr)
     # In two levels, so that the error of a long sum stays small.
     steps = torch.arange(0, len(index), _PIECE_ENTRIES, dtype=ptr.dtype, device=ptr.device)
     cuts = torch.cat([ptr, steps]).sort().values
-    pieces = _add_up(rows, cuts, index, None if weights is None else _widened(weights.detach()))
+    pieces = _add_up(rows, cuts, index, None if weights is None else widened(weights.detach()))
     each_piece = torch.arange(len(pieces), dtype=ptr.dtype, device=ptr.device)
     out = _add_up(pieces, torch.searchsorted(cuts, ptr, out_int32=True), each_piece, None)
     return (out / _lengths(ptr) if mean else out).to(x.dtype)
@@ -41,7 +43,7 @@ def gather_dot(
     """Each ``a[a_index[e]] @ b[b_index[e]]``. `divisor_ptr` divides the rows of `b`."""
     batch = _BATCH_ELEMENTS // max(a.shape[1], 1) + 1
     batches = zip(a_index.split(batch), b_index.split(batch), strict=True)
-    out = torch.cat([(_widened(a[left]) * b[right]).sum(1) for left, right in batches])
+    out = torch.cat([(widened(a[left]) * b[right]).sum(1) for left, right in batches])
     return (out if divisor_ptr is None else out / _lengths(divisor_ptr)[b_index, 0]).to(a.dtype)
 
 
@@ -52,7 +54,3 @@ def _add_up(rows: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None) ->
 
 def _lengths(ptr: Tensor) -> Tensor:
     return ptr.diff().clamp(min=1).unsqueeze(1)
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

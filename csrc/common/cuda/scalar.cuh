@@ -20,7 +20,6 @@ using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <class T, int kSize_>
 struct alignas(std::min<int>(16, sizeof(T) * kSize_)) Vector {
   using Element = T;
-  using Wide = Vector<Compute<T>, kSize_>;
   static constexpr int kSize = kSize_;
 
   T elements[kSize];

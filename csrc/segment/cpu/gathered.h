@@ -6,8 +6,8 @@
 
 namespace pyg::cpu {
 
-// Rows that an index picks, with contiguous columns. With `divisor_ptr`, row r of the tensor counts
-// divided by the length of segment r there: the gradient of a mean.
+// Rows that an index picks, if there is one, with contiguous columns. With `divisor_ptr`, row r of
+// the tensor counts divided by the length of segment r there: the gradient of a mean.
 template <class T>
 struct Gathered {
   Matrix<T> rows;
@@ -21,9 +21,13 @@ struct Gathered {
     return rows.at(entry, 0);
   }
 
+  PYG_INLINE int64_t row(int64_t entry) const {
+    return rows.row_index ? rows.row_index[entry] : entry;
+  }
+
   PYG_INLINE int64_t divisor(int64_t entry) const {
     if (!divisor_ptr) return 1;
-    const int32_t* bounds = divisor_ptr + rows.row_index[entry];
+    const int32_t* bounds = divisor_ptr + row(entry);
     return int64_t{bounds[1]} - bounds[0];
   }
 };

@@ -1,39 +1,59 @@
-#include <algorithm>
-
-#include "common/cuda/launch.h"
+// out[s] = the sum, or the mean, of weights[e] * x[index[e]] over the entries e of segment s.
 #include "common/export.h"
-#include "segment/cuda/sum_kernels.cuh"
+#include "segment/cells.h"
+#include "segment/cuda/batch.cuh"
+#include "segment/cuda/reduce.cuh"
 
 namespace pyg::segment {
 namespace {
 
-// Returns 0, or the bytes of workspace that it needs in order to launch anything.
+template <class V_>
+struct SumOp {
+  using V = V_;
+  using T = typename V::Element;
+  using C = Compute<T>;
+  using Cells = Vector<Sum<C>, V::kSize>;
+  // It waits for memory, so more warps are worth a few spilled registers.
+  static constexpr int kBlocks = sizeof(T) < 8 ? 8 : 6;
+  static constexpr bool kWritesRows = false;
+
+  Gathered x;
+  const T* weights;  // May be null.
+  bool is_mean;
+  Matrix out;
+
+  __device__ Cells reduce(const Piece& piece, int column) const {
+    Cells cells{};
+    for_each_batch<V>(x, piece, column, [&](const Batch<V>& batch) {
+      C factors[Batch<V>::kSize];
+      batch.each([&](int k) { factors[k] = 1; });
+      if (weights) batch.each([&](int k) { factors[k] = C(weights[batch.entry(k)]); });
+      if (x.divisor_ptr) {
+        int divisors[Batch<V>::kSize];
+        batch.each([&](int k) { divisors[k] = x.divisor(batch.row(k)); });
+        batch.each([&](int k) { factors[k] /= divisors[k]; });
+      }
+      batch.each_element([&](int k, int i, C value) { cells[i].value += factors[k] * value; });
+    });
+    return cells;
+  }
+
+  __device__ void finish(const Piece& piece, int column, Cells cells) const {
+    if (is_mean && piece.length > 1) {
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i) cells[i].value /= piece.length;
+    }
+    store<V>(out, piece.segment, column, [&](int i) { return cells[i].value; });
+  }
+};
+
 int64_t gather_sum(Tensor workspace, Tensor x, Tensor ptr, Tensor index, Tensor weights,
                    bool is_mean, Tensor divisor_ptr, Tensor out) {
-  if (out.size(0) == 0 || out.size(1) == 0) return 0;
-  const SumProblem problem{ptr.data<int32_t>(),
-                           int(out.size(0)),
-                           int(index.size(0)),
-                           checked_size(out.size(1)),
-                           Gathered::of(x, index, divisor_ptr),
-                           weights.data(),
-                           is_mean,
-                           describe_matrix(out, kNoAxis, 0, 1)};
-  const int bytes = std::min(problem.x.matrix.vector_bytes, problem.out.vector_bytes);
-  return with_vector_type(x.dtype(), bytes, [&](auto vector) -> int64_t {
-    using V = decltype(vector);
-    SumPlan plan = plan_sum(problem, V::kSize);
-    const int64_t partial_bytes =
-        sizeof(Compute<typename V::Element>) * 2 * plan.chunks * problem.width;
-    if (!workspace) return partial_bytes + sizeof(int32_t) * plan.chunks;
-    plan.partials.data = workspace.data();
-    plan.entering = reinterpret_cast<int32_t*>(workspace.data<char>() + partial_bytes);
-
-    const Device device(x.device());
-    const int64_t blocks = ceil_div(int64_t{32} * plan.chunks * plan.column_tiles, kSumThreads);
-    device.launch(gather_sum_kernel<V>, blocks, kSumThreads, 0, plan);
-    if (plan.chunks > 1) device.launch(add_cut_sums_kernel<V>, blocks, kSumThreads, 0, plan);
-    return 0;
+  return with_common_vector(x, out, [&](auto vector) {
+    using Op = SumOp<decltype(vector)>;
+    const Op op{Gathered::of(x, index, divisor_ptr), weights.data<typename Op::T>(), is_mean,
+                describe_rows(out)};
+    return reduce_segments(op, ptr, count_entries(x, index), out, workspace);
   });
 }
 

@@ -7,7 +7,13 @@
 
 namespace pyg::segment {
 
-// Entry e stands for row `index[e]` of a matrix.
+inline Matrix describe_rows(Tensor matrix) { return describe_matrix(matrix, kNoAxis, 0, 1); }
+
+inline int64_t count_entries(Tensor matrix, Tensor index) {
+  return (index ? index : matrix).size(0);
+}
+
+// Entry e stands for row `index[e]` of a matrix, or with no index for row e.
 struct Gathered {
   Matrix matrix;
   const int32_t* index;
@@ -16,12 +22,12 @@ struct Gathered {
   const int32_t* divisor_ptr;
 
   static Gathered of(Tensor matrix, Tensor index, Tensor divisor_ptr) {
-    return {describe_matrix(matrix, kNoAxis, 0, 1), index.data<int32_t>(),
-            pyg::last_row(matrix, index), divisor_ptr.data<int32_t>()};
+    return {describe_rows(matrix), index.data<int32_t>(), pyg::last_row(matrix, index),
+            divisor_ptr.data<int32_t>()};
   }
 
   __device__ unsigned row(unsigned entry) const {
-    return min(unsigned(__ldg(index + entry)), last_row);
+    return index ? min(unsigned(__ldg(index + entry)), last_row) : entry;
   }
 
   __device__ int divisor(unsigned row) const {

@@ -1,9 +1,16 @@
 // A warp as equal groups of neighbouring lanes. A group reads one row, a vector in each lane.
 #pragma once
 
+#include "common/cuda/scalar.cuh"
 #include "common/cuda/warp.cuh"
 
 namespace pyg::segment {
+
+template <class Cells>
+__device__ __forceinline__ void merge(Cells& cells, const Cells& others) {
+#pragma unroll
+  for (int i = 0; i < Cells::kSize; ++i) cells[i].merge(others[i]);
+}
 
 struct Groups {
   int log2_lanes;
@@ -27,14 +34,17 @@ struct Groups {
     return value;
   }
 
-  // The total over my lane of every group.
-  template <class Vector>
-  __device__ Vector add_across(Vector sum) const {
+  // The cells of my lane in every group, merged.
+  template <class Cells>
+  __device__ Cells merge_across(Cells cells) const {
     for (int step = lanes(); step < 32; step *= 2) {
+      Packed<Cells> words;
+      memcpy(&words, &cells, sizeof cells);
 #pragma unroll
-      for (int i = 0; i < Vector::kSize; ++i) sum[i] += __shfl_xor_sync(~0u, sum[i], step);
+      for (uint32_t& word : words.elements) word = __shfl_xor_sync(~0u, word, step);
+      merge(cells, unpack<Cells>(words));
     }
-    return sum;
+    return cells;
   }
 };
 

@@ -1,0 +1,72 @@
+// out[s] = the largest or smallest of x[index[e]] over the entries e of segment s, and arg[s] its
+// row.
+#include "common/cpu/pages.h"
+#include "common/cpu/scalar.h"
+#include "common/export.h"
+#include "segment/cells.h"
+#include "segment/cpu/gathered.h"
+#include "segment/cpu/reduce.h"
+
+namespace pyg::cpu {
+namespace {
+
+template <class T>
+struct ExtremeOp {
+  using C = Compute<T>;
+  using Cell = segment::Largest<C>;
+  static constexpr bool kWritesRows = false;
+
+  Gathered<T> x;
+  C sign;  // The smallest is the largest of the negated.
+  int64_t no_row;
+  Matrix<T> out;
+  Matrix<int64_t> arg;
+
+  PYG_INLINE void reduce(const Piece& piece, Span span, Cell* cells) const {
+    // Apart, they fill vectors.
+    C values[Span::kMostColumns];
+    int32_t rows[Span::kMostColumns];
+    for (int64_t j = 0; j < span.columns; ++j) values[j] = Cell().value, rows[j] = Cell::kNoRow;
+    for (int64_t entry = piece.first; entry < piece.first + piece.rows; ++entry) {
+      const T* row = x.read(entry) + span.left;
+      const int32_t number = x.row(entry);
+      for (int64_t j = 0; j < span.columns; ++j) {
+        const C value = sign * C(row[j]);
+        const bool wins = (value > values[j]) | ((value == values[j]) & (number < rows[j]));
+        values[j] = wins ? value : values[j];
+        rows[j] = wins ? number : rows[j];
+      }
+    }
+    for (int64_t j = 0; j < span.columns; ++j) cells[j] = {values[j], rows[j]};
+  }
+
+  PYG_INLINE void finish(const Piece& piece, int64_t, Span span, const Cell* cells) const {
+    T* const values = out.at(piece.segment, span.left);
+    int64_t* const rows = arg.at(piece.segment, span.left);
+    for (int64_t j = 0; j < span.columns; ++j) {
+      const bool found = cells[j].row != Cell::kNoRow;
+      values[j] = T(found ? sign * cells[j].value : 0);
+      rows[j] = found ? cells[j].row : no_row;
+    }
+  }
+};
+
+void extreme(Tensor x, Tensor ptr, Tensor index, bool is_max, Tensor out, Tensor arg, int threads) {
+  prefer_huge_pages(out);
+  prefer_huge_pages(arg);
+  with_floating_type(x.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const ExtremeOp<T> op{{x, index, Tensor()},
+                          is_max ? 1.0f : -1.0f,
+                          x.size(0),
+                          matrix<T>(out),
+                          matrix<int64_t>(arg)};
+    SegmentReducer(op, Offsets(ptr), op.x.rows.rows, out.size(1)).run(threads);
+  });
+}
+
+}  // namespace
+
+PYG_EXPORT(extreme, extreme)
+
+}  // namespace pyg::cpu

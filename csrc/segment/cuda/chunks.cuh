@@ -1,0 +1,154 @@
+// How the segment kernels share out their work. A segment takes one step for each entry and one for
+// its result, so segment s starts at step ptr[s] + s. All steps are cut into equal chunks, one for
+// each warp, which balances hubs and runs of empty segments alike.
+//
+// A short segment belongs to the chunk it starts in. A long one is cut where chunks meet.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "common/cuda/launch.h"
+#include "common/cuda/matrix.h"
+#include "segment/cuda/groups.cuh"
+
+namespace pyg::segment {
+
+constexpr int kThreads = 128;
+
+// From the shapes alone, so that every run works in the same order.
+struct Plan {
+  const int32_t* ptr;
+  int segments, entries, width, vector_size;
+  Groups groups;
+  int column_tiles;  // Each is as wide as a group.
+  int chunks;
+  int64_t chunk_steps;
+
+  // For a `width` above 0.
+  Plan(Tensor offsets, int64_t entries, int64_t width, int vector_size)
+      : ptr(offsets.data<int32_t>()),
+        segments(offsets.size(0) - 1),
+        entries(entries),
+        width(checked_size(width)),
+        vector_size(vector_size),
+        groups(Groups::covering(width / vector_size, 32)),
+        column_tiles(ceil_div(width / vector_size, groups.lanes())) {
+    // Enough for a few waves on any GPU. It also bounds a reduction's workspace.
+    constexpr int kMostWarps = 16 << 10;
+    constexpr int kFewestStepsPerGroup = 64;
+    const int64_t steps = entries + segments;
+    chunk_steps = std::max<int64_t>(ceil_div(steps, std::max(kMostWarps / column_tiles, 1)),
+                                    kFewestStepsPerGroup * groups.count());
+    chunks = ceil_div(steps, chunk_steps);
+  }
+
+  template <class... Arguments>
+  void launch(const Device& device, void (*kernel)(Plan, Arguments...),
+              const Arguments&... arguments) const {
+    const int64_t blocks = ceil_div(int64_t{32} * chunks * column_tiles, kThreads);
+    device.launch(kernel, blocks, kThreads, 0, *this, arguments...);
+  }
+
+  // Even a damaged `ptr` stays within the entries.
+  __device__ int offset(int64_t segment) const {
+    return min(unsigned(__ldg(ptr + segment)), unsigned(entries));
+  }
+
+  __device__ int chunk_of(int entry, int64_t segment) const {
+    return (entry + segment) / chunk_steps;
+  }
+};
+
+// The entries that one group takes of a segment.
+struct Piece {
+  unsigned segment, length;  // Of the whole segment.
+  unsigned begin, end, stride;
+};
+
+enum class Cut { kNone, kEnters, kLeaves };  // One that does both counts as entering.
+
+// One warp's share: a chunk of steps, and a tile of columns.
+class Chunk {
+  static constexpr int kLongestShort = 32;
+  const Plan& plan_;
+
+ public:
+  const int index, tile, column;
+
+  __device__ explicit Chunk(const Plan& plan)
+      : plan_(plan),
+        index(unsigned(warp_index()) / plan.column_tiles),
+        tile(unsigned(warp_index()) % plan.column_tiles),
+        column(column_at(plan.groups.my_lane())) {}
+
+  __device__ bool exists() const { return index < plan_.chunks; }
+  __device__ bool has_column() const { return column < plan_.width; }
+  __device__ int column_at(int tile_lane) const {
+    return (tile * plan_.groups.lanes() + tile_lane) * plan_.vector_size;
+  }
+
+  // Calls `alone(piece)` in one group for each short segment, and `together(piece, cut)` in all
+  // lanes for each long one. Lanes past the last column get no short and only empty long pieces.
+  template <class Alone, class Together>
+  __device__ void for_each_piece(Alone alone, Together together) const {
+    const auto starts_before = [&](int64_t s) { return plan_.offset(s) + s < start(); };
+    unsigned first = last_that_holds<int64_t>(0, plan_.segments, starts_before);
+
+    // Each lane looks at one segment.
+    for (unsigned reached = ~0u; reached == ~0u; first += 32) {
+      const int64_t segment = first + lane();
+      const bool exists = segment < plan_.segments;
+      const int my_begin = exists ? plan_.offset(segment) : 0;
+      const int my_end = exists ? plan_.offset(segment + 1) : 0;
+      const bool is_long = my_end - my_begin > kLongestShort;
+      reached = __ballot_sync(~0u, exists && my_begin + segment < stop());
+      const unsigned shorts =
+          reached & __ballot_sync(~0u, !is_long && my_begin + segment >= start());
+      const unsigned longs = reached & __ballot_sync(~0u, is_long && my_end + segment > start());
+
+      for (int next = 0; next < 32 && shorts >> next; next += plan_.groups.count()) {
+        const unsigned i = next + plan_.groups.mine();
+        const unsigned begin = __shfl_sync(~0u, my_begin, i), end = __shfl_sync(~0u, my_end, i);
+        if (shorts >> i & 1 && has_column()) alone(Piece{first + i, end - begin, begin, end, 1});
+      }
+      for (unsigned left = longs; left; left &= left - 1) {
+        const unsigned i = __ffs(left) - 1;
+        const int64_t begin = __shfl_sync(~0u, my_begin, i), end = __shfl_sync(~0u, my_end, i);
+        const int64_t low = start() - (first + i), high = low + plan_.chunk_steps;
+        together(shared(first + i, end - begin, max(begin, low), min(end, high)),
+                 begin < low  ? Cut::kEnters
+                 : end > high ? Cut::kLeaves
+                              : Cut::kNone);
+      }
+    }
+  }
+
+  // Sets to zero the rows of `out` before the first segment and after the last.
+  template <class V>
+  __device__ void clear_uncovered(const Matrix& out) const {
+    const auto clear = [&](int64_t begin, int64_t end) {
+      if (begin >= end) return;
+      const Piece piece = shared(0, 0, begin, end);
+      for (unsigned row = piece.begin; row < piece.end; row += piece.stride) {
+        *reinterpret_cast<V*>(out.at<typename V::Element>(0, row, column)) = V{};
+      }
+    };
+    const int64_t segments = plan_.segments;
+    clear(start(), min(stop(), int64_t{plan_.offset(0)}));
+    clear(max(start() - segments, int64_t{plan_.offset(segments)}),
+          min(stop() - segments, int64_t{plan_.entries}));
+  }
+
+ private:
+  __device__ int64_t start() const { return index * plan_.chunk_steps; }
+  __device__ int64_t stop() const { return start() + plan_.chunk_steps; }
+
+  // The groups take turns.
+  __device__ Piece shared(unsigned segment, unsigned length, unsigned begin, unsigned end) const {
+    return {segment, length, begin + plan_.groups.mine(), has_column() ? end : 0,
+            unsigned(plan_.groups.count())};
+  }
+};
+
+}  // namespace pyg::segment

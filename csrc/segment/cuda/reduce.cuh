@@ -1,0 +1,122 @@
+// Reduces every segment with an `Op`, which has:
+//   V, Cells                        the vector that a lane reads, and a cell for each element;
+//   kBlocks                         how many blocks a processor must be able to hold;
+//   Cells reduce(piece, column)     reads a piece;
+//   finish(piece, column, cells)    takes the cells of the piece's whole segment;
+//   kWritesRows                     whether `finish` needs every piece, or any one of them.
+//
+// A segment that is cut leaves its cells in each of its chunks, and a second kernel merges those in
+// a fixed order. So every run gives the same bits.
+#pragma once
+
+#include "segment/cuda/chunks.cuh"
+
+namespace pyg::segment {
+
+template <class Cells>
+struct Partials {
+  static constexpr int kNone = -1;
+
+  Cells* cells;       // Two rows for each chunk.
+  int32_t* entering;  // For each chunk, the segment that enters it, or kNone.
+
+  __device__ Cells& at(const Plan& plan, int chunk, Cut cut, int column) const {
+    const int64_t row = 2 * chunk + (cut == Cut::kLeaves);
+    return cells[(row * plan.width + column) / Cells::kSize];
+  }
+};
+
+template <class Op, class Cells = typename Op::Cells>
+__global__ void __launch_bounds__(kThreads, Op::kBlocks)
+    reduce_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Op op,
+                  const Partials<Cells> partials) {
+  const Chunk chunk(plan);
+  if (!chunk.exists()) return;
+  const bool leads = plan.groups.mine() == 0;
+  int entering = partials.kNone;
+  chunk.for_each_piece(
+      [&](const Piece& piece) { op.finish(piece, chunk.column, op.reduce(piece, chunk.column)); },
+      [&](const Piece& piece, Cut cut) {
+        const Cells cells = plan.groups.merge_across(op.reduce(piece, chunk.column));
+        if (cut == Cut::kEnters) entering = piece.segment;
+        if (!chunk.has_column()) return;
+        if (cut == Cut::kNone && (leads || Op::kWritesRows)) op.finish(piece, chunk.column, cells);
+        if (cut != Cut::kNone && leads) partials.at(plan, chunk.index, cut, chunk.column) = cells;
+      });
+  if (chunk.tile == 0 && lane() == 0) partials.entering[chunk.index] = entering;
+  if constexpr (Op::kWritesRows) chunk.clear_uncovered<typename Op::V>(op.out);
+}
+
+// The chunks that a segment enters share its columns, so a hub is merged by many warps.
+template <class Op, class Cells = typename Op::Cells>
+__global__ void __launch_bounds__(kThreads)
+    merge_cuts_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Op op,
+                      const Partials<Cells> partials) {
+  const Chunk chunk(plan);
+  const int64_t segment = chunk.exists() ? partials.entering[chunk.index] : partials.kNone;
+  if (segment == partials.kNone) return;
+  const int begin = plan.offset(segment), end = plan.offset(segment + 1);
+  const int first = plan.chunk_of(begin, segment),
+            entered = plan.chunk_of(end - 1, segment) - first;
+  const Groups groups{max(plan.groups.log2_lanes - (31 - __clz(entered)), 0)};
+  const int first_lane = (chunk.index - first - 1) * groups.lanes();
+  if (first_lane >= plan.groups.lanes()) return;
+  const int column = chunk.column_at(first_lane + groups.my_lane());
+
+  Cells cells{};
+  const int terms = column < plan.width ? entered + 1 : 0;
+#pragma unroll 4
+  for (int term = groups.mine(); term < terms; term += groups.count()) {
+    merge(cells,
+          Cells(partials.at(plan, first + term, term ? Cut::kEnters : Cut::kLeaves, column)));
+  }
+  cells = groups.merge_across(cells);
+  if (groups.mine() > 0 || column >= plan.width) return;
+  if constexpr (Op::kWritesRows) {
+    partials.at(plan, first, Cut::kLeaves, column) = cells;
+  } else {
+    op.finish({unsigned(segment), unsigned(end - begin), 0, 0, 1}, column, cells);
+  }
+}
+
+// Hands the merged cells back to every piece of a cut segment.
+template <class Op, class Cells = typename Op::Cells>
+__global__ void __launch_bounds__(kThreads, Op::kBlocks)
+    finish_cuts_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Op op,
+                       const Partials<Cells> partials) {
+  const Chunk chunk(plan);
+  if (!chunk.exists()) return;
+  const bool is_last = chunk.index + 1 == plan.chunks;
+  if (partials.entering[chunk.index] == partials.kNone &&
+      (is_last || partials.entering[chunk.index + 1] == partials.kNone)) {
+    return;
+  }
+  chunk.for_each_piece([](const Piece&) {},
+                       [&](const Piece& piece, Cut cut) {
+                         if (cut == Cut::kNone || !chunk.has_column()) return;
+                         const int first = plan.chunk_of(plan.offset(piece.segment), piece.segment);
+                         op.finish(piece, chunk.column,
+                                   Cells(partials.at(plan, first, Cut::kLeaves, chunk.column)));
+                       });
+}
+
+// Returns 0, or the bytes of workspace that it needs in order to launch anything.
+template <class Op>
+int64_t reduce_segments(const Op& op, Tensor ptr, int64_t entries, Tensor out, Tensor workspace) {
+  using Cells = typename Op::Cells;
+  if (out.size(0) == 0 || out.size(1) == 0) return 0;
+  const Plan plan(ptr, entries, out.size(1), Cells::kSize);
+  const int64_t vectors = int64_t{2} * plan.chunks * (plan.width / Cells::kSize);
+  if (!workspace) return sizeof(Cells) * vectors + sizeof(int32_t) * plan.chunks;
+  Cells* const cells = workspace.data<Cells>();
+  const Partials<Cells> partials{cells, reinterpret_cast<int32_t*>(cells + vectors)};
+
+  const Device device(out.device());
+  plan.launch(device, reduce_kernel<Op>, op, partials);
+  if (plan.chunks == 1) return 0;
+  plan.launch(device, merge_cuts_kernel<Op>, op, partials);
+  if constexpr (Op::kWritesRows) plan.launch(device, finish_cuts_kernel<Op>, op, partials);
+  return 0;
+}
+
+}  // namespace pyg::segment

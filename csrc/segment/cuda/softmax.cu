@@ -1,0 +1,71 @@
+// The softmax of x[index[e]] over the entries e of each segment, into the same rows of `out`. A
+// piece is read twice, the second time from a cache unless its segment is long.
+#include "common/export.h"
+#include "segment/cells.h"
+#include "segment/cuda/batch.cuh"
+#include "segment/cuda/reduce.cuh"
+
+namespace pyg::segment {
+namespace {
+
+template <class V_>
+struct SoftmaxOp {
+  using V = V_;
+  using T = typename V::Element;
+  using C = Compute<T>;
+  using Cells = Vector<Exponentials<C>, V::kSize>;
+  static constexpr int kBlocks = sizeof(Cells) < 64 && sizeof(T) < 8 ? 6 : 4;
+  static constexpr bool kWritesRows = true;
+
+  Gathered x;
+  Matrix out;
+
+  __device__ Cells reduce(const Piece& piece, int column) const {
+    Cells cells{};
+    for_each_batch<V>(x, piece, column, [&](const Batch<V>& batch) {
+      // One new shift for the whole batch.
+      const Cells before = cells;
+      batch.each_element(
+          [&](int, int i, C value) { cells[i].shift = fmax(cells[i].shift, value); });
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i)
+        cells[i].sum *= exponential(before[i].shift - cells[i].shift);
+      batch.each_element(
+          [&](int, int i, C value) { cells[i].sum += exponential(value - cells[i].shift); });
+    });
+    return cells;
+  }
+
+  __device__ void finish(const Piece& piece, int column, const Cells& cells) const {
+    if (piece.length == 1)
+      return store<V>(out, x.row(piece.begin), column, [](int) { return C(1); });
+    C shares[V::kSize];
+#pragma unroll
+    for (int i = 0; i < V::kSize; ++i) shares[i] = 1 / cells[i].sum;
+    for_each_batch<V>(x, piece, column, [&](const Batch<V>& batch) {
+      batch.each([&](int k) {
+        const V values = batch.values(k);
+        store<V>(out, batch.row(k), column,
+                 [&](int i) { return exponential(C(values[i]) - cells[i].shift) * shares[i]; });
+      });
+    });
+  }
+
+  // The hardware's approximation is far within the rounding of a 16-bit result.
+  __device__ static C exponential(C value) {
+    if constexpr (sizeof(T) == 2) return __expf(value);
+    return exp(value);
+  }
+};
+
+int64_t softmax(Tensor workspace, Tensor x, Tensor ptr, Tensor index, Tensor out) {
+  return with_common_vector(x, out, [&](auto vector) {
+    const SoftmaxOp<decltype(vector)> op{Gathered::of(x, index, Tensor()), describe_rows(out)};
+    return reduce_segments(op, ptr, count_entries(x, index), out, workspace);
+  });
+}
+
+}  // namespace
+}  // namespace pyg::segment
+
+PYG_EXPORT(softmax, pyg::segment::softmax)

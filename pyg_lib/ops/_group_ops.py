@@ -1,0 +1,142 @@
+"""The reductions over groups as registered ops, with their derivatives.
+
+All take the same arguments: values, `groups` as in `reference.groups`, the numbers of rows and of
+groups, one option, and the names of the calling op and of its index.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_lib._arguments import Arguments
+from pyg_lib._dispatch import Operator, Primitive
+from pyg_lib.ops import _group_kernels as kernels
+from pyg_lib.ops import _vmap
+from pyg_lib.reference.groups import widened
+
+_PARAMETERS = "Tensor x, Tensor groups, SymInt rows, SymInt size, bool option, str op, str name"
+_NO_GRADIENTS = (None,) * 6
+
+
+class _OverGroups(Operator):
+    """Takes rows to groups, unless a subclass says otherwise."""
+
+    takes_rows, gives_rows = True, False
+
+    def __init__(self, name: str, results: str = "Tensor") -> None:
+        super().__init__(f"{name}({_PARAMETERS}) -> {results}")
+        self.batch_with(_vmap.one_by_one)
+
+    def check(self, x: Tensor, groups: Tensor, rows: int, size: int, *rest: Any) -> None:
+        lengths = (size + 1,) if groups.dim() == 2 else (rows,)
+        fits = x.dim() == 3 and x.shape[1] == (rows if self.takes_rows else size)
+        if not fits or groups.shape[1:2] != lengths or groups.device != x.device:
+            raise RuntimeError(
+                f"{rest[1]}: values of shape {list(x.shape)} on {x.device} do not fit groups of "
+                f"shape {list(groups.shape)} on {groups.device}"
+            )
+
+    def allocate(self, x: Tensor, groups: Tensor, rows: int, size: int, *_: Any) -> Any:
+        return x.new_empty(x.shape[0], rows if self.gives_rows else size, x.shape[2])
+
+
+class _Differentiable(_OverGroups, Primitive):
+    follows_autocast = False
+    is_linear = False
+
+    def save(self, needs: Arguments, *arguments: Any) -> Arguments:
+        return (None, *arguments[1:]) if self.is_linear else arguments
+
+
+class _Linear(_Differentiable):
+    """The option divides by the groups' lengths."""
+
+    is_linear = True
+    transpose: Callable[..., Tensor]
+
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        return self.transpose(*grads, *saved[1:]), *_NO_GRADIENTS
+
+    def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
+        return self(tangents[0], *arguments[1:])
+
+
+class _Total(_Linear):
+    def run(
+        self, x: Tensor, groups: Tensor, rows: int, size: int, mean: bool, op: str, name: str
+    ) -> Tensor:
+        return kernels.total((op, name), x, groups, size, mean)
+
+
+class _Spread(_Linear):
+    takes_rows, gives_rows = False, True
+
+    def run(
+        self, x: Tensor, groups: Tensor, rows: int, size: int, mean: bool, op: str, name: str
+    ) -> Tensor:
+        return kernels.spread((op, name), x, groups, rows, mean)
+
+
+class _Product(_Differentiable):
+    """A factor of 0 has the gradient 0, as callers of pyg-lib expect."""
+
+    def run(
+        self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
+    ) -> Tensor:
+        return kernels.product((op, name), x, groups, size)
+
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        x, *grouping = saved
+        return _over(spread(grads[0] * self(*saved), *grouping), x), *_NO_GRADIENTS
+
+    def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
+        x, *grouping = arguments
+        return self(*arguments) * total(_over(tangents[0], x), *grouping)
+
+
+class _Softmax(_Differentiable):
+    gives_rows = True
+
+    def run(
+        self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
+    ) -> Tensor:
+        return kernels.softmax((op, name), x, groups, size)
+
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        return self.jvp(saved, grads), *_NO_GRADIENTS  # The Jacobian is symmetric.
+
+    def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
+        return softmax_backward(self(*arguments), tangents[0], *arguments[1:])
+
+
+class _Extreme(_OverGroups):
+    """The option asks for the largest. Derivatives come from picking the rows that it names."""
+
+    def run(
+        self, x: Tensor, groups: Tensor, rows: int, size: int, is_max: bool, op: str, name: str
+    ) -> Any:
+        return kernels.extreme((op, name), x, groups, size, is_max)
+
+    def allocate(self, *arguments: Any) -> Any:
+        values = super().allocate(*arguments)
+        return values, torch.empty_like(values, dtype=torch.int64)
+
+
+def softmax_backward(out: Tensor, grad: Tensor, *grouping: Any) -> Tensor:
+    weighted = widened(out) * grad
+    return torch.addcmul(weighted, out, spread(total(weighted, *grouping), *grouping), value=-1).to(
+        out.dtype
+    )
+
+
+def _over(numerator: Tensor, x: Tensor) -> Tensor:
+    is_zero = x == 0
+    return (numerator / x.masked_fill(is_zero, 1)).masked_fill(is_zero, 0)
+
+
+total, spread = _Total("_group_total"), _Spread("_group_spread")
+total.transpose, spread.transpose = spread, total
+product, softmax = _Product("_group_product"), _Softmax("_group_softmax")
+extreme = _Extreme("_group_extreme", "(Tensor, Tensor)")

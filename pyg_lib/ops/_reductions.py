@@ -1,0 +1,118 @@
+"""The scatter, segment and gather ops of `torch.ops.pyg`: thin fronts for a `Grouping`.
+
+Their schemas do not say that `out` is written. So each computes a fresh result and then updates
+`out` with torch's own ops, which compilers understand. They also fix `dim_size` in a compiled graph,
+so the Python functions call `scatter` and `coo` themselves.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_lib._dispatch import define_composite
+from pyg_lib.ops import _grouping
+from pyg_lib.ops._grouping import Grouping
+from pyg_lib.reference.groups import widened
+
+
+def _reduce(how: str, grouping: Grouping, src: Tensor, out: Tensor | None) -> Any:
+    if out is None:
+        if how in ("min", "max"):
+            return grouping.extreme(src, how == "max")
+        return {"sum": grouping.sum, "mul": grouping.product, "mean": grouping.mean}[how](src)
+
+    grouping.check_out(out, src, grouping.size)
+    old = out.detach()  # No gradient flows to what it held.
+    if how == "sum":
+        return out.copy_(old + grouping.sum(src))
+    if how == "mul":
+        return out.copy_(old.clone() * grouping.product(src))
+    if how == "mean":
+        is_float = src.is_floating_point()
+        sums = old + grouping.sum(widened(src) if is_float else src.long())
+        lengths = grouping.lengths().clamp(min=1)
+        return out.copy_(sums.div(lengths, rounding_mode=None if is_float else "floor"))
+    values, arg = grouping.extreme(src, how == "max")
+    wins = (arg != grouping.rows) & (values > old if how == "max" else values < old)
+    return out.copy_(values.where(wins, old)), arg.where(wins, grouping.rows)
+
+
+def scatter(
+    how: str,
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Any:
+    grouping = _grouping.by_index(f"scatter_{how}", src, index, dim, out, dim_size)
+    return _reduce(how, grouping, src, out)
+
+
+def coo(
+    how: str, src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> Any:
+    grouping = _grouping.by_sorted_index(f"segment_{how}_coo", src, index, out, dim_size)
+    return _reduce(how, grouping, src, out)
+
+
+def _csr(how: str, src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Any:
+    grouping = _grouping.by_offsets(f"segment_{how}_csr", "indptr", src, indptr, indptr.dim() - 1)
+    return _reduce(how, grouping, src, out)
+
+
+def _gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+    grouping = _grouping.from_index("gather_coo", src, index)
+    if out is None:
+        return grouping.spread(src)
+    grouping.check_out(out, src, grouping.rows)
+    return out.copy_(grouping.spread(src))
+
+
+def _gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    op = "gather_csr"
+    dim = _grouping.axis_of(op, src, indptr.dim() - 1)
+    if src.shape[dim] == 0:
+        indptr = indptr[..., :0]
+    if out is not None and out.dim() > dim:
+        rows = out.shape[dim]
+    else:
+        rows = _grouping.read_count(indptr[..., -1:].max()) if indptr.numel() else 0
+    grouping = _grouping.by_offsets(op, "indptr", src, indptr, dim, rows)
+    if src.shape[dim] != grouping.size:
+        raise RuntimeError(
+            f"{op}: 'src' must have one entry for each segment of 'indptr' ({grouping.size}) along "
+            f"axis {dim}, but it has shape {list(src.shape)}"
+        )
+    if out is None:
+        return grouping.spread(src)
+    grouping.check_out(out, src, rows)
+    values = grouping.spread(src)
+    if grouping.size == 0:
+        return out
+    positions = torch.arange(rows, device=src.device)
+    covered = (indptr[..., :1] <= positions) & (positions < indptr[..., -1:])
+    covered = covered.view(*covered.shape, *[1] * len(grouping.after))
+    return out.copy_(values.where(covered, out.detach()))
+
+
+def _define(how: str) -> None:
+    results = "(Tensor, Tensor)" if how in ("min", "max") else "Tensor"
+    sized = f"Tensor? out=None, int? dim_size=None) -> {results}"
+    define_composite(
+        f"scatter_{how}(Tensor src, Tensor index, int dim=-1, {sized}", partial(scatter, how)
+    )
+    if how != "mul":
+        define_composite(f"segment_{how}_coo(Tensor src, Tensor index, {sized}", partial(coo, how))
+        define_composite(
+            f"segment_{how}_csr(Tensor src, Tensor indptr, Tensor? out=None) -> {results}",
+            partial(_csr, how),
+        )
+
+
+for _how in "sum", "mul", "mean", "min", "max":
+    _define(_how)
+define_composite("gather_coo(Tensor src, Tensor index, Tensor? out=None) -> Tensor", _gather_coo)
+define_composite("gather_csr(Tensor src, Tensor indptr, Tensor? out=None) -> Tensor", _gather_csr)
