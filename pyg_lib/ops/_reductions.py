@@ -1,7 +1,7 @@
 """The scatter, segment and gather ops of `torch.ops.pyg`: thin fronts for a `Grouping`.
 
 Their schemas do not say that `out` is written. So each computes a fresh result and then updates
-`out` with torch's own ops, which compilers understand. They also fix `dim_size` in a compiled graph,
+`out` with torch's own ops, which compilers understand. They also make `dim_size` a constant there,
 so the Python functions call `scatter` and `coo` themselves.
 """
 
