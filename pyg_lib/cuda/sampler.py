@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from pyg_lib import _native
-from pyg_lib._config import config
 from pyg_lib.cpu import sampler as cpu
 from pyg_lib.reference import sampler as reference
 from pyg_lib.reference.sampler.graph import Graph, Vector
@@ -20,14 +19,16 @@ take_ranges = reference.take_ranges
 
 def random_walk(graph: Graph, seeds: Vector, walk_length: int, p: float, q: float) -> Tensor:
     key = seeds.values.new_empty((), dtype=torch.int64).random_()
-    if config.debug:
-        # The CPU's kernel takes the same walks, and raises where this one would trip an assertion.
+    out, failed = key.new_empty(len(seeds), walk_length + 1), key.new_zeros(())
+    operands = graph.rowptr.values, graph.col.values, failed, seeds.values
+    _native.load("cuda").random_walk(*operands, p, q, key, out)
+    if torch.cuda.is_current_stream_capturing():
+        torch._assert_async(failed == 0, "random_walk: 'rowptr', 'col' or 'seed' is out of range")
+    elif failed:
+        # The CPU's kernel takes the same walks, and so can name the bad value.
         on_host = Graph(_to_host(graph.rowptr), _to_host(graph.col), graph.num_targets)
         cpu.random_walk(on_host, _to_host(seeds), walk_length, p, q, int(key))
-
-    out = key.new_empty(len(seeds), walk_length + 1)
-    vectors = graph.rowptr.values, graph.col.values, seeds.values
-    _native.load("cuda").random_walk(*vectors, p, q, key, out)
+        raise RuntimeError("random_walk: 'rowptr', 'col' or 'seed' is out of range")
     return out
 
 

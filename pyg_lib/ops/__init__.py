@@ -41,10 +41,12 @@ from pyg_lib.ops._statistics import (
 )
 from pyg_lib.ops._typed import typed_matmul
 from pyg_lib.ops.plans import RelationPlan, TypePlan
+from pyg_lib.sampler import edge_sample
 
 __all__ = [
     "RelationPlan",
     "TypePlan",
+    "edge_sample",
     "gather_coo",
     "gather_csr",
     "grouped_matmul",

@@ -7,10 +7,8 @@ from torch import Tensor
 
 from pyg_lib._backend import select
 from pyg_lib._config import config
+from pyg_lib._dtypes import FLOATS, INTEGERS
 from pyg_lib.ops._kernels import kernels_for
-
-_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...] | None = None) -> torch.Size:
@@ -59,7 +57,7 @@ class Sizes(dict[str, int]):
 
 
 def check_floating(op: str, name: str, tensor: Tensor) -> None:
-    if tensor.dtype not in _FLOATS:
+    if tensor.dtype not in FLOATS:
         raise RuntimeError(
             f"{op}: '{name}' must be float16, bfloat16, float32 or float64, but it is "
             f"{tensor.dtype}"
@@ -68,7 +66,7 @@ def check_floating(op: str, name: str, tensor: Tensor) -> None:
 
 def check_numbers(op: str, name: str, tensor: Tensor) -> None:
     shape_of(op, name, tensor)
-    if tensor.dtype not in _FLOATS and tensor.dtype not in _INTEGERS:
+    if tensor.dtype not in FLOATS and tensor.dtype not in INTEGERS:
         raise RuntimeError(
             f"{op}: '{name}' must be an integer or a float of 16 to 64 bits, but it is "
             f"{tensor.dtype}"
@@ -77,7 +75,7 @@ def check_numbers(op: str, name: str, tensor: Tensor) -> None:
 
 def check_dtype(op: str, name: str, tensor: Tensor) -> None:
     dtype = tensor.dtype
-    if dtype not in _FLOATS and not (dtype in _INTEGERS and tensor.device.type in ("cpu", "meta")):
+    if dtype not in FLOATS and not (dtype in INTEGERS and tensor.device.type in ("cpu", "meta")):
         raise RuntimeError(
             f"{op}: '{name}' must be float16, bfloat16, float32 or float64, or an integer on the "
             f"CPU, but it is {dtype} on {tensor.device}"
@@ -133,7 +131,7 @@ def _check_offsets(op: str, ptr: Tensor, rows_name: str, rows: int) -> None:
 def check_ids(op: str, name: str, ids: Tensor, axes: tuple[str, ...] | None = None) -> torch.Size:
     """The shape of a tensor of integers with these axes, or with any."""
     shape = shape_of(op, name, ids, axes)
-    if ids.dtype not in _INTEGERS:
+    if ids.dtype not in INTEGERS:
         raise RuntimeError(f"{op}: '{name}' must hold integers, but it is {ids.dtype}")
     return shape
 

@@ -20,7 +20,7 @@ Label = tuple[str, str]
 # An index must be sorted first. That pays if its rows are at least this wide, and this much data
 # outweighs the launches. A plain sum has the best rival: one pass of atomic additions.
 _SORT_FOR_SUM = {"cpu": (16, 1 << 14), "cuda": (32, 1 << 24)}
-_SORT_FOR_OTHERS = {"cpu": (1, 0), "cuda": (4, 0)}
+_SORT_FOR_OTHERS = {"cpu": (4, 0), "cuda": (4, 0)}
 
 
 def total(label: Label, x: Tensor, groups: Tensor, size: int, mean: bool) -> Tensor:
@@ -40,6 +40,12 @@ def extreme(
         values, arg = kernels_for(x).segment.extreme(x[0], *segments, is_max)
         return values.unsqueeze_(0), arg.unsqueeze_(0)
     return _in_torch(label, general.extreme, x.shape[1], size, x, groups, size, is_max)
+
+
+def peak(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
+    if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
+        return kernels_for(x).segment.extreme(x[0], *segments, True)[0].unsqueeze_(0)
+    return _in_torch(label, general.peak, x.shape[1], size, x, groups, size)
 
 
 def softmax(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:

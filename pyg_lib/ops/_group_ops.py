@@ -124,6 +124,13 @@ class _Extreme(_OverGroups):
         return values, torch.empty_like(values, dtype=torch.int64)
 
 
+class _Peak(_OverGroups):
+    def run(
+        self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
+    ) -> Tensor:
+        return kernels.peak((op, name), x, groups, size)
+
+
 def softmax_backward(out: Tensor, grad: Tensor, *grouping: Any) -> Tensor:
     weighted = widened(out) * grad
     return torch.addcmul(weighted, out, spread(total(weighted, *grouping), *grouping), value=-1).to(
@@ -139,4 +146,4 @@ def _over(numerator: Tensor, x: Tensor) -> Tensor:
 total, spread = _Total("_group_total"), _Spread("_group_spread")
 total.transpose, spread.transpose = spread, total
 product, softmax = _Product("_group_product"), _Softmax("_group_softmax")
-extreme = _Extreme("_group_extreme", "(Tensor, Tensor)")
+extreme, peak = _Extreme("_group_extreme", "(Tensor, Tensor)"), _Peak("_group_peak")

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_lib._dispatch import may_need_derivatives
 from pyg_lib.ops import _group_ops as ops
 from pyg_lib.ops._checks import check_alike, check_count, check_ids, check_numbers
-from pyg_lib.ops._sort import checked_ids, count_up
+from pyg_lib.ops._sort import offsets_of
 
 
 class Grouping:
@@ -63,6 +63,11 @@ class Grouping:
                 values = x.gather(1, arg.clamp(max=self.rows - 1)).masked_fill(arg == self.rows, 0)
         return self._unfold(values), self._unfold(arg)
 
+    def peak(self, src: Tensor) -> Tensor:
+        """What to subtract before `exp`: the largest value, or 0 if that is not finite."""
+        peaks = ops.peak(self._fold(src.detach()), *self._arguments(False))
+        return self._unfold(peaks.nan_to_num(0, 0, 0))
+
     def lengths(self) -> Tensor:
         """Of the slots, in int64."""
         groups = self.groups
@@ -112,9 +117,9 @@ def by_sorted_index(
     _check_groups(op, "index", index, src)
     grouping = by_index(op, src, index, max(index.dim() - 1, 0), out, dim_size)
     if index.dim() == 1:  # Offsets spare the kernels a sort.
-        ids = checked_ids(op, "index", grouping.groups.flatten(), grouping.size, True)
-        each_slot = count_up(grouping.size + 1, ids)
-        grouping.groups = torch.searchsorted(ids, each_slot, out_int32=True).unsqueeze(0)
+        grouping.groups = offsets_of(
+            op, "index", grouping.groups.flatten(), grouping.size
+        ).unsqueeze(0)
     return grouping
 
 

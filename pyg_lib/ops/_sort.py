@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib import cuda
+from pyg_lib import cpu, cuda
 from pyg_lib._config import config
 from pyg_lib._dispatch import Operator
 from pyg_lib.ops import _vmap
@@ -57,6 +57,27 @@ class _CheckedIds(Operator):
         return ids.new_empty(ids.shape, dtype=torch.int32)
 
 
+class _OffsetsOf(Operator):
+    """Where the rows of each id start, if the ids rise within [0, `count`)."""
+
+    def check(self, op: str, name: str, ids: Tensor, count: int) -> None:
+        check_ids(op, name, ids, ("rows",))
+
+    def run(self, op: str, name: str, ids: Tensor, count: int) -> Tensor:
+        check_count(op, f"len({name})", ids.shape[0], is_final=True)
+        check_count(op, f"the bound of {name}", count, is_final=True)
+        if (
+            kernels_for(ids) is cpu
+            and (ptr := cpu.sort.offsets_of(_as_keys(ids), count)) is not None
+        ):
+            return ptr
+        ids = checked_ids(op, name, ids, count, True)
+        return torch.searchsorted(ids, count_up(count + 1, ids), out_int32=True)
+
+    def allocate(self, op: str, name: str, ids: Tensor, count: int) -> Tensor:
+        return ids.new_empty(count + 1, dtype=torch.int32)
+
+
 def count_up(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, dtype=torch.int32, device=like.device)
 
@@ -73,5 +94,6 @@ _sort = _Sort("_sort_types(str op, Tensor types, SymInt num_types) -> (Tensor, T
 checked_ids = _CheckedIds(
     "_checked_ids(str op, str name, Tensor ids, SymInt count, bool rising=False) -> Tensor"
 )
-_sort.batch_with(_vmap.one_by_one)
-checked_ids.batch_with(_vmap.one_by_one)
+offsets_of = _OffsetsOf("_offsets_of(str op, str name, Tensor ids, SymInt count) -> Tensor")
+for _operator in _sort, checked_ids, offsets_of:
+    _operator.batch_with(_vmap.one_by_one)

@@ -26,7 +26,7 @@ def scatter_log_softmax(
 ) -> Tensor:
     """The logarithm of `scatter_softmax`, with `eps` added to each slot's shifted sum."""
     grouping = _by_index("scatter_log_softmax", src, index, dim, None, dim_size)
-    shifted = src - grouping.spread(widened(grouping.extreme(src.detach(), True)[0]))
+    shifted = src - grouping.spread(widened(grouping.peak(src)))
     return (shifted - grouping.spread((grouping.sum(shifted.exp()) + eps).log())).to(src.dtype)
 
 
@@ -40,11 +40,9 @@ def scatter_logsumexp(
 ) -> Tensor:
     """The log of each slot's summed exponentials. Where that is not finite, `out`'s value or 0."""
     grouping = _by_index("scatter_logsumexp", src, index, dim, out, dim_size)
-    top, arg = grouping.extreme(src.detach(), True)
-    is_finite = top.isfinite() & (arg != grouping.rows)
-    shift = widened(top).where(is_finite, 0)
-    sums = grouping.sum((src - grouping.spread(shift)).exp())
-    is_finite = is_finite & sums.isfinite()
+    shift = widened(grouping.peak(src))
+    sums = grouping.sum((src - grouping.spread(shift)).exp_())
+    is_finite = (sums > 0) & (sums < torch.inf)
     values = (shift + (sums.where(is_finite, 1) + eps).log()).to(src.dtype)
     return (
         values.where(is_finite, 0)
@@ -63,12 +61,13 @@ def scatter_std(
 ) -> Tensor:
     """Each slot's standard deviation, as a new tensor. `out` has the squared deviations added."""
     grouping = _by_index("scatter_std", src, index, dim, out, dim_size)
-    wide = widened(src)
-    squares = grouping.sum((wide - grouping.spread(grouping.mean(wide))).square())
+    wide, lengths = widened(src), grouping.lengths()
+    means = grouping.sum(wide) / lengths.clamp(min=1)
+    squares = grouping.sum((wide - grouping.spread(means)).square_())
     if out is not None:
         squares = squares + out.detach()
         out.copy_(squares)
-    variance = squares / (grouping.lengths() - int(unbiased)).clamp(min=1)
+    variance = squares / (lengths - int(unbiased)).clamp(min=1)
     # The slope of the root at 0 would turn the gradient of a constant slot into NaN.
     is_zero = variance == 0
     return variance.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0).to(src.dtype)

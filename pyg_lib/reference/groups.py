@@ -47,13 +47,19 @@ def extreme(x: Tensor, groups: Tensor, size: int, is_max: bool) -> tuple[Tensor,
     return slots.inner(best.masked_fill_(arg == rows, 0)), slots.inner(arg)
 
 
+def peak(x: Tensor, groups: Tensor, size: int) -> Tensor:
+    """The largest value, for groups that have rows and no NaN."""
+    slots = _Slots(groups, x.shape[1], size)
+    return slots.inner(slots.reduce(x, "amax", -torch.inf))
+
+
 def softmax(x: Tensor, groups: Tensor, size: int) -> Tensor:
-    """A row that is alone in its group gets 1, and one in no group 0."""
+    """With offsets, a row that is alone in its group gets 1 whatever it is, and one in none 0."""
     slots, wide = _Slots(groups, x.shape[1], size), widened(x)
     powers = (wide - slots.take(slots.reduce(wide, "amax", -torch.inf))).exp_()
     out = powers.div_(slots.take(slots.reduce(powers, "sum", 0)))
-    out.masked_fill_(slots.take(slots.lengths() == 1), 1)
     if slots.has_margins:
+        out.masked_fill_(slots.take(slots.lengths() == 1), 1)
         out.masked_fill_((slots.index == 0) | (slots.index == size + 1), 0)
     return out.to(x.dtype).contiguous()
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._dispatch import is_readable
-from pyg_lib.ops._checks import _INTEGERS
+from pyg_lib._dtypes import INTEGERS
 from pyg_lib.reference.sampler.graph import Graph, Vector
 
 
@@ -48,7 +48,7 @@ class Arguments:
             raise vector.error(f"must be dense, but its layout is {values.layout}")
         if values.dim() != 1:
             raise vector.error(f"must have one dimension, but its shape is {list(values.shape)}")
-        if not (values.is_floating_point() if floating else values.dtype in _INTEGERS):
+        if not (values.is_floating_point() if floating else values.dtype in INTEGERS):
             kind = "floating-point numbers" if floating else "integers"
             raise vector.error(f"must hold {kind}, but its dtype is {values.dtype}")
         if values.device != self.device:

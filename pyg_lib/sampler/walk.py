@@ -1,7 +1,6 @@
 """`random_walk` and its op."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -43,8 +42,6 @@ def _kernel(
             raise check.error(f"'{name}' must be positive and finite, but it is {value}")
 
     graph, seeds = check.graph(rowptr, col), check.seeds("'seed'", seed)
-    if seed.is_cpu and not rowptr.is_cpu:  # An error here costs less than a device assertion.
-        replace(seeds, values=seed).node_ids(graph.num_targets)
     walks = kernels_on(check.device).random_walk(graph, seeds, walk_length, p, q)
     return walks.to(result_dtype(rowptr, col, seed))
 

@@ -78,7 +78,8 @@ def test_the_gpu_takes_the_walks_of_the_cpu(cuda, p, q, dtype):
     rowptr, col = (part.to(dtype) for part in skewed_graph(3000, 300))
     key = torch.tensor(2**62 + 12345, device=cuda)
     out, expected = key.new_empty(1001, 9), torch.empty(1001, 9, dtype=torch.int64)
-    _native.load("cuda").random_walk(rowptr.cuda(), col.cuda(), col.cuda()[:1001], p, q, key, out)
+    graph = rowptr.cuda(), col.cuda(), key.new_zeros(())
+    _native.load("cuda").random_walk(*graph, col.cuda()[:1001], p, q, key, out)
     _native.load("cpu").random_walk(
         "", rowptr, "", col, 3000, "", col[:1001], p, q, int(key), expected, 1
     )
@@ -98,22 +99,16 @@ def test_each_replay_of_a_cuda_graph_walks_anew(cuda):
     assert not torch.equal(walks, first)
 
 
-@pytest.mark.parametrize(
-    ("graph", "message"),
-    [
-        (([0, 1, 2], [1, 0], [2]), "'seed' must hold node ids in [0, 2), but it holds 2"),
-        (([0, 1, 2], [-4, 0], [0]), "'col' must hold node ids in [0, 2), but it holds -4"),
-        (([0, 1, 3], [1, 0], [0]), "gives node 1 the edges from 1 to 3"),
-    ],
-)
-def test_a_bad_id_trips_a_device_assertion(graph, message):
-    if pyg_lib.cuda_version() < 0 or not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    code = (
-        "import torch, pyg_lib\n"
-        f"pyg_lib.sampler.random_walk(*(torch.tensor(part).cuda() for part in {graph}), 2)\n"
-        "torch.cuda.synchronize()"
-    )
+def test_a_bad_id_in_a_cuda_graph_trips_a_device_assertion(cuda):
+    code = """
+import torch, pyg_lib
+rowptr, col, seed = (torch.tensor(part).cuda() for part in ([0, 1, 2], [1, 0], [0]))
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    pyg_lib.sampler.random_walk(rowptr, col, seed, 2)
+col[0] = -4
+graph.replay()
+torch.cuda.synchronize()
+"""
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert message in result.stdout
     assert "device-side assert" in result.stderr

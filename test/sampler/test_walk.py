@@ -5,7 +5,6 @@ import math
 import pytest
 import torch
 
-import pyg_lib
 from pyg_lib.sampler import random_walk
 
 
@@ -88,10 +87,7 @@ def test_bad_input(device, arguments, message):
     arguments = {"rowptr": [0, 1, 2], "col": [1, 0], "seed": [0], "walk_length": 2, **arguments}
     for name in "rowptr", "col", "seed":
         arguments[name] = torch.tensor(arguments[name], device=device)
-    with (
-        pyg_lib.config.override(debug=device.type == "cuda"),
-        pytest.raises(RuntimeError, match=f"^random_walk: {message}"),
-    ):
+    with pytest.raises(RuntimeError, match=f"^random_walk: {message}"):
         random_walk(**arguments)
 
 

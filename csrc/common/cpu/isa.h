@@ -3,6 +3,7 @@
 #pragma once
 
 #define PYG_INLINE [[gnu::always_inline]] inline
+#define PYG_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace pyg::cpu {
 

@@ -1,6 +1,5 @@
 #include <cstdint>
 
-#include "common/cuda/assert.cuh"
 #include "common/cuda/launch.h"
 #include "common/export.h"
 #include "common/integer.h"
@@ -11,27 +10,25 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// Checks ids and offsets as they are read, and trips a device assertion at a bad one.
+// Checks ids and offsets as they are read. A bad one sets `failed`, and a harmless one stands in.
 struct DeviceGraph {
   Indices rowptr, col;
+  int64_t* failed;
 
-  explicit DeviceGraph(ArgumentReader& reader) : rowptr(reader), col(reader) {}
+  explicit DeviceGraph(ArgumentReader& reader)
+      : rowptr(reader), col(reader), failed(reader.read<Tensor>().data<int64_t>()) {}
 
-  __device__ int64_t seed(int64_t id) const {
-    return checked(id, "%s: 'seed' must hold node ids in [0, %lld), but it holds %lld\n");
-  }
+  __device__ bool has(int64_t node) const { return holds(!is_outside(node, rowptr.size() - 1)); }
 
   __device__ int64_t target(int64_t edge) const {
-    return checked(col[edge], "%s: 'col' must hold node ids in [0, %lld), but it holds %lld\n");
+    const int64_t node = col[edge];
+    return has(node) ? node : 0;
   }
 
   __device__ Range edges(int64_t node) const {
     const int64_t start = rowptr[node], end = rowptr[node + 1];
-    if (0 <= start && start <= end && end <= col.size()) return {start, end - start};
-    fail_on_device("random_walk", "'rowptr' must ascend; PYG_LIB_DEBUG=1 raises instead",
-                   "%s: 'rowptr' must ascend from 0 to the number of edges (%lld), but it gives "
-                   "node %lld the edges from %lld to %lld\n",
-                   col.size(), node, start, end);
+    return holds(0 <= start && start <= end && end <= col.size()) ? Range{start, end - start}
+                                                                  : Range{0, 0};
   }
 
   // A thread has no room for a copy, but most graphs are stored sorted.
@@ -43,11 +40,9 @@ struct DeviceGraph {
   }
 
  private:
-  __device__ int64_t checked(int64_t id, const char* details) const {
-    const int64_t nodes = rowptr.size() - 1;
-    if (!is_outside(id, nodes)) return id;
-    fail_on_device("random_walk", "node ids must be in range; PYG_LIB_DEBUG=1 raises instead",
-                   details, nodes, id);
+  __device__ bool holds(bool condition) const {
+    if (!condition) *failed = 1;
+    return condition;
   }
 };
 
@@ -56,11 +51,11 @@ __global__ void __launch_bounds__(kThreads)
     walk_kernel(const DeviceGraph graph, const Indices seeds, const Bias bias, const int64_t* key,
                 int64_t width, int64_t* out) {
   const int64_t walk = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (walk >= seeds.size()) return;
+  if (walk >= seeds.size() || !graph.has(seeds[walk])) return;
 
   Random random(*key, walk);
   int64_t* visited = out + walk * width;
-  int64_t previous = Bias::kNone, current = graph.seed(seeds[walk]);
+  int64_t previous = Bias::kNone, current = seeds[walk];
   visited[0] = current;
   for (int64_t step = 1; step < width; ++step) {
     const int64_t edge = bias.choose(graph, previous, current, random);

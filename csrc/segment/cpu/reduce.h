@@ -76,20 +76,20 @@ class SegmentReducer {
 
   PYG_INLINE void reduce_run(int64_t run) {
     Cell cells[Span::kMostColumns];
-    for (int64_t s = run * kRun; s < end_of(run); ++s) {
-      const Piece whole{s, ptr_[s], ptr_.length(s)};
-      for (int64_t left = 0; whole.rows <= kPieceEntries && left < width_;
-           left += Span::kMostColumns) {
-        op_.reduce(whole, span_at(left), cells);
-        op_.finish(whole, whole.rows, span_at(left), cells);
+    const Op op = op_;  // No store can change a copy, so its fields stay in registers.
+    for_each_span([&](Span span) PYG_INLINE_LAMBDA {
+      for (int64_t s = run * kRun; s < end_of(run); ++s) {
+        const Piece whole{s, ptr_[s], ptr_.length(s)};
+        if (whole.rows > kPieceEntries) continue;
+        op.reduce(whole, span, cells);
+        op.finish(whole, whole.rows, span, cells);
       }
-    }
+    });
   }
 
   PYG_INLINE void reduce_piece(int64_t i) {
-    for (int64_t left = 0; left < width_; left += Span::kMostColumns) {
-      op_.reduce(pieces_[i], span_at(left), cells_of(i) + left);
-    }
+    for_each_span([&](Span span)
+                      PYG_INLINE_LAMBDA { op_.reduce(pieces_[i], span, cells_of(i) + span.left); });
   }
 
   // Leaves the merged cells with every piece.
@@ -105,14 +105,21 @@ class SegmentReducer {
 
   PYG_INLINE void finish_piece(int64_t i) {
     const Piece& piece = pieces_[i];
+    for_each_span([&](Span span) PYG_INLINE_LAMBDA {
+      op_.finish(piece, ptr_.length(piece.segment), span, cells_of(i) + span.left);
+    });
+  }
+
+  template <class Body>
+  PYG_INLINE void for_each_span(Body body) const {
+    if (width_ == 1) return body(Span{0, 1});  // As a constant, it removes every inner loop.
     for (int64_t left = 0; left < width_; left += Span::kMostColumns) {
-      op_.finish(piece, ptr_.length(piece.segment), span_at(left), cells_of(i) + left);
+      body(Span{left, std::min(Span::kMostColumns, width_ - left)});
     }
   }
 
   int64_t cycles(int64_t rows) const { return rows * (width_ / 2 + 10); }
   int64_t end_of(int64_t run) const { return std::min((run + 1) * kRun, ptr_.segments()); }
-  Span span_at(int64_t left) const { return {left, std::min(Span::kMostColumns, width_ - left)}; }
   Cell* cells_of(int64_t piece) { return partials_.data() + piece * width_; }
 
   const Op op_;

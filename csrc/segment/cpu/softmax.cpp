@@ -35,7 +35,7 @@ struct SoftmaxOp {
   }
 
   PYG_INLINE void finish(const Piece& piece, int64_t length, Span span, const Cell* cells) const {
-    if (length == 1)
+    if (length == 1 && !x.rows.row_index)
       return void(std::fill_n(out.at(x.row(piece.first), span.left), span.columns, T(1)));
     C shifts[Span::kMostColumns], shares[Span::kMostColumns];
     for (int64_t j = 0; j < span.columns; ++j)

@@ -13,8 +13,7 @@ struct SumOp {
   using T = typename V::Element;
   using C = Compute<T>;
   using Cells = Vector<Sum<C>, V::kSize>;
-  // It waits for memory, so more warps are worth a few spilled registers.
-  static constexpr int kBlocks = sizeof(T) < 8 ? 8 : 6;
+  static constexpr int kBlocks = sizeof(T) == 8 ? 4 : sizeof(V) < 16 ? 8 : 6;
   static constexpr bool kWritesRows = false;
 
   Gathered x;

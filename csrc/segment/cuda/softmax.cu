@@ -14,7 +14,7 @@ struct SoftmaxOp {
   using T = typename V::Element;
   using C = Compute<T>;
   using Cells = Vector<Exponentials<C>, V::kSize>;
-  static constexpr int kBlocks = sizeof(Cells) < 64 && sizeof(T) < 8 ? 6 : 4;
+  static constexpr int kBlocks = sizeof(Cells) < 32 && sizeof(T) < 8 ? 6 : 4;
   static constexpr bool kWritesRows = true;
 
   Gathered x;
@@ -37,7 +37,7 @@ struct SoftmaxOp {
   }
 
   __device__ void finish(const Piece& piece, int column, const Cells& cells) const {
-    if (piece.length == 1)
+    if (piece.length == 1 && !x.index)
       return store<V>(out, x.row(piece.begin), column, [](int) { return C(1); });
     C shares[V::kSize];
 #pragma unroll

@@ -1,0 +1,72 @@
+"""Times the ops other than the typed products, beside the best form in plain torch or SciPy."""
+
+import argparse
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+import measure
+import report
+import torch
+from op_case import OpCase
+from tqdm import tqdm
+
+SUITES = ("reduction", "point")
+
+
+def run(case: OpCase, device: torch.device, bandwidth: float) -> dict[str, Any]:
+    """Times in µs."""
+    peers = {name: measure.rough_microseconds(call, device) for name, call in case.peers.items()}
+    floor = None if case.moved_bytes is None else case.moved_bytes / bandwidth
+    ours = measure.rough_microseconds(case.ours, device)
+    return {"name": case.name, "ours": ours, "peers": peers, "floor": floor}
+
+
+def row(result: dict[str, Any]) -> dict[str, str]:
+    ours, peers, floor = result["ours"], result["peers"], result["floor"]
+    best = min(peers, key=peers.get)
+    return {
+        "op": result["name"],
+        "pyg_lib": f"{ours:,.0f}",
+        "over the floor": "" if floor is None else f"{ours / floor:.2f}",
+        "best peer": f"{peers[best]:,.0f} ({best})",
+        "speed-up": f"{peers[best] / ours:.2f}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--match", default="", help="only the cases with this in their name")
+    parser.add_argument(
+        "--out", type=Path, default=Path("build/benchmark"), help="folder for the JSON"
+    )
+    arguments = parser.parse_args()
+    device = torch.device(arguments.device)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+
+    torch.manual_seed(0)
+    bandwidth = measure.copy_bandwidth(device)
+    cases = (
+        case
+        for suite in arguments.suites
+        for case in importlib.import_module(f"{suite}_cases").cases(device)
+        if arguments.match in case.name
+    )
+    runs = [run(case, device, bandwidth) for case in tqdm(cases, leave=False)]
+    if not runs:
+        parser.error(f"no case has {arguments.match!r} in its name")
+    results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
+    (arguments.out / "ops.json").write_text(json.dumps(results, indent=1))
+    print(
+        f"{results['device']}, torch {results['torch']}: {bandwidth / 1e3:,.0f} GB/s. Times are in µs.\n"
+    )
+    print(report.markdown([row(result) for result in runs]))
+
+
+if __name__ == "__main__":
+    main()
