@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from measure import Call
@@ -6,7 +7,7 @@ from measure import Call
 class OpCase(NamedTuple):
     name: str
     ours: Call
-    peers: dict[str, Call]
+    peers: Mapping[str, Call]
     """The same job in plain torch or SciPy."""
     moved_bytes: int | None = None
     """What it must read and write, if memory sets its floor."""

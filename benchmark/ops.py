@@ -62,9 +62,8 @@ def main() -> None:
         parser.error(f"no case has {arguments.match!r} in its name")
     results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
     (arguments.out / "ops.json").write_text(json.dumps(results, indent=1))
-    print(
-        f"{results['device']}, torch {results['torch']}: {bandwidth / 1e3:,.0f} GB/s. Times are in µs.\n"
-    )
+    print(f"{results['device']}, torch {results['torch']}: {bandwidth / 1e3:,.0f} GB/s.")
+    print("Times are in µs.\n")
     print(report.markdown([row(result) for result in runs]))
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 import workloads
+from measure import Call
 from op_case import OpCase
 from torch import Tensor
 
@@ -32,6 +33,7 @@ def cases(device: torch.device) -> Iterator[OpCase]:
 def _sorted(name: str, x: Tensor, sizes: Tensor) -> Iterator[OpCase]:
     ptr, index = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]), torch.repeat_interleave(sizes)
     plain, values = _Plain(index, len(sizes)), x[: len(sizes)]
+    peers: dict[str, Call]
     moved = x.nbytes + values.nbytes + ptr.nbytes
 
     def segment_reduce(how: str, src: Tensor = x) -> Tensor:
@@ -53,9 +55,15 @@ def _sorted(name: str, x: Tensor, sizes: Tensor) -> Iterator[OpCase]:
         "segment_reduce": partial(segment_reduce, "max"),
         "scatter": partial(plain.reduce, x, "amax"),
     }
-    arg_bytes = values.numel() * 8
     yield OpCase(
-        f"segment_max_csr, {name}", partial(ops.segment_max_csr, x, ptr), peers, moved + arg_bytes
+        f"segment_csr max, {name}", partial(ops.segment_csr, x, ptr, reduce="max"), peers, moved
+    )
+    peers = {"scatter": partial(plain.max_and_arg, x)}
+    yield OpCase(
+        f"segment_max_csr, {name}",
+        partial(ops.segment_max_csr, x, ptr),
+        peers,
+        moved + values.numel() * 8,
     )
     peers = {"segment_reduce": softmax, "scatter": partial(plain.softmax, x)}
     yield OpCase(
@@ -89,8 +97,8 @@ def _unsorted(name: str, x: Tensor) -> Iterator[OpCase]:
         yield OpCase(f"scatter_{op}, {name}", ours, {"scatter": peer})
     take = {"index_select": partial(plain.take, values)}
     yield OpCase(f"gather_coo, {name}", partial(ops.gather_coo, values, index), take)
-    take = {"index_select": lambda: plain.take(values) * x}
-    yield OpCase(f"sampled_mul, {name}", partial(ops.sampled_mul, values, x, index), take)
+    multiply = {"index_select": lambda: plain.take(values) * x}
+    yield OpCase(f"sampled_mul, {name}", partial(ops.sampled_mul, values, x, index), multiply)
 
 
 class _Plain:

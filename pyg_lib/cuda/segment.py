@@ -30,9 +30,11 @@ def gather_dot(
     return out
 
 
-def extreme(x: Tensor, ptr: Tensor, index: Tensor | None, is_max: bool) -> tuple[Tensor, Tensor]:
+def extreme(
+    x: Tensor, ptr: Tensor, index: Tensor | None, is_max: bool, with_arg: bool
+) -> tuple[Tensor, Tensor | None]:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
-    arg = torch.empty_like(out, dtype=torch.int64)
+    arg = torch.empty_like(out, dtype=torch.int64) if with_arg else None
     launch(_native.load("cuda").extreme, x, by_rows(x), ptr, index, is_max, out, arg)
     return out, arg
 

@@ -54,6 +54,9 @@ def segment_coo(
         return segment_sum_coo(src, index, out, dim_size)
     if reduce == "mean":
         return segment_mean_coo(src, index, out, dim_size)
+    if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the call.
+        if reduce in ("min", "max"):
+            return _reductions.coo(reduce, src, index, out, dim_size, with_arg=False)
     if reduce == "min":
         return segment_min_coo(src, index, out, dim_size)[0]
     if reduce == "max":

@@ -6,14 +6,20 @@ Positions that no range covers are ignored. A given `out` takes part as in `_sca
 import torch
 from torch import Tensor
 
+from pyg_lib.ops import _reductions
+
 
 def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
     """Adds up each slot."""
+    if not torch.jit.is_scripting():
+        return _reductions.csr("sum", src, indptr, out)
     return torch.ops.pyg.segment_sum_csr(src, indptr, out)
 
 
 def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
     """Averages each slot. Integers are rounded down."""
+    if not torch.jit.is_scripting():
+        return _reductions.csr("mean", src, indptr, out)
     return torch.ops.pyg.segment_mean_csr(src, indptr, out)
 
 
@@ -21,6 +27,8 @@ def segment_min_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The smallest value of each slot, and its first position."""
+    if not torch.jit.is_scripting():
+        return _reductions.csr("min", src, indptr, out)
     return torch.ops.pyg.segment_min_csr(src, indptr, out)
 
 
@@ -28,6 +36,8 @@ def segment_max_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The largest value of each slot, and its first position."""
+    if not torch.jit.is_scripting():
+        return _reductions.csr("max", src, indptr, out)
     return torch.ops.pyg.segment_max_csr(src, indptr, out)
 
 
@@ -39,6 +49,9 @@ def segment_csr(
         return segment_sum_csr(src, indptr, out)
     if reduce == "mean":
         return segment_mean_csr(src, indptr, out)
+    if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the call.
+        if reduce in ("min", "max"):
+            return _reductions.csr(reduce, src, indptr, out, with_arg=False)
     if reduce == "min":
         return segment_min_csr(src, indptr, out)[0]
     if reduce == "max":

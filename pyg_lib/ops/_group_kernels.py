@@ -34,17 +34,18 @@ def product(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
 
 
 def extreme(
-    label: Label, x: Tensor, groups: Tensor, size: int, is_max: bool
-) -> tuple[Tensor, Tensor]:
+    label: Label, x: Tensor, groups: Tensor, size: int, is_max: bool, with_arg: bool
+) -> Any:
     if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
-        values, arg = kernels_for(x).segment.extreme(x[0], *segments, is_max)
-        return values.unsqueeze_(0), arg.unsqueeze_(0)
-    return _in_torch(label, general.extreme, x.shape[1], size, x, groups, size, is_max)
+        values, arg = kernels_for(x).segment.extreme(x[0], *segments, is_max, with_arg)
+        return (values.unsqueeze_(0), arg.unsqueeze_(0)) if with_arg else values.unsqueeze_(0)
+    values, arg = _in_torch(label, general.extreme, x.shape[1], size, x, groups, size, is_max)
+    return (values, arg) if with_arg else values
 
 
 def peak(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
     if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
-        return kernels_for(x).segment.extreme(x[0], *segments, True)[0].unsqueeze_(0)
+        return kernels_for(x).segment.extreme(x[0], *segments, True, False)[0].unsqueeze_(0)
     return _in_torch(label, general.peak, x.shape[1], size, x, groups, size)
 
 

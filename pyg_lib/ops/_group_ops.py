@@ -114,14 +114,18 @@ class _Softmax(_Differentiable):
 class _Extreme(_OverGroups):
     """The option asks for the largest. Derivatives come from picking the rows that it names."""
 
+    def __init__(self, name: str, with_arg: bool) -> None:
+        super().__init__(name, "(Tensor, Tensor)" if with_arg else "Tensor")
+        self.with_arg = with_arg
+
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, is_max: bool, op: str, name: str
     ) -> Any:
-        return kernels.extreme((op, name), x, groups, size, is_max)
+        return kernels.extreme((op, name), x, groups, size, is_max, self.with_arg)
 
     def allocate(self, *arguments: Any) -> Any:
         values = super().allocate(*arguments)
-        return values, torch.empty_like(values, dtype=torch.int64)
+        return (values, torch.empty_like(values, dtype=torch.int64)) if self.with_arg else values
 
 
 class _Peak(_OverGroups):
@@ -146,4 +150,6 @@ def _over(numerator: Tensor, x: Tensor) -> Tensor:
 total, spread = _Total("_group_total"), _Spread("_group_spread")
 total.transpose, spread.transpose = spread, total
 product, softmax = _Product("_group_product"), _Softmax("_group_softmax")
-extreme, peak = _Extreme("_group_extreme", "(Tensor, Tensor)"), _Peak("_group_peak")
+extreme = _Extreme("_group_extreme", with_arg=True)
+extreme_value = _Extreme("_group_extreme_value", with_arg=False)
+peak = _Peak("_group_peak")

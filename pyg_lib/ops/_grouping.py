@@ -63,6 +63,12 @@ class Grouping:
                 values = x.gather(1, arg.clamp(max=self.rows - 1)).masked_fill(arg == self.rows, 0)
         return self._unfold(values), self._unfold(arg)
 
+    def extreme_value(self, src: Tensor, is_max: bool) -> Tensor:
+        """Without the positions, which take two to four times as much memory."""
+        if may_need_derivatives(src):
+            return self.extreme(src, is_max)[0]
+        return self._unfold(ops.extreme_value(self._fold(src), *self._arguments(is_max)))
+
     def peak(self, src: Tensor) -> Tensor:
         """What to subtract before `exp`: the largest value, or 0 if that is not finite."""
         peaks = ops.peak(self._fold(src.detach()), *self._arguments(False))

@@ -2,7 +2,7 @@
 
 Their schemas do not say that `out` is written. So each computes a fresh result and then updates
 `out` with torch's own ops, which compilers understand. They also make `dim_size` a constant there,
-so the Python functions call `scatter` and `coo` themselves.
+so the Python functions call `scatter`, `coo` and `csr` themselves.
 """
 
 from functools import partial
@@ -13,14 +13,15 @@ from torch import Tensor
 
 from pyg_lib._dispatch import define_composite
 from pyg_lib.ops import _grouping
+from pyg_lib.ops._checks import shape_of
 from pyg_lib.ops._grouping import Grouping
 from pyg_lib.reference.groups import widened
 
 
-def _reduce(how: str, grouping: Grouping, src: Tensor, out: Tensor | None) -> Any:
+def _reduce(how: str, grouping: Grouping, src: Tensor, out: Tensor | None, with_arg: bool) -> Any:
     if out is None:
         if how in ("min", "max"):
-            return grouping.extreme(src, how == "max")
+            return (grouping.extreme if with_arg else grouping.extreme_value)(src, how == "max")
         return {"sum": grouping.sum, "mul": grouping.product, "mean": grouping.mean}[how](src)
 
     grouping.check_out(out, src, grouping.size)
@@ -36,7 +37,8 @@ def _reduce(how: str, grouping: Grouping, src: Tensor, out: Tensor | None) -> An
         return out.copy_(sums.div(lengths, rounding_mode=None if is_float else "floor"))
     values, arg = grouping.extreme(src, how == "max")
     wins = (arg != grouping.rows) & (values > old if how == "max" else values < old)
-    return out.copy_(values.where(wins, old)), arg.where(wins, grouping.rows)
+    out.copy_(values.where(wins, old))
+    return (out, arg.where(wins, grouping.rows)) if with_arg else out
 
 
 def scatter(
@@ -46,21 +48,32 @@ def scatter(
     dim: int = -1,
     out: Tensor | None = None,
     dim_size: int | None = None,
+    with_arg: bool = True,
 ) -> Any:
     grouping = _grouping.by_index(f"scatter_{how}", src, index, dim, out, dim_size)
-    return _reduce(how, grouping, src, out)
+    return _reduce(how, grouping, src, out, with_arg)
 
 
 def coo(
-    how: str, src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+    how: str,
+    src: Tensor,
+    index: Tensor,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    with_arg: bool = True,
 ) -> Any:
     grouping = _grouping.by_sorted_index(f"segment_{how}_coo", src, index, out, dim_size)
-    return _reduce(how, grouping, src, out)
+    return _reduce(how, grouping, src, out, with_arg)
 
 
-def _csr(how: str, src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Any:
-    grouping = _grouping.by_offsets(f"segment_{how}_csr", "indptr", src, indptr, indptr.dim() - 1)
-    return _reduce(how, grouping, src, out)
+def csr(
+    how: str, src: Tensor, indptr: Tensor, out: Tensor | None = None, with_arg: bool = True
+) -> Any:
+    op = f"segment_{how}_csr"
+    grouping = _grouping.by_offsets(
+        op, "indptr", src, indptr, len(shape_of(op, "indptr", indptr)) - 1
+    )
+    return _reduce(how, grouping, src, out, with_arg)
 
 
 def _gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
@@ -108,7 +121,7 @@ def _define(how: str) -> None:
         define_composite(f"segment_{how}_coo(Tensor src, Tensor index, {sized}", partial(coo, how))
         define_composite(
             f"segment_{how}_csr(Tensor src, Tensor indptr, Tensor? out=None) -> {results}",
-            partial(_csr, how),
+            partial(csr, how),
         )
 
 

@@ -91,6 +91,9 @@ def scatter(
         return scatter_mul(src, index, dim, out, dim_size)
     if reduce == "mean":
         return scatter_mean(src, index, dim, out, dim_size)
+    if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the call.
+        if reduce in ("min", "max"):
+            return _reductions.scatter(reduce, src, index, dim, out, dim_size, with_arg=False)
     if reduce == "min":
         return scatter_min(src, index, dim, out, dim_size)[0]
     if reduce == "max":

@@ -47,7 +47,7 @@ def fused_scatter_reduce(
         if how in ("sum", "mean"):
             blocks.append(grouping.sum(inputs) if how == "sum" else grouping.mean(inputs))
         else:
-            values, _ = grouping.extreme(inputs, how == "max")
+            values = grouping.extreme_value(inputs, how == "max")
             blocks.append(
                 values.masked_fill(values == (-torch.inf if how == "max" else torch.inf), 0)
             )

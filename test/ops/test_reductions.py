@@ -104,6 +104,7 @@ def test_hubs_and_runs_of_empty_segments(anywhere, always_sort, dtype, width):
             (shuffled, index, getattr(ops, f"scatter_{how}")(shuffled, index, 0, None, size)),
         ]:
             assert torch.equal(values.double(), expected(f"a{how}"))
+            assert torch.equal(values, ops.segment_csr(src, indptr, reduce=how))
             is_best = (x == values[where]) & (where >= 0)[:, None]
             positions = torch.arange(len(x), device=anywhere)[:, None].where(is_best, len(x))
             full = where.clamp(min=0)[:, None].expand_as(x)
@@ -176,6 +177,8 @@ def test_out_takes_part_and_is_returned(anywhere, how, expected, arg):
             assert (result[0] if arg else result) is out
             assert memory.tolist() == [expected[0], 9, expected[1], 9, expected[2], 9]
             assert arg is None or result[1].tolist() == arg
+    out = src.new_tensor([2, 5, 4])
+    assert ops.scatter(src, index, out=out, reduce=how).tolist() == out.tolist() == expected
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int16])

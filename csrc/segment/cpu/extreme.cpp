@@ -41,26 +41,25 @@ struct ExtremeOp {
   }
 
   PYG_INLINE void finish(const Piece& piece, int64_t, Span span, const Cell* cells) const {
+    const auto found = [&](int64_t j) { return cells[j].row != Cell::kNoRow; };
     T* const values = out.at(piece.segment, span.left);
+    for (int64_t j = 0; j < span.columns; ++j) values[j] = T(found(j) ? sign * cells[j].value : 0);
+    if (!arg.data) return;
     int64_t* const rows = arg.at(piece.segment, span.left);
-    for (int64_t j = 0; j < span.columns; ++j) {
-      const bool found = cells[j].row != Cell::kNoRow;
-      values[j] = T(found ? sign * cells[j].value : 0);
-      rows[j] = found ? cells[j].row : no_row;
-    }
+    for (int64_t j = 0; j < span.columns; ++j) rows[j] = found(j) ? cells[j].row : no_row;
   }
 };
 
 void extreme(Tensor x, Tensor ptr, Tensor index, bool is_max, Tensor out, Tensor arg, int threads) {
   prefer_huge_pages(out);
-  prefer_huge_pages(arg);
+  if (arg) prefer_huge_pages(arg);
   with_floating_type(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
     const ExtremeOp<T> op{{x, index, Tensor()},
                           is_max ? 1.0f : -1.0f,
                           x.size(0),
                           matrix<T>(out),
-                          matrix<int64_t>(arg)};
+                          arg ? matrix<int64_t>(arg) : Matrix<int64_t>{}};
     SegmentReducer(op, Offsets(ptr), op.x.rows.rows, out.size(1)).run(threads);
   });
 }

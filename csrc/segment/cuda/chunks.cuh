@@ -21,6 +21,7 @@ struct Plan {
   const int32_t* ptr;
   int segments, entries, width, vector_size;
   Groups groups;
+  Groups teams;      // Of groups that take turns within a short segment.
   int column_tiles;  // Each is as wide as a group.
   int chunks;
   int64_t chunk_steps;
@@ -33,7 +34,12 @@ struct Plan {
         width(checked_size(width)),
         vector_size(vector_size),
         groups(Groups::covering(width / vector_size, 32)),
+        teams(groups),
         column_tiles(ceil_div(width / vector_size, groups.lanes())) {
+    // Narrow rows are read together, as far as the usual segment has a batch for each group.
+    while (teams.lanes() < 8 && entries >= int64_t{8} * segments * (teams.lanes() / groups.lanes()))
+      ++teams.log2_lanes;
+
     // Enough for a few waves on any GPU. It also bounds a reduction's workspace.
     constexpr int kMostWarps = 16 << 10;
     constexpr int kFewestStepsPerGroup = 64;
@@ -66,7 +72,9 @@ struct Piece {
   unsigned begin, end, stride;
 };
 
-enum class Cut { kNone, kEnters, kLeaves };  // One that does both counts as entering.
+// What a group is given: nothing, a share of a whole segment, or of one that enters or leaves the
+// chunk. One that does both counts as entering.
+enum class Cut { kIdle, kNone, kEnters, kLeaves };
 
 // One warp's share: a chunk of steps, and a tile of columns.
 class Chunk {
@@ -88,10 +96,10 @@ class Chunk {
     return (tile * plan_.groups.lanes() + tile_lane) * plan_.vector_size;
   }
 
-  // Calls `alone(piece)` in one group for each short segment, and `together(piece, cut)` in all
-  // lanes for each long one. Lanes past the last column get no short and only empty long pieces.
-  template <class Alone, class Together>
-  __device__ void for_each_piece(Alone alone, Together together) const {
+  // Calls `body(piece, cut, team)` in all lanes at once. The groups of a team share a segment: for
+  // a long one, the whole warp. Idle groups and lanes past the last column get empty pieces.
+  template <class Body>
+  __device__ void for_each_piece(Body body) const {
     const auto starts_before = [&](int64_t s) { return plan_.offset(s) + s < start(); };
     unsigned first = last_that_holds<int64_t>(0, plan_.segments, starts_before);
 
@@ -107,19 +115,23 @@ class Chunk {
           reached & __ballot_sync(~0u, !is_long && my_begin + segment >= start());
       const unsigned longs = reached & __ballot_sync(~0u, is_long && my_end + segment > start());
 
-      for (int next = 0; next < 32 && shorts >> next; next += plan_.groups.count()) {
-        const unsigned i = next + plan_.groups.mine();
+      const Groups teams = plan_.teams;
+      for (int next = 0; next < 32 && shorts >> next; next += teams.count()) {
+        const unsigned i = next + teams.mine();
         const unsigned begin = __shfl_sync(~0u, my_begin, i), end = __shfl_sync(~0u, my_end, i);
-        if (shorts >> i & 1 && has_column()) alone(Piece{first + i, end - begin, begin, end, 1});
+        const bool is_idle = !(shorts >> i & 1);
+        body(share(teams, first + i, end - begin, begin, is_idle ? 0 : end),
+             is_idle ? Cut::kIdle : Cut::kNone, teams);
       }
       for (unsigned left = longs; left; left &= left - 1) {
         const unsigned i = __ffs(left) - 1;
         const int64_t begin = __shfl_sync(~0u, my_begin, i), end = __shfl_sync(~0u, my_end, i);
         const int64_t low = start() - (first + i), high = low + plan_.chunk_steps;
-        together(shared(first + i, end - begin, max(begin, low), min(end, high)),
-                 begin < low  ? Cut::kEnters
-                 : end > high ? Cut::kLeaves
-                              : Cut::kNone);
+        body(share(Groups::warp(), first + i, end - begin, max(begin, low), min(end, high)),
+             begin < low  ? Cut::kEnters
+             : end > high ? Cut::kLeaves
+                          : Cut::kNone,
+             Groups::warp());
       }
     }
   }
@@ -129,7 +141,7 @@ class Chunk {
   __device__ void clear_uncovered(const Matrix& out) const {
     const auto clear = [&](int64_t begin, int64_t end) {
       if (begin >= end) return;
-      const Piece piece = shared(0, 0, begin, end);
+      const Piece piece = share(Groups::warp(), 0, 0, begin, end);
       for (unsigned row = piece.begin; row < piece.end; row += piece.stride) {
         *reinterpret_cast<V*>(out.at<typename V::Element>(0, row, column)) = V{};
       }
@@ -144,10 +156,11 @@ class Chunk {
   __device__ int64_t start() const { return index * plan_.chunk_steps; }
   __device__ int64_t stop() const { return start() + plan_.chunk_steps; }
 
-  // The groups take turns.
-  __device__ Piece shared(unsigned segment, unsigned length, unsigned begin, unsigned end) const {
-    return {segment, length, begin + plan_.groups.mine(), has_column() ? end : 0,
-            unsigned(plan_.groups.count())};
+  __device__ Piece share(Groups team, unsigned segment, unsigned length, unsigned begin,
+                         unsigned end) const {
+    const int shift = plan_.groups.log2_lanes;
+    return {segment, length, begin + (team.my_lane() >> shift), has_column() ? end : 0,
+            unsigned(team.lanes() >> shift)};
   }
 };
 

@@ -19,7 +19,7 @@ struct ExtremeOp {
   Gathered x;
   C sign;  // The smallest is the largest of the negated.
   int64_t no_row;
-  Matrix out, arg;
+  Matrix out, arg;  // `arg.data` may be null.
 
   __device__ Cells reduce(const Piece& piece, int column) const {
     Cells cells{};
@@ -34,6 +34,7 @@ struct ExtremeOp {
     const auto found = [&](int i) { return cells[i].row != Largest<C>::kNoRow; };
     store<V>(out, piece.segment, column,
              [&](int i) { return found(i) ? sign * cells[i].value : 0; });
+    if (!arg.data) return;
     store<Vector<int64_t, V::kSize>>(arg, piece.segment, column,
                                      [&](int i) { return found(i) ? cells[i].row : no_row; });
   }

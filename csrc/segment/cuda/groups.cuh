@@ -22,6 +22,8 @@ struct Groups {
     return groups;
   }
 
+  __device__ static Groups warp() { return {5}; }
+
   __host__ __device__ int lanes() const { return 1 << log2_lanes; }
   __host__ __device__ int count() const { return 32 >> log2_lanes; }
   __device__ int mine() const { return lane() >> log2_lanes; }
@@ -34,10 +36,10 @@ struct Groups {
     return value;
   }
 
-  // The cells of my lane in every group, merged.
+  // The cells of my lane in every group of my `team`, merged.
   template <class Cells>
-  __device__ Cells merge_across(Cells cells) const {
-    for (int step = lanes(); step < 32; step *= 2) {
+  __device__ Cells merge_across(Cells cells, Groups team) const {
+    for (int step = lanes(); step < team.lanes(); step *= 2) {
       Packed<Cells> words;
       memcpy(&words, &cells, sizeof cells);
 #pragma unroll

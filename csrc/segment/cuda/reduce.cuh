@@ -32,17 +32,15 @@ __global__ void __launch_bounds__(kThreads, Op::kBlocks)
                   const Partials<Cells> partials) {
   const Chunk chunk(plan);
   if (!chunk.exists()) return;
-  const bool leads = plan.groups.mine() == 0;
   int entering = partials.kNone;
-  chunk.for_each_piece(
-      [&](const Piece& piece) { op.finish(piece, chunk.column, op.reduce(piece, chunk.column)); },
-      [&](const Piece& piece, Cut cut) {
-        const Cells cells = plan.groups.merge_across(op.reduce(piece, chunk.column));
-        if (cut == Cut::kEnters) entering = piece.segment;
-        if (!chunk.has_column()) return;
-        if (cut == Cut::kNone && (leads || Op::kWritesRows)) op.finish(piece, chunk.column, cells);
-        if (cut != Cut::kNone && leads) partials.at(plan, chunk.index, cut, chunk.column) = cells;
-      });
+  chunk.for_each_piece([&](const Piece& piece, Cut cut, Groups team) {
+    const Cells cells = plan.groups.merge_across(op.reduce(piece, chunk.column), team);
+    if (cut == Cut::kEnters) entering = piece.segment;
+    if (cut == Cut::kIdle || !chunk.has_column()) return;
+    const bool leads = team.my_lane() < plan.groups.lanes();
+    if (cut == Cut::kNone && (leads || Op::kWritesRows)) op.finish(piece, chunk.column, cells);
+    if (cut != Cut::kNone && leads) partials.at(plan, chunk.index, cut, chunk.column) = cells;
+  });
   if (chunk.tile == 0 && lane() == 0) partials.entering[chunk.index] = entering;
   if constexpr (Op::kWritesRows) chunk.clear_uncovered<typename Op::V>(op.out);
 }
@@ -70,7 +68,7 @@ __global__ void __launch_bounds__(kThreads)
     merge(cells,
           Cells(partials.at(plan, first + term, term ? Cut::kEnters : Cut::kLeaves, column)));
   }
-  cells = groups.merge_across(cells);
+  cells = groups.merge_across(cells, Groups::warp());
   if (groups.mine() > 0 || column >= plan.width) return;
   if constexpr (Op::kWritesRows) {
     partials.at(plan, first, Cut::kLeaves, column) = cells;
@@ -91,13 +89,11 @@ __global__ void __launch_bounds__(kThreads, Op::kBlocks)
       (is_last || partials.entering[chunk.index + 1] == partials.kNone)) {
     return;
   }
-  chunk.for_each_piece([](const Piece&) {},
-                       [&](const Piece& piece, Cut cut) {
-                         if (cut == Cut::kNone || !chunk.has_column()) return;
-                         const int first = plan.chunk_of(plan.offset(piece.segment), piece.segment);
-                         op.finish(piece, chunk.column,
-                                   Cells(partials.at(plan, first, Cut::kLeaves, chunk.column)));
-                       });
+  chunk.for_each_piece([&](const Piece& piece, Cut cut, Groups) {
+    if (cut == Cut::kIdle || cut == Cut::kNone || !chunk.has_column()) return;
+    const int first = plan.chunk_of(plan.offset(piece.segment), piece.segment);
+    op.finish(piece, chunk.column, Cells(partials.at(plan, first, Cut::kLeaves, chunk.column)));
+  });
 }
 
 // Returns 0, or the bytes of workspace that it needs in order to launch anything.

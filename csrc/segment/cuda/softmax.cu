@@ -14,7 +14,7 @@ struct SoftmaxOp {
   using T = typename V::Element;
   using C = Compute<T>;
   using Cells = Vector<Exponentials<C>, V::kSize>;
-  static constexpr int kBlocks = sizeof(Cells) < 32 && sizeof(T) < 8 ? 6 : 4;
+  static constexpr int kBlocks = sizeof(Cells) < 64 && sizeof(T) < 8 ? 6 : 4;
   static constexpr bool kWritesRows = true;
 
   Gathered x;
@@ -29,19 +29,21 @@ struct SoftmaxOp {
           [&](int, int i, C value) { cells[i].shift = fmax(cells[i].shift, value); });
 #pragma unroll
       for (int i = 0; i < V::kSize; ++i)
-        cells[i].sum *= exponential(before[i].shift - cells[i].shift);
+        cells[i].sum *= rough_exp(before[i].shift - cells[i].shift);
       batch.each_element(
-          [&](int, int i, C value) { cells[i].sum += exponential(value - cells[i].shift); });
+          [&](int, int i, C value) { cells[i].sum += rough_exp(value - cells[i].shift); });
     });
     return cells;
   }
 
   __device__ void finish(const Piece& piece, int column, const Cells& cells) const {
-    if (piece.length == 1 && !x.index)
-      return store<V>(out, x.row(piece.begin), column, [](int) { return C(1); });
+    if (piece.length == 1 && !x.index) {
+      if (piece.begin < piece.end) store<V>(out, piece.begin, column, [](int) { return C(1); });
+      return;
+    }
     C shares[V::kSize];
 #pragma unroll
-    for (int i = 0; i < V::kSize; ++i) shares[i] = 1 / cells[i].sum;
+    for (int i = 0; i < V::kSize; ++i) shares[i] = inverse(cells[i].sum);
     for_each_batch<V>(x, piece, column, [&](const Batch<V>& batch) {
       batch.each([&](int k) {
         const V values = batch.values(k);
@@ -51,11 +53,17 @@ struct SoftmaxOp {
     });
   }
 
-  // The hardware's approximation is far within the rounding of a 16-bit result.
+  // The hardware's approximation is poor only for tiny results. A sum does not feel those, and
+  // neither does a 16-bit float.
+  __device__ static float rough_exp(float value) { return __expf(value); }
+  __device__ static double rough_exp(double value) { return exp(value); }
   __device__ static C exponential(C value) {
-    if constexpr (sizeof(T) == 2) return __expf(value);
-    return exp(value);
+    return sizeof(T) == 2 ? rough_exp(value) : exp(value);
   }
+
+  // Within one unit in the last place. An exact division is a function call, and costs registers.
+  __device__ static float inverse(float value) { return __fdividef(1, value); }
+  __device__ static double inverse(double value) { return 1 / value; }
 };
 
 int64_t softmax(Tensor workspace, Tensor x, Tensor ptr, Tensor index, Tensor out) {

@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(kThreads)
   using T = typename V::Element;
   const Chunk chunk(plan);
   if (!chunk.exists()) return;
-  const auto fill = [&](const Piece& piece, auto...) {
+  chunk.for_each_piece([&](const Piece& piece, Cut, Groups) {
     if (piece.begin >= piece.end) return;
     V row = *reinterpret_cast<const V*>(x.at<T>(0, piece.segment, chunk.column));
 #pragma unroll
@@ -20,8 +20,7 @@ __global__ void __launch_bounds__(kThreads)
     for (unsigned entry = piece.begin; entry < piece.end; entry += piece.stride) {
       *reinterpret_cast<V*>(out.at<T>(0, entry, chunk.column)) = row;
     }
-  };
-  chunk.for_each_piece(fill, fill);
+  });
   chunk.clear_uncovered<V>(out);
 }
 
