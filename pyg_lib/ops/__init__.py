@@ -20,6 +20,10 @@ from pyg_lib.ops._csr import (
 )
 from pyg_lib.ops._grouped import grouped_matmul
 from pyg_lib.ops._index_sort import index_sort
+from pyg_lib.ops._points.fps import fps
+from pyg_lib.ops._points.graclus import graclus_cluster
+from pyg_lib.ops._points.grid import grid_cluster
+from pyg_lib.ops._points.neighbors import knn, nearest, radius
 from pyg_lib.ops._relational import relational_matmul
 from pyg_lib.ops._sampled import sampled_add, sampled_div, sampled_mul, sampled_sub
 from pyg_lib.ops._scatter import (
@@ -32,6 +36,8 @@ from pyg_lib.ops._scatter import (
     scatter_sum,
 )
 from pyg_lib.ops._segment import segment_matmul, segment_outer
+from pyg_lib.ops._spline_basis import spline_basis
+from pyg_lib.ops._spline_weighting import spline_weighting
 from pyg_lib.ops._statistics import (
     scatter_log_softmax,
     scatter_logsumexp,
@@ -47,10 +53,16 @@ __all__ = [
     "RelationPlan",
     "TypePlan",
     "edge_sample",
+    "fps",
     "gather_coo",
     "gather_csr",
+    "graclus_cluster",
+    "grid_cluster",
     "grouped_matmul",
     "index_sort",
+    "knn",
+    "nearest",
+    "radius",
     "relational_matmul",
     "sampled_add",
     "sampled_div",
@@ -82,5 +94,7 @@ __all__ = [
     "segment_sum_coo",
     "segment_sum_csr",
     "softmax_csr",
+    "spline_basis",
+    "spline_weighting",
     "typed_matmul",
 ]

@@ -1,0 +1,37 @@
+"""Searches among points on CUDA. `reference.points` defines them."""
+
+import torch
+from torch import Tensor
+
+from pyg_lib import _native
+from pyg_lib.cuda._launch import launch
+
+
+def neighbors(
+    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, skip_same: bool
+) -> Tensor:
+    library = _native.load("cuda")
+    pointers = _upload(x, ptr_x, ptr_y)
+    search = x.T.contiguous(), y.contiguous(), *pointers, -1.0 if r is None else r, skip_same
+    offsets = y.new_zeros(len(y) + 1, dtype=torch.int64)
+    library.count_neighbors(*search, k, offsets[1:])
+    offsets = offsets.cumsum(0)
+    # Without a radius, the host can count the pairs itself and need not wait.
+    pairs = (ptr_x.diff().clamp(max=k) * ptr_y.diff()).sum() if r is None else offsets[-1]
+    out = offsets.new_empty(2, int(pairs))
+    library.list_neighbors(*search, offsets, out)
+    return out
+
+
+def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, starts: Tensor) -> Tensor:
+    out = x.new_empty(int(out_ptr[-1]), dtype=torch.int64)
+    largest, steps = int(ptr.diff().max()), int(out_ptr.diff().max())
+    operands = x.T.contiguous(), *_upload(x, ptr, out_ptr, starts), largest, steps, out
+    launch(_native.load("cuda").farthest_points, x, *operands)
+    return out
+
+
+def _upload(like: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
+    """In one transfer. The joined copy is pageable, so the driver reads it before it returns."""
+    joined = torch.cat(vectors).to(like.device, non_blocking=True)
+    return joined.split_with_sizes([len(vector) for vector in vectors])

@@ -1,0 +1,89 @@
+"""Clustering by the cells of a regular grid."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from pyg_lib._dispatch import define_opaque
+from pyg_lib.ops._checks import Sizes
+from pyg_lib.ops._points.arguments import as_matrix, check_device, check_real
+
+_OP = "grid_cluster"
+
+
+def grid_cluster(
+    pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
+) -> Tensor:
+    """Numbers the cells of a grid, with axis 0 running fastest, and finds each point's cell.
+
+    Args:
+        pos: The points, [N, D] or [N].
+        size: The sides of a cell, [D].
+        start: The low corner of the grid, [D]. By default that of the points.
+        end: Its high corner, likewise.
+
+    Returns:
+        The cells, [N]. Empty cells keep their numbers, and points outside are not clamped.
+    """
+    return torch.ops.pyg.grid_cluster(pos, size, start, end)
+
+
+@torch.no_grad()
+def _grid_cluster(
+    pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
+) -> Tensor:
+    pos = _check(pos, size, start, end)
+    if pos.numel() == 0:
+        return pos.new_zeros(len(pos), dtype=torch.int64)
+    given = [tensor.dtype for tensor in (pos, size, start, end) if tensor is not None]
+    dtype = functools.reduce(torch.promote_types, given)
+    dtype = torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int64)
+    # Torch's kernels are slow along a short last axis, so each axis gets a row.
+    axes = pos.T.to(dtype, memory_format=torch.contiguous_format, copy=True)
+    start = axes.amin(1) if start is None else start.to(dtype)
+    end = axes.amax(1) if end is None else end.to(dtype)
+
+    counts = _count_cells(size.to(dtype), start, end)
+    cells = axes.sub_(start.unsqueeze(1)).div_(size.unsqueeze(1), rounding_mode="trunc")
+    ids = cells[-1].to(torch.int64, copy=True)
+    for axis in reversed(range(len(counts) - 1)):
+        torch.add(cells[axis].long(), ids, alpha=counts[axis], out=ids)
+    return ids
+
+
+def _count_cells(size: Tensor, start: Tensor, end: Tensor) -> list[int]:
+    # On the host, in the points' dtype: the point at `end` must land in the last cell.
+    size, start, end = torch.stack([size, start, end]).cpu()
+    if not all(side > 0 for side in size.tolist()):
+        raise RuntimeError(f"{_OP}: 'size' must be positive, but it is {size.tolist()}")
+    counts = [last + 1 for last in (end - start).div(size, rounding_mode="trunc").tolist()]
+    if not math.prod(max(abs(count), 1) for count in counts) < 2**63:
+        raise RuntimeError(
+            f"{_OP}: the grid must be finite, with fewer than 2**63 cells, but it runs from "
+            f"{start.tolist()} to {end.tolist()} with 'size' {size.tolist()}"
+        )
+    return [int(count) for count in counts]
+
+
+def _check(pos: Tensor, *vectors: Tensor | None) -> Tensor:
+    pos, sizes = as_matrix(_OP, "pos", pos), Sizes(_OP)
+    sizes["axes"] = pos.shape[1]
+    for name, vector in zip(("size", "start", "end"), vectors, strict=False):
+        if vector is not None:
+            sizes.bind(name, vector, ("axes",))
+            check_real(_OP, name, vector)
+            check_device(_OP, name, vector, "pos", pos)
+    return pos
+
+
+def _shape(pos: Tensor, *vectors: Tensor | None) -> Tensor:
+    return pos.new_empty(_check(pos, *vectors).shape[0], dtype=torch.int64)
+
+
+define_opaque(
+    "grid_cluster(Tensor pos, Tensor size, Tensor? start=None, Tensor? end=None) -> Tensor",
+    _grid_cluster,
+    _shape,
+)

@@ -1,0 +1,97 @@
+"""Searches among points.
+
+Points are float32 or float64 matrices of fewer than 2**31 rows. Offsets and starts are valid,
+contiguous int64 vectors on the CPU, wherever the points are.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+# The most distances that exist at a time, unless one query alone has more candidates.
+_CPU_PAIRS, _ACCELERATOR_PAIRS = 1 << 17, 1 << 24
+
+
+def neighbors(
+    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, skip_same: bool
+) -> Tensor:
+    """Pairs each row of `y` with its `k` nearest rows of `x`, by rising distance and then index.
+
+    A NaN distance counts as infinite. With `r`, only rows nearer than that count, and `skip_same`
+    may leave out the row with the query's own index.
+    """
+    bound = None if r is None else x.new_tensor(r).square()
+    found = [torch.empty(2, 0, dtype=torch.int64, device=x.device)]
+    if k == 0:
+        return found[0]
+    for of_x, of_y in zip(pairwise(ptr_x.tolist()), pairwise(ptr_y.tolist()), strict=True):
+        example = (torch.arange(*rows, device=x.device) for rows in (of_x, of_y))
+        for points, queries in _groups(x, y, k + skip_same, bound, *example):
+            gaps = (a[:, None] - b for a, b in zip(y[queries].T, x[points].T, strict=True))
+            distances = _add_squares(gaps, x.new_zeros(len(queries), len(points)), math.inf)
+            if skip_same:
+                distances.masked_fill_(queries[:, None] == points, math.inf)
+            distances, columns = _lowest(distances, min(k, len(points)))
+            pairs = torch.stack([queries[:, None].expand_as(columns), points[columns]])
+            found.append(pairs.flatten(1) if bound is None else pairs[:, distances < bound])
+    pairs = torch.cat(found, dim=1)
+    return pairs.index_select(1, pairs[0].argsort(stable=True))
+
+
+def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, starts: Tensor) -> Tensor:
+    """For each example: its start, then always the first of its rows farthest from those chosen."""
+    out = torch.empty(int(out_ptr[-1]), dtype=torch.int64, device=x.device)
+    examples = zip(pairwise(ptr.tolist()), pairwise(out_ptr.tolist()), starts.tolist(), strict=True)
+    for (begin, end), steps, start in examples:
+        axes = x[begin:end].T.contiguous()
+        distances = x.new_full((end - begin,), math.inf)
+        chosen = out.new_tensor([start - begin])
+        for step in range(*steps):
+            out[step : step + 1] = chosen + begin
+            gaps = iter(axes - axes.index_select(1, chosen))
+            distances = distances.minimum(_add_squares(gaps, torch.zeros_like(distances), math.inf))
+            chosen = distances.argmax(0, keepdim=True)
+    return out
+
+
+def _groups(
+    x: Tensor, y: Tensor, k: int, bound: Tensor | None, points: Tensor, queries: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Cuts the queries into small groups, each with the points that can be its neighbours."""
+    if len(points) == 0 or len(queries) == 0:
+        return
+    budget = _CPU_PAIRS if x.is_cpu else _ACCELERATOR_PAIRS
+    if len(queries) == 1 or len(queries) * len(points) <= budget:
+        yield points, queries
+        return
+    axes = y[queries].T
+    order = axes[(axes.amax(1) - axes.amin(1)).argmax()].argsort() if len(axes) else slice(None)
+    for half in queries[order].chunk(2):
+        # No query is nearer to a point than their box is, nor farther than its far corner.
+        low, high = y[half].T.unsqueeze(2).aminmax(dim=1)
+        at = x[points].T.contiguous()
+        near = _add_squares(iter(at - at.clamp(low, high)), x.new_zeros(len(points)), 0)
+        far = _add_squares(iter((at - low).maximum(high - at)), torch.zeros_like(near), math.inf)
+        reach = far.topk(min(k, len(far)), largest=False).values[-1]
+        reach = reach if bound is None else reach.minimum(bound)
+        yield from _groups(x, y, k, bound, points[near <= reach], half)
+
+
+def _add_squares(gaps: Iterator[Tensor], total: Tensor, nan: float) -> Tensor:
+    """Axis by axis, so that equal gaps give equal bits whatever the shapes."""
+    for gap in gaps:
+        total += gap.square_()
+    return total.nan_to_num_(nan, posinf=math.inf)
+
+
+def _lowest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """As `topk`, but ties go to the first column."""
+    last = values.topk(k, largest=False).values[:, -1:]
+    below, tied = values < last, values == last
+    is_kept = below | (tied & (tied.cumsum(1) <= k - below.sum(1, keepdim=True)))
+    columns = is_kept.nonzero()[:, 1].reshape(-1, k)
+    kept, order = values.gather(1, columns).sort(stable=True)
+    return kept, columns.gather(1, order)
