@@ -43,7 +43,8 @@ def loop_fps(x, start, count):
 
 
 @pytest.mark.parametrize(
-    ("width", "k"), [(3, 0), (3, 1), (3, 16), (2, 32), (1, 33), (19, 150), (0, 3), (3, 2**63 - 1)]
+    ("width", "k"),
+    [(3, 0), (3, 1), (3, 16), (2, 32), (1, 33), (19, 150), (2, 70), (0, 3), (3, 2**63 - 1)],
 )
 def test_knn(anywhere, width, k):
     (x, ptr_x), (y, ptr_y) = cloud(X_SIZES, width, anywhere), cloud(Y_SIZES, width, anywhere)

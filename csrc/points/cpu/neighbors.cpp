@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "common/cpu/parallel.h"
@@ -10,26 +11,28 @@
 namespace pyg::points {
 namespace {
 
-constexpr int64_t kBatchQueries = 128;
+constexpr int64_t kBatchQueries = 64;
+// With more axes, boxes prune too little: the queries of a batch then share each leaf in cache.
+constexpr int64_t kMaxPrunedWidth = 16;
 
-// Finds the `k` points with the lowest keys below `bound`.
+// Finds, among the nodes that it visits, the `k` points with the lowest keys below `bound`.
 template <class T>
 class Search {
  public:
   using Key = typename Keys<T>::Key;
 
-  Search(const Tree<T>& tree, size_t k, Key bound) : tree_(tree), k_(k), bound_(bound) {}
+  Search(const Tree<T>& tree, const T* query, int64_t skipped_row, size_t k, Key bound)
+      : tree_(tree), query_(query), skipped_row_(skipped_row), k_(k), limit_(k > 0 ? bound : 0) {
+    found_.reserve(std::min(k, kMaxInOrder));
+  }
 
-  // In rising order, and valid until the next call.
-  const std::vector<Key>& around(const T* query, int64_t skipped_row) {
-    query_ = query, skipped_row_ = skipped_row, limit_ = bound_;
-    found_.clear();
-    if (k_ > 0 && tree_.size(0) > 0) visit(tree_.top(), 0);
-    std::sort(found_.begin(), found_.end());
+  // In rising order.
+  const std::vector<Key>& finish() {
+    if (k_ > kMaxInOrder) std::sort(found_.begin(), found_.end());
+    found_.resize(std::min(found_.size(), k_));
     return found_;
   }
 
- private:
   void visit(int level, int64_t node) {
     T distances[kFanout];
     Key keys[kFanout];
@@ -55,30 +58,31 @@ class Search {
     }
   }
 
-  // Once there are `k` keys, they form a heap with the highest on top.
+ private:
+  static constexpr size_t kMaxInOrder = 64;
+
+  // A short list stays in order, with no branch to mispredict. A long one is halved when full.
   void keep(Key key) {
     if (Keys<T>::index(key) == skipped_row_) return;
-    if (found_.size() < k_) {
-      found_.push_back(key);
-      if (found_.size() < k_) return;
-      std::make_heap(found_.begin(), found_.end());
-    } else {
-      size_t hole = 0;
-      for (size_t child; (child = 2 * hole + 1) < k_; hole = child) {
-        child += child + 1 < k_ && found_[child + 1] > found_[child];
-        if (found_[child] < key) break;
-        found_[hole] = found_[child];
+    if (k_ <= kMaxInOrder) {
+      if (found_.size() < k_) found_.push_back(limit_);
+      Key* const kept = found_.data();
+      for (size_t i = found_.size() - 1; i > 0; --i) {
+        kept[i] = std::max(kept[i - 1], std::min(kept[i], key));
       }
-      found_[hole] = key;
+      kept[0] = std::min(kept[0], key);
+      if (found_.size() == k_) limit_ = found_.back();
+    } else if (found_.push_back(key); found_.size() / 2 == k_) {
+      std::nth_element(found_.begin(), found_.begin() + k_ - 1, found_.end());
+      found_.resize(k_);
+      limit_ = found_.back();
     }
-    limit_ = found_[0];
   }
 
   const Tree<T>& tree_;
-  const size_t k_;
-  const Key bound_;
   const T* query_;
   int64_t skipped_row_;
+  size_t k_;
   Key limit_;
   std::vector<Key> found_;
 };
@@ -95,16 +99,19 @@ void find(const cpu::Results& results, Tensor x, Tensor y, Tensor x_offsets, Ten
   const int64_t width = x.size(1), examples = x_offsets.size(0) - 1;
   const int64_t *ptr_x = x_offsets.data<int64_t>(), *ptr_y = y_offsets.data<int64_t>();
   const auto bound = r < 0 ? Keys<T>::of(kInfinity<T>, UINT32_MAX) : Keys<T>::of(r * r, 0);
+  const bool prunes = width <= kMaxPrunedWidth;
 
   std::vector<Tree<T>> trees(examples);
   cpu::parallel_for(
       examples, threads, [&](int64_t b) { return 200 * (ptr_x[b + 1] - ptr_x[b]); },
       [&](int64_t b) {
-        trees[b] = {x.data<T>(), width, ptr_x[b], ptr_x[b + 1], ptr_y[b + 1] - ptr_y[b]};
+        const int64_t searches = prunes ? ptr_y[b + 1] - ptr_y[b] : 0;
+        trees[b] = {x.data<T>(), width, ptr_x[b], ptr_x[b + 1], searches};
       });
 
   std::vector<Batch> batches;
   for (int64_t b = 0; b < examples; ++b) {
+    if (ptr_x[b] == ptr_x[b + 1]) continue;
     for (int64_t begin = ptr_y[b]; begin < ptr_y[b + 1]; begin += kBatchQueries) {
       batches.push_back({b, begin, std::min(begin + kBatchQueries, ptr_y[b + 1])});
     }
@@ -116,9 +123,17 @@ void find(const cpu::Results& results, Tensor x, Tensor y, Tensor x_offsets, Ten
         [&](int64_t i) { body(batches[i]); });
   };
   for_batches(2000, [&](Batch& batch) {
-    Search<T> search(trees[batch.example], k, bound);
+    const Tree<T>& tree = trees[batch.example];
+    std::vector<Search<T>> searches;
     for (int64_t query = batch.begin; query < batch.end; ++query) {
-      for (const auto key : search.around(y.data<T>() + query * width, skip_same ? query : -1)) {
+      searches.emplace_back(tree, y.data<T>() + query * width, skip_same ? query : -1, k, bound);
+    }
+    const int level = prunes ? tree.top() : 0;
+    for (int64_t node = 0; node * kFanout < tree.size(level); ++node) {
+      for (Search<T>& search : searches) search.visit(level, node);
+    }
+    for (int64_t query = batch.begin; query < batch.end; ++query) {
+      for (const auto key : searches[query - batch.begin].finish()) {
         batch.queries.push_back(query);
         batch.points.push_back(Keys<T>::index(key));
       }

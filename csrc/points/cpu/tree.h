@@ -41,22 +41,31 @@ struct Keys {
 };
 
 // Points and boxes take the same roundings, so no point comes out nearer than its box.
-template <class T, bool kBoxes>
+template <class T, int kBytes, bool kBoxes>
 PYG_INLINE void measure_node(const T* low, const T* high, const T* query, int64_t width, T limit,
                              T* distances, uint32_t* within) {
-  T sums[kFanout] = {};
+  using V = cpu::Vector<T, kBytes>;
+  constexpr int kLanes = kBytes / sizeof(T), kVectors = kFanout / kLanes;
+  V sums[kVectors] = {};
   for (int64_t axis = 0; axis < width; ++axis, low += kFanout, high += kFanout) {
-    const T at = query[axis];
-    for (int i = 0; i < kFanout; ++i) {
-      const T gap = at - (kBoxes ? std::min(std::max(at, low[i]), high[i]) : low[i]);
-      sums[i] += gap * gap;
+    const V at = query[axis] - V{};
+    for (int v = 0; v < kVectors; ++v) {
+      V nearest, upper;
+      cpu::load(nearest, low + v * kLanes);
+      if constexpr (kBoxes) {
+        cpu::load(upper, high + v * kLanes);
+        nearest = at < nearest ? nearest : at;
+        nearest = upper < nearest ? upper : nearest;
+      }
+      sums[v] += (at - nearest) * (at - nearest);
     }
   }
-  uint32_t mask = 0;
-  for (int i = 0; i < kFanout; ++i) {
-    distances[i] = sums[i] < kInfinity<T> ? sums[i] : kInfinity<T>;
-    mask |= uint32_t{distances[i] <= limit} << i;
+  const V infinity = kInfinity<T> - V{};
+  for (int v = 0; v < kVectors; ++v) {
+    cpu::store(distances + v * kLanes, sums[v] < infinity ? sums[v] : infinity);
   }
+  uint32_t mask = 0;
+  for (int i = 0; i < kFanout; ++i) mask |= uint32_t{distances[i] <= limit} << i;
   *within = mask;
 }
 
@@ -97,13 +106,12 @@ class Tree {
     const T* high = highs(level).data() + offset(node * kFanout, 0);
     uint32_t within;
     cpu::with_isa([&](auto isa) {
-      if (level == 0) {
-        isa.template call<measure_node<T, false>>(low, high, query, width_, limit, distances,
-                                                  &within);
-      } else {
-        isa.template call<measure_node<T, true>>(low, high, query, width_, limit, distances,
-                                                 &within);
-      }
+      using Isa = decltype(isa);
+      const auto run = [&](auto has_boxes) {
+        Isa::template call<measure_node<T, Isa::kVectorBytes, decltype(has_boxes)::value>>(
+            low, high, query, width_, limit, distances, &within);
+      };
+      level > 0 ? run(std::true_type{}) : run(std::false_type{});
     });
     const int64_t slots = size(level) - node * kFanout;
     return slots < kFanout ? within & ((1u << slots) - 1) : within;
