@@ -65,7 +65,13 @@ class _Entries:
 def _weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
     op = "spline_weighting"
     x, weight, basis = _checked(op, weight_index, x=x, weight=weight, basis=basis)
-    return _Entries(op, weight_index, weight.shape[0]).blend(x, weight, basis)
+    (kernel_size, in_width, out_width), (rows, products) = weight.shape, basis.shape
+    if 2 * kernel_size * in_width >= products * (in_width + out_width):
+        return _Entries(op, weight_index, kernel_size).blend(x, weight, basis)
+    # For narrow rows, as in a first layer, one dense product moves far less memory.
+    ids = checked_ids(op, "weight_index", weight_index.flatten(), kernel_size)
+    factors = basis.new_zeros(rows, kernel_size).scatter_add(1, ids.view_as(basis).long(), basis)
+    return (factors.unsqueeze(2) * x.unsqueeze(1)).flatten(1) @ weight.flatten(0, 1)
 
 
 def _backward_x(grad: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:

@@ -43,9 +43,9 @@ def spline(device):
 
 
 def operands(device, edges=40, inputs=5, outputs=7, products=4):
-    shapes = (edges, inputs), (6, inputs, outputs), (edges, products)
+    shapes = (edges, inputs), (12, inputs, outputs), (edges, products)
     leaves = [torch.randn(shape, dtype=torch.float64, device=device) for shape in shapes]
-    return [leaf.requires_grad_() for leaf in leaves], torch.randint(6, shapes[2], device=device)
+    return [leaf.requires_grad_() for leaf in leaves], torch.randint(12, shapes[2], device=device)
 
 
 @pytest.mark.parametrize("degree", [1, 2, 3])
@@ -88,7 +88,17 @@ def test_basis_of_no_edges(device):
 
 
 @pytest.mark.parametrize(
-    "sizes", [{}, {"edges": 0}, {"inputs": 0}, {"outputs": 0}, {"products": 0}], ids=str
+    "sizes",
+    [
+        {},
+        {"inputs": 1},
+        {"edges": 0},
+        {"edges": 0, "inputs": 1},
+        {"inputs": 0},
+        {"outputs": 0},
+        {"products": 0},
+    ],
+    ids=str,
 )
 def test_weighting_and_its_backward_ops(anywhere, sizes):
     (x, weight, basis), index = operands(anywhere, **sizes)
@@ -101,7 +111,7 @@ def test_weighting_and_its_backward_ops(anywhere, sizes):
     assert_close(torch.autograd.grad(out, (x, weight, basis), grad), grads)
     ops = torch.ops.pyg
     assert_close(ops.spline_weighting_backward_x(grad, weight, basis, index), grads[0])
-    assert_close(ops.spline_weighting_backward_weight(grad, x, basis, index, 6), grads[1])
+    assert_close(ops.spline_weighting_backward_weight(grad, x, basis, index, 12), grads[1])
     assert_close(ops.spline_weighting_backward_basis(grad, x, weight, index), grads[2])
 
 
@@ -111,8 +121,9 @@ def test_weighting_takes_any_strides_and_int32(anywhere):
     assert_close(spline_weighting(*strided), gathered_weighting(*leaves, index))
 
 
-def test_weighting_derivatives(device):
-    leaves, index = operands(device, edges=4, inputs=2, outputs=3)
+@pytest.mark.parametrize("inputs", [1, 3])
+def test_weighting_derivatives(device, inputs):
+    leaves, index = operands(device, edges=4, inputs=inputs, outputs=6)
 
     def weighting(*leaves):
         return spline_weighting(*leaves, index)
@@ -139,27 +150,32 @@ class Layer(torch.nn.Module):
         return spline_weighting(x, weight, basis, index)
 
 
-def layer_inputs(edges, device):
-    shapes = (edges, 3), (edges, 4), (60, 4, 5)
+def layer_inputs(edges, device, width=8):
+    shapes = (edges, 3), (edges, width), (60, width, 5)
     return tuple(torch.rand(shape, device=device).double().requires_grad_() for shape in shapes)
 
 
-def export(layer):
+def export(layer, width):
     edges = {0: torch.export.Dim.DYNAMIC}
-    inputs = layer_inputs(6, layer.sizes.device)
+    inputs = layer_inputs(6, layer.sizes.device, width)
     return torch.export.export(layer, inputs, dynamic_shapes=(edges, edges, None)).module()
 
 
-def compile_whole(layer):
+def compile_whole(layer, _):
     return torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
 
 
-@pytest.mark.parametrize("transform", [torch.jit.script, compile_whole, export])
-def test_tracers(device, transform):
+def script(layer, _):
+    return torch.jit.script(layer)
+
+
+@pytest.mark.parametrize("width", [1, 8])
+@pytest.mark.parametrize("transform", [script, compile_whole, export])
+def test_tracers(device, transform, width):
     layer = Layer(device)
-    traced = transform(layer)
+    traced = transform(layer, width)
     for edges in 7, 11:
-        inputs = layer_inputs(edges, device)
+        inputs = layer_inputs(edges, device, width)
         grad = torch.randn(edges, 5, dtype=torch.float64, device=device)
         assert_close(with_gradients(traced, inputs, grad), with_gradients(layer, inputs, grad))
 
@@ -195,6 +211,7 @@ def test_weighting_errors():
         spline_weighting(x, weight, basis, index[:, :2])
     with raises("'basis' must have the dtype and device of 'x'"):
         spline_weighting(x, weight, basis.float(), index)
-    index[0, 1] = 6
-    with raises("spline_weighting: 'weight_index' must lie in [0, 6), but weight_index[1] is 6"):
-        spline_weighting(x, weight, basis, index)
+    index[0, 1] = 12
+    for width in 1, 5:
+        with raises("spline_weighting: 'weight_index' must lie in [0, 12), but weight_index[1] is"):
+            spline_weighting(x[:, :width], weight[:, :width], basis, index)
