@@ -84,7 +84,7 @@ def _unsorted(name: str, x: Tensor) -> Iterator[OpCase]:
     size = len(x) // ROWS_PER_SEGMENT
     index = torch.randint(size, (len(x),), device=x.device)
     plain, values = _Plain(index, size), x[:size]
-    for op, peer in [
+    peers: list[tuple[str, Call]] = [
         ("sum", partial(plain.sum, x)),
         ("mean", partial(plain.mean, x)),
         ("mul", partial(plain.reduce, x, "prod")),
@@ -92,7 +92,8 @@ def _unsorted(name: str, x: Tensor) -> Iterator[OpCase]:
         ("softmax", partial(plain.softmax, x)),
         ("logsumexp", partial(plain.logsumexp, x)),
         ("std", partial(plain.std, x)),
-    ]:
+    ]
+    for op, peer in peers:
         ours = partial(getattr(ops, f"scatter_{op}"), x, index, 0, dim_size=size)
         yield OpCase(f"scatter_{op}, {name}", ours, {"scatter": peer})
     take = {"index_select": partial(plain.take, values)}

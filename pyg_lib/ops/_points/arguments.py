@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from pyg_lib.ops._checks import _FLOATS, _INTEGERS, check_count, check_ids, shape_of
+from pyg_lib._dtypes import FLOATS, INTEGERS
+from pyg_lib.ops._checks import check_count, check_ids, shape_of
 
 
 def check_real(op: str, name: str, tensor: Tensor) -> None:
-    if tensor.dtype not in _FLOATS + _INTEGERS:
+    if tensor.dtype not in FLOATS + INTEGERS:
         raise RuntimeError(f"{op}: '{name}' must hold real numbers, but it is {tensor.dtype}")
 
 
