@@ -109,14 +109,17 @@ class _Plain:
         self.index, self.size = index, size
 
     def take(self, values: Tensor) -> Tensor:
-        return values.index_select(0, self.index)
+        return values.squeeze(1).index_select(0, self.index).view(len(self.index), -1)
 
     def reduce(self, x: Tensor, how: str, start: float | None = None) -> Tensor:
         start = {"amax": -torch.inf, "prod": 1, "sum": 0}[how] if start is None else start
-        out, index = x.new_full((self.size, x.size(1)), start), self.index[:, None].expand_as(x)
-        return (
-            out.scatter_add_(0, index, x) if how == "sum" else out.scatter_reduce_(0, index, x, how)
-        )
+        out, x = x.new_full((self.size, x.size(1)), start), x.squeeze(1)  # Vectors are faster.
+        index = self.index if x.dim() == 1 else self.index[:, None].expand_as(x)
+        if how == "sum":
+            out.squeeze(1).scatter_add_(0, index, x)
+        else:
+            out.squeeze(1).scatter_reduce_(0, index, x, how)
+        return out
 
     def sum(self, x: Tensor) -> Tensor:
         return self.reduce(x, "sum")

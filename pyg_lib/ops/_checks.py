@@ -41,11 +41,7 @@ class Sizes(dict[str, int]):
 
     def bind_index(self, name: str, index: Tensor, axis: str, like_name: str, like: Tensor) -> None:
         """For a vector of a plan. Offsets have an axis such as "pairs + 1"."""
-        if index.device != like.device:
-            raise RuntimeError(
-                f"{self.op}: '{name}' must be with '{like_name}' on {like.device}, but it is on "
-                f"{index.device}. Move it with `.to(device)`"
-            )
+        check_device(self.op, name, index, like_name, like)
         if index.dtype != torch.int32 or index.dim() != 1:
             raise RuntimeError(f"{self.op}: '{name}' is damaged: it holds no int32 vector")
         counted = axis.removesuffix(" + 1")
@@ -79,6 +75,14 @@ def check_dtype(op: str, name: str, tensor: Tensor) -> None:
         raise RuntimeError(
             f"{op}: '{name}' must be float16, bfloat16, float32 or float64, or an integer on the "
             f"CPU, but it is {dtype} on {tensor.device}"
+        )
+
+
+def check_device(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    if tensor.device != first.device:
+        raise RuntimeError(
+            f"{op}: '{name}' must be with '{first_name}' on {first.device}, but it is on "
+            f"{tensor.device}"
         )
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyg_lib._dispatch import may_need_derivatives
 from pyg_lib.ops import _group_ops as ops
-from pyg_lib.ops._checks import check_alike, check_count, check_ids, check_numbers
+from pyg_lib.ops._checks import check_alike, check_count, check_device, check_ids, check_numbers
 from pyg_lib.ops._sort import offsets_of
 
 
@@ -175,10 +175,7 @@ def axis_of(op: str, src: Tensor, dim: int) -> int:
 def _check_groups(op: str, name: str, groups: Tensor, src: Tensor) -> None:
     check_numbers(op, "src", src)
     check_ids(op, name, groups)
-    if groups.device != src.device:
-        raise RuntimeError(
-            f"{op}: '{name}' must be with the values on {src.device}, but it is on {groups.device}"
-        )
+    check_device(op, name, groups, "src", src)
 
 
 def _broadcasts(sizes: Sequence[int], shape: Sequence[int]) -> bool:

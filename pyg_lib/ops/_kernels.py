@@ -14,6 +14,7 @@ import pyg_lib.cuda.matmul
 import pyg_lib.cuda.points
 import pyg_lib.cuda.segment
 import pyg_lib.cuda.sort
+import pyg_lib.cuda.spline
 import pyg_lib.reference.matching
 import pyg_lib.reference.matmul
 import pyg_lib.reference.points

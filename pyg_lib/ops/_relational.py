@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_lib._dispatch import autocast_all, define_composite
 from pyg_lib.ops import _relational_forms as forms
-from pyg_lib.ops._checks import Sizes, check_alike, check_floating, check_ids
+from pyg_lib.ops._checks import Sizes, check_alike, check_device, check_floating, check_ids
 from pyg_lib.ops._pairs import PairIndex
 from pyg_lib.ops._sort import checked_ids, count_up, sort_types
 from pyg_lib.ops._typed import typed_matmul
@@ -80,11 +80,8 @@ def _check(
     sizes.bind("x", x, ("sources",) if is_one_hot else ("sources", "in"))
     if not has_blocks:
         sizes.bind("weight", weight, ("relations", "in", "out"))
-    for name, tensor in ("plan", index.source), ("weight", weight):
-        if tensor.device != x.device:
-            raise RuntimeError(
-                f"{_OP}: '{name}' must be with 'x' on {x.device}, but it is on {tensor.device}"
-            )
+    check_device(_OP, "plan", index.source, "x", x)
+    check_device(_OP, "weight", weight, "x", x)
     first = ("weight", weight) if is_one_hot else ("x", x)
     check_floating(_OP, *first)
     check_alike(_OP, "weight", weight, *first)

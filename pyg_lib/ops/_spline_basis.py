@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import Operator, define_composite
+from pyg_lib import cuda
+from pyg_lib._dispatch import Operator, define_composite, is_readable, may_need_derivatives
 from pyg_lib.ops import _vmap
-from pyg_lib.ops._checks import Sizes, check_alike, check_floating, check_ids
-from pyg_lib.ops._points.arguments import check_device
+from pyg_lib.ops._checks import Sizes, check_alike, check_device, check_floating, check_ids
+from pyg_lib.ops._kernels import kernels_for
 
 
 def spline_basis(
@@ -33,7 +34,11 @@ def spline_basis(
 def _basis(
     pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int = 1
 ) -> tuple[Tensor, Tensor]:
-    position, _ = _locate("spline_basis", pseudo, kernel_size, is_open_spline, degree)
+    spans = _count_spans("spline_basis", pseudo, kernel_size, is_open_spline, degree)
+    # Coordinates are mostly fixed, and on a GPU the launches below cost more than their work.
+    if not may_need_derivatives(pseudo) and is_readable(pseudo) and kernels_for(pseudo) is cuda:
+        return cuda.spline.basis(pseudo, kernel_size, spans, degree)
+    position = _locate(pseudo, spans)
     basis = _combine(torch.mul, _pieces(position.frac(), degree).unbind())
 
     sizes = kernel_size.long().view(-1, 1, 1)
@@ -47,7 +52,8 @@ def _basis_backward(
     grad_basis: Tensor, pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int = 1
 ) -> Tensor:
     op = "spline_basis_backward"
-    position, spans = _locate(op, pseudo, kernel_size, is_open_spline, degree)
+    spans = _count_spans(op, pseudo, kernel_size, is_open_spline, degree)
+    position = _locate(pseudo, spans)
     sizes = Sizes(op)
     sizes.update(edges=pseudo.shape[0], products=(degree + 1) ** pseudo.shape[1])
     sizes.bind("grad_basis", grad_basis, ("edges", "products"))
@@ -65,16 +71,13 @@ def _basis_backward(
     return (torch.stack(grads, dim=1) * spans).to(pseudo.dtype)
 
 
-def _locate(
-    op: str, pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int
-) -> tuple[Tensor, Tensor]:
-    """The coordinates in units of one span, [D, E], and the spans on each axis.
+def _locate(pseudo: Tensor, spans: Tensor) -> Tensor:
+    """The coordinates in units of one span, [D, E].
 
     The edges come last from here on, since torch's kernels are slow along a short last axis.
     """
-    spans = _count_spans(op, pseudo, kernel_size, is_open_spline, degree)
     wide = pseudo.T.to(torch.promote_types(pseudo.dtype, torch.float32)).contiguous()
-    return wide * spans.unsqueeze(1), spans
+    return wide * spans.unsqueeze(1)
 
 
 def _pieces(f: Tensor, degree: int) -> Tensor:

@@ -8,8 +8,14 @@ import torch
 from torch import Tensor
 
 from pyg_lib._dispatch import autocast_all, define_composite
-from pyg_lib.ops._checks import Sizes, check_alike, check_count, check_floating, check_ids
-from pyg_lib.ops._points.arguments import check_device
+from pyg_lib.ops._checks import (
+    Sizes,
+    check_alike,
+    check_count,
+    check_device,
+    check_floating,
+    check_ids,
+)
 from pyg_lib.ops._relational_forms import _edges, _pairs, matmul_into_destinations, sum_into_pairs
 from pyg_lib.ops._sort import checked_ids, count_up, sort_types
 

@@ -230,7 +230,7 @@ ERRORS = {
     "knn: 'x' must have shape [points, axes]": lambda: knn(X[None], X),
     "'y' must have shape [points, axes] with axes = 2": lambda: nearest(X, X.T),
     "'y' must have the dtype and device of 'x'": lambda: knn(X, X.double()),
-    "'x' must hold real numbers, but it is torch.bool": lambda: knn(X.bool(), X.bool()),
+    "'x' must be an integer or a float of 16 to 64 bits": lambda: knn(X.bool(), X.bool()),
     "must come together, but 'ptr_y' is None": lambda: knn(X, X, 1, PTR),
     "'ptr_y' must hold integers": lambda: knn(X, X, 1, PTR, PTR.float()),
     "of 'y' (3), but it runs from 0 to 4": lambda: knn(X, X[:3], 1, PTR, PTR),

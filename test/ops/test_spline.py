@@ -215,3 +215,16 @@ def test_weighting_errors():
     for width in 1, 5:
         with raises("spline_weighting: 'weight_index' must lie in [0, 12), but weight_index[1] is"):
             spline_weighting(x[:, :width], weight[:, :width], basis, index)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_the_basis_is_the_same_with_and_without_gradients(device, dtype, degree):
+    pseudo = torch.rand(3, 500, device=device).to(dtype).T
+    pseudo[:11] = torch.linspace(0, 1, 11).unsqueeze(1)
+    spline = torch.tensor([5, 8, 13], device=device), torch.tensor([1, 0, 1], device=device).bool()
+    fixed = torch.ops.pyg.spline_basis(pseudo, *spline, degree)
+    torch.testing.assert_close(
+        fixed, torch.ops.pyg.spline_basis(pseudo.requires_grad_(), *spline, degree)
+    )
+    assert fixed[0].min() >= 0

@@ -27,8 +27,7 @@ struct ExtremeOp {
     C values[Span::kMostColumns];
     int32_t rows[Span::kMostColumns];
     for (int64_t j = 0; j < span.columns; ++j) values[j] = Cell().value, rows[j] = Cell::kNoRow;
-    for (int64_t entry = piece.first; entry < piece.first + piece.rows; ++entry) {
-      const T* row = x.read(entry) + span.left;
+    x.for_each(piece, span.left, [&](int64_t entry, const T* __restrict row) PYG_INLINE_LAMBDA {
       const int32_t number = x.row(entry);
       for (int64_t j = 0; j < span.columns; ++j) {
         const C value = sign * C(row[j]);
@@ -36,7 +35,7 @@ struct ExtremeOp {
         values[j] = wins ? value : values[j];
         rows[j] = wins ? number : rows[j];
       }
-    }
+    });
     for (int64_t j = 0; j < span.columns; ++j) cells[j] = {values[j], rows[j]};
   }
 

@@ -23,12 +23,11 @@ struct SumOp {
   PYG_INLINE void reduce(const Piece& piece, Span span, Cell* cells) const {
     C sums[Span::kMostColumns];
     for (int64_t j = 0; j < span.columns; ++j) sums[j] = 0;
-    for (int64_t entry = piece.first; entry < piece.first + piece.rows; ++entry) {
+    x.for_each(piece, span.left, [&](int64_t entry, const T* __restrict row) PYG_INLINE_LAMBDA {
       C factor = weights ? C(weights[entry]) : C(1);
       if (x.divisor_ptr) factor /= x.divisor(entry);
-      const T* row = x.read(entry) + span.left;
       for (int64_t j = 0; j < span.columns; ++j) sums[j] += factor * C(row[j]);
-    }
+    });
     for (int64_t j = 0; j < span.columns; ++j) cells[j].value = sums[j];
   }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "common/cpu/matrix.h"
+#include "common/cpu/pieces.h"
 
 namespace pyg::cpu {
 
@@ -19,6 +20,18 @@ struct Gathered {
   PYG_INLINE const T* read(int64_t entry) const {
     prefetch_row(rows, entry + 4);
     return rows.at(entry, 0);
+  }
+
+  // Calls `body(entry, row)` for each entry of a piece, with its row from column `left` on.
+  template <class Body>
+  PYG_INLINE void for_each(const Piece& piece, int64_t left, Body body) const {
+    const int64_t end = piece.first + piece.rows;
+    if (rows.row_index) {
+      for (int64_t entry = piece.first; entry < end; ++entry) body(entry, read(entry) + left);
+    } else {
+      for (int64_t entry = piece.first; entry < end; ++entry)
+        body(entry, rows.data + entry * rows.row_stride + left);
+    }
   }
 
   PYG_INLINE int64_t row(int64_t entry) const {

@@ -23,14 +23,12 @@ struct SoftmaxOp {
     C shifts[Span::kMostColumns], sums[Span::kMostColumns];
     for (int64_t j = 0; j < span.columns; ++j)
       shifts[j] = segment::Exponentials<C>().shift, sums[j] = 0;
-    for (int64_t entry = piece.first; entry < piece.first + piece.rows; ++entry) {
-      const T* row = x.read(entry) + span.left;
+    x.for_each(piece, span.left, [&](int64_t, const T* __restrict row) PYG_INLINE_LAMBDA {
       for (int64_t j = 0; j < span.columns; ++j) shifts[j] = std::max(shifts[j], C(row[j]));
-    }
-    for (int64_t entry = piece.first; entry < piece.first + piece.rows; ++entry) {
-      const T* row = x.rows.at(entry, span.left);
+    });
+    x.for_each(piece, span.left, [&](int64_t, const T* __restrict row) PYG_INLINE_LAMBDA {
       for (int64_t j = 0; j < span.columns; ++j) sums[j] += exp_of_negative(C(row[j]) - shifts[j]);
-    }
+    });
     for (int64_t j = 0; j < span.columns; ++j) cells[j] = {shifts[j], sums[j]};
   }
 
@@ -40,12 +38,11 @@ struct SoftmaxOp {
     C shifts[Span::kMostColumns], shares[Span::kMostColumns];
     for (int64_t j = 0; j < span.columns; ++j)
       shifts[j] = cells[j].shift, shares[j] = 1 / C(cells[j].sum);
-    for (int64_t entry = piece.first; entry < piece.first + piece.rows; ++entry) {
-      const T* __restrict row = x.read(entry) + span.left;
+    x.for_each(piece, span.left, [&](int64_t entry, const T* __restrict row) PYG_INLINE_LAMBDA {
       T* __restrict result = out.at(x.row(entry), span.left);
       for (int64_t j = 0; j < span.columns; ++j)
         result[j] = T(exp_of_negative(C(row[j]) - shifts[j]) * shares[j]);
-    }
+    });
   }
 };
 

@@ -41,7 +41,7 @@ struct Plan {
       ++teams.log2_lanes;
 
     // Enough for a few waves on any GPU. It also bounds a reduction's workspace.
-    constexpr int kMostWarps = 16 << 10;
+    constexpr int kMostWarps = 12 << 10;
     constexpr int kFewestStepsPerGroup = 64;
     const int64_t steps = entries + segments;
     chunk_steps = std::max<int64_t>(ceil_div(steps, std::max(kMostWarps / column_tiles, 1)),
@@ -86,8 +86,8 @@ class Chunk {
 
   __device__ explicit Chunk(const Plan& plan)
       : plan_(plan),
-        index(unsigned(warp_index()) / plan.column_tiles),
-        tile(unsigned(warp_index()) % plan.column_tiles),
+        index(warp() / plan.column_tiles),
+        tile(warp() % plan.column_tiles),
         column(column_at(plan.groups.my_lane())) {}
 
   __device__ bool exists() const { return index < plan_.chunks; }
@@ -153,6 +153,13 @@ class Chunk {
   }
 
  private:
+  // Blocks work inwards from both ends. Where segments are sorted by length, the long ones, which
+  // wait for bandwidth, then run beside the short ones, which wait for latency.
+  __device__ static unsigned warp() {
+    const unsigned half = blockIdx.x / 2, block = blockIdx.x % 2 ? gridDim.x - 1 - half : half;
+    return block * (kThreads / 32) + threadIdx.x / 32;
+  }
+
   __device__ int64_t start() const { return index * plan_.chunk_steps; }
   __device__ int64_t stop() const { return start() + plan_.chunk_steps; }
 

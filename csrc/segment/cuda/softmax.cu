@@ -14,7 +14,7 @@ struct SoftmaxOp {
   using T = typename V::Element;
   using C = Compute<T>;
   using Cells = Vector<Exponentials<C>, V::kSize>;
-  static constexpr int kBlocks = sizeof(Cells) < 64 && sizeof(T) < 8 ? 4 : 4;
+  static constexpr int kBlocks = sizeof(Cells) < 32 && sizeof(T) < 8 ? 6 : 4;
   static constexpr bool kWritesRows = true;
 
   Gathered x;

@@ -3,28 +3,14 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._dtypes import FLOATS, INTEGERS
-from pyg_lib.ops._checks import check_count, check_ids, shape_of
-
-
-def check_real(op: str, name: str, tensor: Tensor) -> None:
-    if tensor.dtype not in FLOATS + INTEGERS:
-        raise RuntimeError(f"{op}: '{name}' must hold real numbers, but it is {tensor.dtype}")
-
-
-def check_device(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
-    if tensor.device != first.device:
-        raise RuntimeError(
-            f"{op}: '{name}' must be with '{first_name}' on {first.device}, but it is on "
-            f"{tensor.device}"
-        )
+from pyg_lib.ops._checks import check_count, check_ids, check_numbers, check_rising, shape_of
 
 
 def as_matrix(op: str, name: str, points: Tensor) -> Tensor:
     """A vector holds points on a line."""
     points = points.unsqueeze(1) if points.dim() == 1 else points
     shape_of(op, name, points, ("points", "axes"))
-    check_real(op, name, points)
+    check_numbers(op, name, points)
     return points
 
 
@@ -49,10 +35,5 @@ def read_offsets(op: str, name: str, ptr: Tensor, rows_name: str, rows: Tensor) 
             f"{op}: '{name}' must run from 0 to the length of '{rows_name}' ({len(rows)}), but it "
             f"runs from {first} to {last}"
         )
-    if (falls := ptr[1:] < ptr[:-1]).any():
-        i = int(falls.nonzero()[0])
-        raise RuntimeError(
-            f"{op}: '{name}' must not fall, but {name}[{i}] is {ptr[i]} and {name}[{i + 1}] is "
-            f"{ptr[i + 1]}"
-        )
+    check_rising(op, name, ptr.cpu())
     return ptr

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib._dispatch import define_opaque
-from pyg_lib.ops._checks import Sizes, check_ids, check_range
+from pyg_lib.ops._checks import Sizes, check_device, check_ids, check_numbers, check_range
 from pyg_lib.ops._kernels import kernels_for
-from pyg_lib.ops._points.arguments import check_device, check_offsets, check_real, read_offsets
+from pyg_lib.ops._points.arguments import check_offsets, read_offsets
 
 _OP = "graclus_cluster"
 
@@ -41,7 +41,7 @@ def _check(rowptr: Tensor, col: Tensor, weight: Tensor | None) -> None:
     check_device(_OP, "rowptr", rowptr, "col", col)
     if weight is not None:
         sizes.bind("weight", weight, ("edges",))
-        check_real(_OP, "weight", weight)
+        check_numbers(_OP, "weight", weight)
         check_device(_OP, "weight", weight, "col", col)
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pyg_lib._dispatch import define_opaque
-from pyg_lib.ops._checks import Sizes
-from pyg_lib.ops._points.arguments import as_matrix, check_device, check_real
+from pyg_lib.ops._checks import Sizes, check_device, check_numbers
+from pyg_lib.ops._points.arguments import as_matrix
 
 _OP = "grid_cluster"
 
@@ -40,13 +40,18 @@ def _grid_cluster(
     given = [tensor.dtype for tensor in (pos, size, start, end) if tensor is not None]
     dtype = functools.reduce(torch.promote_types, given)
     dtype = torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int64)
-    # Torch's kernels are slow along a short last axis, so each axis gets a row.
-    axes = pos.T.to(dtype, memory_format=torch.contiguous_format, copy=True)
-    start = axes.amin(1) if start is None else start.to(dtype)
-    end = axes.amax(1) if end is None else end.to(dtype)
+    if pos.is_cpu:  # Torch's CPU kernels are slow along a short last axis, so each axis gets a row.
+        axes = pos.T.to(dtype, memory_format=torch.contiguous_format, copy=True)
+    else:
+        axes = pos.T.to(dtype)
+    if start is None or end is None:
+        low, high = (axes.amin(1), axes.amax(1)) if pos.is_cpu else axes.aminmax(dim=1)
+    start = low if start is None else start.to(dtype)
+    end = high if end is None else end.to(dtype)
 
     counts = _count_cells(size.to(dtype), start, end)
-    cells = axes.sub_(start.unsqueeze(1)).div_(size.unsqueeze(1), rounding_mode="trunc")
+    offsets = torch.sub(axes, start.unsqueeze(1), out=axes if pos.is_cpu else None)
+    cells = offsets.div_(size.unsqueeze(1), rounding_mode="trunc")
     ids = cells[-1].to(torch.int64, copy=True)
     for axis in reversed(range(len(counts) - 1)):
         torch.add(cells[axis].long(), ids, alpha=counts[axis], out=ids)
@@ -73,7 +78,7 @@ def _check(pos: Tensor, *vectors: Tensor | None) -> Tensor:
     for name, vector in zip(("size", "start", "end"), vectors, strict=False):
         if vector is not None:
             sizes.bind(name, vector, ("axes",))
-            check_real(_OP, name, vector)
+            check_numbers(_OP, name, vector)
             check_device(_OP, name, vector, "pos", pos)
     return pos
 
