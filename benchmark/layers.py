@@ -1,6 +1,5 @@
 """Times forward+backward of the accelerated layers beside PyG's, on its loop and on our ops."""
 
-import argparse
 import copy
 import functools
 import json
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import command
 import layer_cases
 import measure
 import report
@@ -120,24 +120,15 @@ def _cell(result: dict[str, float] | None) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser = command.parser(__doc__, SUITES)
     parser.add_argument(
         "--edges",
         type=Path,
         help="a TSV of head, relation and tail ids; default: a random graph like FB15k-237",
     )
-    parser.add_argument(
-        "--out", type=Path, default=Path("build/benchmark"), help="folder for the JSON"
-    )
     arguments = parser.parse_args()
-    device = torch.device(arguments.device)
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    if device.type == "cuda":
-        torch.cuda.set_device(device.index or 0)
+    device = command.start(arguments)
 
-    torch.manual_seed(0)
     jobs = [job for suite in arguments.suites for job in plan(suite, device, arguments.edges)]
     runs = {name: run(make(), device) for name, make in tqdm(jobs, leave=False)}
     results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}

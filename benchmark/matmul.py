@@ -1,11 +1,10 @@
 """Times the typed products beside torch's alternatives and the hardware's floor."""
 
-import argparse
 import functools
 import json
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
+import command
 import measure
 import report
 import runs
@@ -36,27 +35,15 @@ def plan(suite: str, device: torch.device) -> Iterator[tuple[str, Callable[..., 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser = command.parser(__doc__, SUITES)
     parser.add_argument(
         "--precisions", nargs="+", choices=list(measure.DTYPES), help="default: all; fp32 on a CPU"
     )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        default=Path("build/benchmark"),
-        help="folder for the JSON and the chart",
-    )
     arguments = parser.parse_args()
-    device = torch.device(arguments.device)
+    device = command.start(arguments)
     on_gpu = device.type == "cuda"
     precisions = arguments.precisions or (list(measure.DTYPES) if on_gpu else ["fp32"])
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    if on_gpu:
-        torch.cuda.set_device(device.index or 0)
 
-    torch.manual_seed(0)
     results: runs.Record = {
         "device": measure.device_name(device),
         "torch": torch.__version__,

@@ -1,11 +1,10 @@
 """Times the ops other than the typed products, beside the best form in plain torch or SciPy."""
 
-import argparse
 import importlib
 import json
-from pathlib import Path
 from typing import Any
 
+import command
 import measure
 import report
 import torch
@@ -36,20 +35,11 @@ def row(result: dict[str, Any]) -> dict[str, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser = command.parser(__doc__, SUITES)
     parser.add_argument("--match", default="", help="only the cases with this in their name")
-    parser.add_argument(
-        "--out", type=Path, default=Path("build/benchmark"), help="folder for the JSON"
-    )
     arguments = parser.parse_args()
-    device = torch.device(arguments.device)
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    if device.type == "cuda":
-        torch.cuda.set_device(device.index or 0)
+    device = command.start(arguments)
 
-    torch.manual_seed(0)
     bandwidth = measure.copy_bandwidth(device)
     cases = (
         case

@@ -80,3 +80,23 @@ def test_the_sampler_benchmark_prints_both_tables(script, monkeypatch, capsys):
     sampler.main()
     rows = [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()]
     assert {"| uniform", "| disjoint", "| weighted", "| 300", "| 3,000"} <= set(rows)
+
+
+def test_the_ops_table_names_the_best_peer(script, monkeypatch, tmp_path, capsys):
+    ops, cases = (importlib.import_module(name) for name in ("ops", "reduction_cases"))
+    torch.manual_seed(0)
+    sizes = torch.tensor([3, 1, 5])
+    tiny = [
+        *cases._sorted("tiny", torch.randn(9, 4), sizes),
+        *cases._unsorted("tiny", torch.randn(64, 4)),
+    ]
+    for case in tiny:  # A peer must do the same job. This seed leaves no slot empty.
+        for peer in case.peers.values():
+            torch.testing.assert_close(case.ours(), peer())
+    monkeypatch.setattr(cases, "cases", lambda device: tiny)
+    arguments = ["--device", "cpu", "--suites", "reduction", "--match", "softmax"]
+    monkeypatch.setattr(sys, "argv", ["ops.py", *arguments, "--out", str(tmp_path)])
+    ops.main()
+    runs = json.loads((tmp_path / "ops.json").read_text())["runs"]
+    assert [run["name"] for run in runs] == ["softmax_csr, tiny", "scatter_softmax, tiny"]
+    assert "(scatter)" in capsys.readouterr().out
