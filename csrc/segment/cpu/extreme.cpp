@@ -32,8 +32,9 @@ struct ExtremeOp {
       for (int64_t j = 0; j < span.columns; ++j) {
         const C value = sign * C(row[j]);
         const bool wins = (value > values[j]) | ((value == values[j]) & (number < rows[j]));
-        values[j] = wins ? value : values[j];
-        rows[j] = wins ? number : rows[j];
+        // A mask, since a single column would otherwise get a branch that cannot be predicted.
+        rows[j] ^= (rows[j] ^ number) & -int32_t{wins};
+        values[j] = std::max(values[j], value);
       }
     });
     for (int64_t j = 0; j < span.columns; ++j) cells[j] = {values[j], rows[j]};

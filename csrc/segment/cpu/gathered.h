@@ -29,8 +29,12 @@ struct Gathered {
     if (rows.row_index) {
       for (int64_t entry = piece.first; entry < end; ++entry) body(entry, read(entry) + left);
     } else {
-      for (int64_t entry = piece.first; entry < end; ++entry)
-        body(entry, rows.data + entry * rows.row_stride + left);
+      for (int64_t entry = piece.first; entry < end; ++entry) {
+        const T* row = rows.data + entry * rows.row_stride + left;
+        asm volatile(""
+                     : "+r"(row));  // Or GCC interleaves the rows, and leaves the columns scalar.
+        body(entry, row);
+      }
     }
   }
 
