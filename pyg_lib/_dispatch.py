@@ -8,6 +8,7 @@ import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -105,10 +106,10 @@ class Primitive(Operator):
     def __init__(self, schema: str) -> None:
         super().__init__(schema)
         name = self.name
-        self._is_flat = all(
-            str(argument.type) in ("Tensor", "Optional[Tensor]")
-            for argument in self.op._schema.arguments
-        )
+        types = [str(argument.type) for argument in self.op._schema.arguments]
+        self._leading = len(list(takewhile({"Tensor", "Optional[Tensor]"}.__contains__, types)))
+        self._is_flat = self._leading == len(types)
+        self._has_tail = not any("Tensor" in rest for rest in types[self._leading :])
         self._returns_list = schema.endswith("[]")
         # The registered op records one level at a time: `torch.func` has unwrapped the others.
         eager_node, level_node = (
@@ -142,14 +143,16 @@ class Primitive(Operator):
     def __call__(self, *arguments: Any) -> Any:
         if _is_intercepted():
             return self.op(*arguments)
-        layout = None if self._is_flat else layout_of(arguments)
-        if not _are_plain(flatten(arguments, layout)):
+        layout = None if self._has_tail else layout_of(arguments)
+        if not _are_plain(flatten(arguments, layout) if layout else arguments[: self._leading]):
             return self.op(*arguments)
 
         inputs = autocast_all(arguments) if self.follows_autocast else arguments
         self.check(*inputs)
         inputs = self.prepare(*inputs)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
+            if self._has_tail and not self._is_flat:
+                layout = Tail(inputs[self._leading :])
             return self._record((self, layout, None), *flatten(inputs, layout))
         return self.run(*inputs)
 

@@ -1,6 +1,7 @@
 """Runs a reduction over groups: on the segment kernels where they pay, and else on torch's.
 
-`reference.groups` describes the arguments. `label` names the op and its index, for errors.
+`reference.groups` describes the arguments, except that values and offsets drop a first axis of one
+entry. Only such values suit the segment kernels. `label` names the op and its index, for errors.
 """
 
 from collections.abc import Callable
@@ -25,45 +26,45 @@ _SORT_FOR_OTHERS = {"cpu": (4, 0), "cuda": (4, 0)}
 
 def total(label: Label, x: Tensor, groups: Tensor, size: int, mean: bool) -> Tensor:
     if segments := _as_segments(label, x, groups, size, _SORT_FOR_SUM):
-        return kernels_for(x).segment.gather_sum(x[0], *segments, mean=mean).unsqueeze_(0)
-    return _in_torch(label, general.total, x.shape[1], size, x, groups, size, mean)
+        return kernels_for(x).segment.gather_sum(x, *segments, mean=mean)
+    return _in_torch(label, general.total, x.shape[-2], size, x, groups, size, mean)
 
 
 def product(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
-    return _in_torch(label, general.product, x.shape[1], size, x, groups, size)
+    return _in_torch(label, general.product, x.shape[-2], size, x, groups, size)
 
 
 def extreme(
     label: Label, x: Tensor, groups: Tensor, size: int, is_max: bool, with_arg: bool
 ) -> Any:
     if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
-        values, arg = kernels_for(x).segment.extreme(x[0], *segments, is_max, with_arg)
-        return (values.unsqueeze_(0), arg.unsqueeze_(0)) if with_arg else values.unsqueeze_(0)
-    values, arg = _in_torch(label, general.extreme, x.shape[1], size, x, groups, size, is_max)
+        values, arg = kernels_for(x).segment.extreme(x, *segments, is_max, with_arg)
+    else:
+        values, arg = _in_torch(label, general.extreme, x.shape[-2], size, x, groups, size, is_max)
     return (values, arg) if with_arg else values
 
 
 def peak(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
     if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
-        return kernels_for(x).segment.extreme(x[0], *segments, True, False)[0].unsqueeze_(0)
-    return _in_torch(label, general.peak, x.shape[1], size, x, groups, size)
+        return kernels_for(x).segment.extreme(x, *segments, True, False)[0]
+    return _in_torch(label, general.peak, x.shape[-2], size, x, groups, size)
 
 
 def softmax(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
     if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
-        return kernels_for(x).segment.softmax(x[0], *segments).unsqueeze_(0)
-    return _in_torch(label, general.softmax, x.shape[1], size, x, groups, size)
+        return kernels_for(x).segment.softmax(x, *segments)
+    return _in_torch(label, general.softmax, x.shape[-2], size, x, groups, size)
 
 
 def spread(label: Label, values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
-    if groups.dim() == 2 and _suits_kernels(values, rows):
-        ptr = _checked_offsets(label, groups[0], rows)
-        return kernels_for(values).segment.spread(values[0], ptr, rows, mean).unsqueeze_(0)
-    return _in_torch(label, general.spread, rows, values.shape[1], values, groups, rows, mean)
+    if groups.dim() == 1 and _suits_kernels(values, rows):
+        ptr = _checked_offsets(label, groups, rows)
+        return kernels_for(values).segment.spread(values, ptr, rows, mean)
+    return _in_torch(label, general.spread, rows, values.shape[-2], values, groups, rows, mean)
 
 
 def _suits_kernels(x: Tensor, rows: int) -> bool:
-    is_matrix = x.shape[0] == 1 and max(x.shape[1], rows) < 2**31 - 2
+    is_matrix = x.dim() == 2 and max(x.shape[0], rows) < 2**31 - 2
     return is_matrix and x.is_floating_point() and kernels_for(x) is not reference
 
 
@@ -73,18 +74,17 @@ def _as_segments(
     """`ptr` and `index` for the segment kernels, if those should run."""
     if not _suits_kernels(x, size):
         return None
-    if groups.dim() == 2:
-        return _checked_offsets(label, groups[0], x.shape[1]), None
+    if groups.dim() == 1:
+        return _checked_offsets(label, groups, x.shape[0]), None
     width, elements = least[x.device.type]
-    if groups.shape[2] != 1 or x.shape[2] < width or x.numel() < elements:
+    if groups.shape[2:] != (1,) or x.shape[1] < width or x.numel() < elements:
         return None
-    return kernels_for(x).sort.counting_sort(
-        checked_ids(*label, groups.flatten(), size, False), size
-    )
+    keys = checked_ids.run(*label, groups.flatten(), size)
+    return kernels_for(x).sort.counting_sort(keys, size)
 
 
 def _checked_offsets(label: Label, ptr: Tensor, rows: int) -> Tensor:
-    return checked_ids(*label, ptr, rows + 1, True)
+    return checked_ids.run(*label, ptr, rows + 1, rising=True)
 
 
 def _in_torch(
@@ -96,18 +96,26 @@ def _in_torch(
     groups: Tensor,
     *rest: Any,
 ) -> Any:
-    if groups.dim() == 2:
-        checked_ids(*label, groups.flatten(), rows + 1, len(groups) == 1)
-        if len(groups) > 1:
-            checked_ids(
-                label[0], f"{label[1]}.diff()", groups.long().diff().flatten(), rows + 1, False
-            )
+    if groups.dim() == 1:
+        groups = _checked_offsets(label, groups, rows).unsqueeze(0)
+    elif groups.dim() == 2:
+        op, name = label
+        groups = checked_ids.run(op, name, groups.flatten(), rows + 1).view(groups.shape)
+        checked_ids.run(op, f"{name}.diff()", groups.diff().flatten(), rows + 1)
     elif config.debug or not (x.is_cpu or x.is_cuda) or (size == 0 and rows > 0):
         check_range(*label, groups.flatten(), size)
     # Torch checks an index as it reads it. Only its error costs a second look.
     try:
-        return kernel(x.detach(), groups, *rest)
+        result = kernel(x.detach() if x.dim() == 3 else x.detach().unsqueeze(0), groups, *rest)
     except (RuntimeError, IndexError):
         if groups.dim() == 3:
             check_range(*label, groups.flatten(), size)
         raise
+    if x.dim() == 3:
+        return result
+    return tuple(map(_first, result)) if isinstance(result, tuple) else _first(result)
+
+
+def _first(results: Tensor) -> Tensor:
+    """`results[0]`, but no view, which autograd would not let the caller change in place."""
+    return results.squeeze(0).detach()

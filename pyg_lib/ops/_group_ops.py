@@ -1,6 +1,6 @@
 """The reductions over groups as registered ops, with their derivatives.
 
-All take the same arguments: values, `groups` as in `reference.groups`, the numbers of rows and of
+All take the same arguments: values and `groups` as in `_group_kernels`, the numbers of rows and of
 groups, one option, and the names of the calling op and of its index.
 """
 
@@ -30,16 +30,20 @@ class _OverGroups(Operator):
         self.batch_with(_vmap.one_by_one)
 
     def check(self, x: Tensor, groups: Tensor, rows: int, size: int, *rest: Any) -> None:
-        lengths = (size + 1,) if groups.dim() == 2 else (rows,)
-        fits = x.dim() == 3 and x.shape[1] == (rows if self.takes_rows else size)
-        if not fits or groups.shape[1:2] != lengths or groups.device != x.device:
+        length = groups.shape[-1] - 1 if groups.dim() < 3 else groups.shape[1]
+        if (
+            x.dim() not in (2, 3)
+            or x.shape[-2] != (rows if self.takes_rows else size)
+            or length != (size if groups.dim() < 3 else rows)
+            or groups.device != x.device
+        ):
             raise RuntimeError(
                 f"{rest[1]}: values of shape {list(x.shape)} on {x.device} do not fit groups of "
                 f"shape {list(groups.shape)} on {groups.device}"
             )
 
     def allocate(self, x: Tensor, groups: Tensor, rows: int, size: int, *_: Any) -> Any:
-        return x.new_empty(x.shape[0], rows if self.gives_rows else size, x.shape[2])
+        return x.new_empty(*x.shape[:-2], rows if self.gives_rows else size, x.shape[-1])
 
 
 class _Differentiable(_OverGroups, Primitive):

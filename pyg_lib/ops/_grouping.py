@@ -9,8 +9,17 @@ from torch import Tensor
 
 from pyg_lib._dispatch import may_need_derivatives
 from pyg_lib.ops import _group_ops as ops
-from pyg_lib.ops._checks import check_alike, check_count, check_device, check_ids, check_numbers
+from pyg_lib.ops._checks import (
+    check_alike,
+    check_count,
+    check_device,
+    check_ids,
+    check_numbers,
+    shape_of,
+)
 from pyg_lib.ops._sort import offsets_of
+
+_unsafe_view = torch.ops.aten._unsafe_view.default
 
 
 class Grouping:
@@ -30,6 +39,7 @@ class Grouping:
         self.op, self.name, self.groups = op, name, groups
         self.before, self.after = shape[:dim], shape[dim + 1 :]
         self.dim, self.rows, self.size = dim, rows, size
+        self.is_matrix = dim == 0 and len(shape) == 2
 
     def sum(self, src: Tensor) -> Tensor:
         return self._unfold(ops.total(self._fold(src), *self._arguments(False)))
@@ -58,9 +68,9 @@ class Grouping:
         values, arg = ops.extreme(x.detach(), *self._arguments(is_max))
         if may_need_derivatives(x):
             if self.rows == 0:
-                values = values + x.sum(1, keepdim=True)
+                values = values + x.sum(-2, keepdim=True)
             else:
-                values = x.gather(1, arg.clamp(max=self.rows - 1)).masked_fill(arg == self.rows, 0)
+                values = x.gather(-2, arg.clamp(max=self.rows - 1)).masked_fill(arg == self.rows, 0)
         return self._unfold(values), self._unfold(arg)
 
     def extreme_value(self, src: Tensor, is_max: bool) -> Tensor:
@@ -77,8 +87,8 @@ class Grouping:
     def lengths(self) -> Tensor:
         """Of the slots, in int64."""
         groups = self.groups
-        if groups.dim() == 2:
-            counts = groups.long().diff().unsqueeze(2)
+        if groups.dim() < 3:
+            counts = torch.atleast_2d(groups).long().diff().unsqueeze(2)
         else:
             ones = torch.ones((), dtype=torch.int64, device=groups.device).expand_as(groups)
             counts = ops.total(ones, *self._arguments(False))
@@ -97,11 +107,17 @@ class Grouping:
         return self.groups, self.rows, self.size, option, self.op, self.name
 
     def _fold(self, tensor: Tensor) -> Tensor:
-        return tensor.reshape(math.prod(self.before), tensor.shape[self.dim], math.prod(self.after))
+        """To [A, rows, K], without the first axis if that has one entry."""
+        if self.is_matrix:
+            return tensor
+        copies, matrix = math.prod(self.before), (tensor.shape[self.dim], math.prod(self.after))
+        return tensor.reshape(matrix if copies == 1 else (copies, *matrix))
 
     def _unfold(self, tensor: Tensor) -> Tensor:
+        if self.is_matrix:
+            return tensor
         # Autograd forbids changing a view of a custom op's result in some modes; this is no view.
-        return torch.ops.aten._unsafe_view(tensor, [*self.before, tensor.shape[1], *self.after])
+        return _unsafe_view(tensor, [*self.before, tensor.shape[-2], *self.after])
 
 
 def by_index(
@@ -120,19 +136,16 @@ def by_sorted_index(
     op: str, src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None
 ) -> Grouping:
     """Along the index's last axis."""
-    _check_groups(op, "index", index, src)
-    grouping = by_index(op, src, index, max(index.dim() - 1, 0), out, dim_size)
+    grouping = by_index(op, src, index, _last_axis(op, "index", index), out, dim_size)
     if index.dim() == 1:  # Offsets spare the kernels a sort.
-        grouping.groups = offsets_of(
-            op, "index", grouping.groups.flatten(), grouping.size
-        ).unsqueeze(0)
+        grouping.groups = offsets_of(op, "index", grouping.groups.flatten(), grouping.size)
     return grouping
 
 
 def from_index(op: str, values: Tensor, index: Tensor, name: str = "index") -> Grouping:
     """For values that are to be spread along the index's last axis."""
+    dim = axis_of(op, values, _last_axis(op, name, index))
     _check_groups(op, name, index, values)
-    dim = axis_of(op, values, max(index.dim() - 1, 0))
     rows = index.shape[-1] if index.dim() else 1
     shape = [*values.shape[:dim], rows, *values.shape[dim + 1 :]]
     return Grouping(
@@ -146,20 +159,13 @@ def by_offsets(
     """The leading axes of `ptr`, if it has any, line up with those of `src`."""
     dim = axis_of(op, src, dim)
     _check_groups(op, name, ptr, src)
-    leading = ptr.shape[:-1]
-    if ptr.dim() not in (1, dim + 1) or not _broadcasts(leading, src.shape):
-        raise RuntimeError(
-            f"{op}: '{name}' must hold offsets for axis {dim} of 'src' (shape {list(src.shape)}), "
-            f"but it has shape {list(ptr.shape)}"
-        )
+    if ptr.dim() != 1:
+        ptr = _fold_offsets(op, name, ptr, src.shape, dim)
     if ptr.shape[-1] == 0:
-        ptr = ptr.new_zeros(*leading, 1)
-    length = ptr.shape[-1]
-    if math.prod(leading) != 1:
-        ptr = ptr.expand(*src.shape[:dim], length)
-    groups = ptr.reshape(math.prod(ptr.shape[:-1]), length)
+        ptr = ptr.new_zeros(*ptr.shape[:-1], 1)
+    shape = src.shape
     return Grouping(
-        op, name, groups, src.shape, dim, src.shape[dim] if rows is None else rows, length - 1
+        op, name, ptr, shape, dim, shape[dim] if rows is None else rows, ptr.shape[-1] - 1
     )
 
 
@@ -172,8 +178,11 @@ def axis_of(op: str, src: Tensor, dim: int) -> int:
     return dim % src.dim()
 
 
+def _last_axis(op: str, name: str, index: Tensor) -> int:
+    return max(len(shape_of(op, name, index)) - 1, 0)
+
+
 def _check_groups(op: str, name: str, groups: Tensor, src: Tensor) -> None:
-    check_numbers(op, "src", src)
     check_ids(op, name, groups)
     check_device(op, name, groups, "src", src)
 
@@ -201,6 +210,18 @@ def _fold_index(op: str, given: Tensor, index: Tensor, shape: Sequence[int], dim
     )
     index = index.expand(*before, shape[dim], *after)
     return index.reshape(math.prod(before), shape[dim], math.prod(after))
+
+
+def _fold_offsets(op: str, name: str, ptr: Tensor, shape: Sequence[int], dim: int) -> Tensor:
+    """To [A, size + 1], or to a vector if all share it."""
+    if ptr.dim() != dim + 1 or not _broadcasts(ptr.shape[:-1], shape):
+        raise RuntimeError(
+            f"{op}: '{name}' must hold offsets for axis {dim} of 'src' (shape {list(shape)}), "
+            f"but it has shape {list(ptr.shape)}"
+        )
+    if math.prod(ptr.shape[:-1]) == 1:
+        return ptr.flatten()
+    return ptr.expand(*shape[:dim], ptr.shape[-1]).flatten(0, -2)
 
 
 def _count_slots(index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> int:

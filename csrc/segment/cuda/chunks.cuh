@@ -49,11 +49,13 @@ struct Plan {
     chunks = ceil_div(steps, chunk_steps);
   }
 
+  int64_t shares() const { return int64_t{chunks} * column_tiles; }
+
+  // With one warp for each share.
   template <class... Arguments>
   void launch(const Device& device, void (*kernel)(Plan, Arguments...),
               const Arguments&... arguments) const {
-    const int64_t blocks = ceil_div(int64_t{32} * chunks * column_tiles, kThreads);
-    device.launch(kernel, blocks, kThreads, 0, *this, arguments...);
+    device.launch(kernel, ceil_div(32 * shares(), kThreads), kThreads, 0, *this, arguments...);
   }
 
   // Even a damaged `ptr` stays within the entries.
@@ -76,7 +78,7 @@ struct Piece {
 // chunk. One that does both counts as entering.
 enum class Cut { kIdle, kNone, kEnters, kLeaves };
 
-// One warp's share: a chunk of steps, and a tile of columns.
+// One share of the work: a chunk of steps, and a tile of columns.
 class Chunk {
   static constexpr int kLongestShort = 32;
   const Plan& plan_;
@@ -84,10 +86,10 @@ class Chunk {
  public:
   const int index, tile, column;
 
-  __device__ explicit Chunk(const Plan& plan)
+  __device__ explicit Chunk(const Plan& plan, unsigned share = warp())
       : plan_(plan),
-        index(warp() / plan.column_tiles),
-        tile(warp() % plan.column_tiles),
+        index(share / plan.column_tiles),
+        tile(share % plan.column_tiles),
         column(column_at(plan.groups.my_lane())) {}
 
   __device__ bool exists() const { return index < plan_.chunks; }
@@ -134,6 +136,15 @@ class Chunk {
              Groups::warp());
       }
     }
+  }
+
+  // My group's entries of a cut segment, when all groups of the block take turns.
+  __device__ Piece share_of_block(unsigned segment) const {
+    const int64_t begin = plan_.offset(segment), end = plan_.offset(segment + 1);
+    const int shift = plan_.groups.log2_lanes;
+    return {segment, unsigned(end - begin),
+            unsigned(max(begin, start() - segment)) + (threadIdx.x >> shift),
+            unsigned(max(min(end, stop() - segment), int64_t{0})), unsigned(kThreads >> shift)};
   }
 
   // Sets to zero the rows of `out` before the first segment and after the last.

@@ -63,10 +63,17 @@ __global__ void __launch_bounds__(kThreads)
 
   Cells cells{};
   const int terms = column < plan.width ? entered + 1 : 0;
-#pragma unroll 4
-  for (int term = groups.mine(); term < terms; term += groups.count()) {
-    merge(cells,
-          Cells(partials.at(plan, first + term, term ? Cut::kEnters : Cut::kLeaves, column)));
+  constexpr int kLoadsInFlight = 256 / std::max<int>(sizeof(Cells), 32);
+  for (int next = groups.mine(); next < terms; next += kLoadsInFlight * groups.count()) {
+    Cells loaded[kLoadsInFlight] = {};
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const int term = next + i * groups.count();
+      if (term >= terms) break;
+      loaded[i] = partials.at(plan, first + term, term ? Cut::kEnters : Cut::kLeaves, column);
+    }
+#pragma unroll
+    for (const Cells& others : loaded) merge(cells, others);
   }
   cells = groups.merge_across(cells, Groups::warp());
   if (groups.mine() > 0 || column >= plan.width) return;
@@ -77,23 +84,23 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Hands the merged cells back to every piece of a cut segment.
+// Hands the merged cells back to every piece of a cut segment. Nothing is added up here, so a whole
+// block shares each chunk: its short runs fill the device to the end.
 template <class Op, class Cells = typename Op::Cells>
-__global__ void __launch_bounds__(kThreads, Op::kBlocks)
+__global__ void __launch_bounds__(kThreads)
     finish_cuts_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Op op,
                        const Partials<Cells> partials) {
-  const Chunk chunk(plan);
-  if (!chunk.exists()) return;
-  const bool is_last = chunk.index + 1 == plan.chunks;
-  if (partials.entering[chunk.index] == partials.kNone &&
-      (is_last || partials.entering[chunk.index + 1] == partials.kNone)) {
-    return;
-  }
-  chunk.for_each_piece([&](const Piece& piece, Cut cut, Groups) {
-    if (cut == Cut::kIdle || cut == Cut::kNone || !chunk.has_column()) return;
-    const int first = plan.chunk_of(plan.offset(piece.segment), piece.segment);
-    op.finish(piece, chunk.column, Cells(partials.at(plan, first, Cut::kLeaves, chunk.column)));
-  });
+  const Chunk chunk(plan, blockIdx.x);
+  if (!chunk.has_column()) return;
+  const auto finish = [&](int segment) {
+    const int first = plan.chunk_of(plan.offset(segment), segment);
+    op.finish(chunk.share_of_block(segment), chunk.column,
+              Cells(partials.at(plan, first, Cut::kLeaves, chunk.column)));
+  };
+  const int enters = partials.entering[chunk.index];
+  const int leaves = chunk.index + 1 < plan.chunks ? partials.entering[chunk.index + 1] : enters;
+  if (enters != partials.kNone) finish(enters);
+  if (leaves != partials.kNone && leaves != enters) finish(leaves);
 }
 
 // Returns 0, or the bytes of workspace that it needs in order to launch anything.
@@ -111,7 +118,9 @@ int64_t reduce_segments(const Op& op, Tensor ptr, int64_t entries, Tensor out, T
   plan.launch(device, reduce_kernel<Op>, op, partials);
   if (plan.chunks == 1) return 0;
   plan.launch(device, merge_cuts_kernel<Op>, op, partials);
-  if constexpr (Op::kWritesRows) plan.launch(device, finish_cuts_kernel<Op>, op, partials);
+  if constexpr (Op::kWritesRows) {
+    device.launch(finish_cuts_kernel<Op>, plan.shares(), kThreads, 0, plan, op, partials);
+  }
   return 0;
 }
 
