@@ -97,6 +97,24 @@ int64_t segment_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Te
   });
 }
 
+int64_t segment_syrk(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
+                     Tensor out) {
+  const OuterProblem problem = describe_outer({x, Tensor()}, ptr, {x, Tensor()}, out, Tensor());
+  if (!has_result(problem)) return only_check<Op::kSyrk>(problem.segments, x);
+  return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+    return products.segment_syrk(problem, context);
+  });
+}
+
+int64_t batched_syrk(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Tensor c, double alpha,
+                     double beta, Tensor out) {
+  const SyrkProblem problem = describe_syrk(a, c, alpha, beta, out);
+  if (problem.matrices == 0 || problem.width == 0) return 0;
+  return with_products(a, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+    return products.batched_syrk(problem, context);
+  });
+}
+
 bool fits(Tensor tensor, Tensor like, std::initializer_list<int64_t> shape) {
   if (tensor.rank() != static_cast<int>(shape.size())) return false;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
@@ -163,6 +181,8 @@ int64_t grouped(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
 PYG_EXPORT(has_sm90, pyg::matmul::has_sm90)
 PYG_EXPORT(segment_matmul, pyg::matmul::segment_matmul)
 PYG_EXPORT(segment_outer, pyg::matmul::segment_outer)
+PYG_EXPORT(segment_syrk, pyg::matmul::segment_syrk)
+PYG_EXPORT(batched_syrk, pyg::matmul::batched_syrk)
 PYG_EXPORT(segment_matmul_backward, pyg::matmul::segment_matmul_backward)
 PYG_EXPORT(grouped_matmul, pyg::matmul::grouped<pyg::matmul::describe_matmul_pair>)
 PYG_EXPORT(grouped_outer, pyg::matmul::grouped<pyg::matmul::describe_outer_pair>)

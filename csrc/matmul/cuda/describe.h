@@ -64,4 +64,18 @@ inline OuterProblem describe_outer(const Rows& a, const Tensor& ptr, const Rows&
           b.describe_index()};
 }
 
+inline SyrkProblem describe_syrk(const Tensor& a, const Tensor& c, double alpha, double beta,
+                                 const Tensor& out) {
+  const bool transposed = !is_contiguous_along(a, 2);
+  return {checked_size(a.size(0)),
+          checked_size(a.size(1)),
+          checked_size(a.size(2)),
+          describe_matrix(a, 0, 1 + transposed, 1 + !transposed),
+          describe_matrix(c, 0, 1, 2),
+          describe_matrix(out, 0, 1, 2),
+          transposed,
+          alpha,
+          beta};
+}
+
 }  // namespace pyg::matmul

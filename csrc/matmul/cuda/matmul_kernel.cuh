@@ -162,7 +162,7 @@ class MatmulBlock {
 
   __device__ void start_from_bias(const Element* bias) {
     using Pair = cutlass::AlignedArray<Element, 2>;
-    if (!problem_.bias.data) return engine_.reset([](int, int) { return 0; });
+    if (!problem_.bias.data) return engine_.clear();
     const Pair* pairs = reinterpret_cast<const Pair*>(bias + Tiling::warp_column()) + lane() % 4;
     engine_.reset([&](int j, int e) {
       const Pair pair = pairs[4 * j];

@@ -13,11 +13,16 @@ __device__ __forceinline__ int64_t read_offset(const Segments& segments, int ind
                            : __ldg(static_cast<const int32_t*>(segments.ptr) + index);
 }
 
-enum class Op { kMatmul, kOuter };
+enum class Op { kMatmul, kOuter, kSyrk };
+
+template <bool kSymmetric>
+constexpr Op kOuterOp = kSymmetric ? Op::kSyrk : Op::kOuter;
 
 // The grid checks `ptr` together, and trips a device assertion if it is bad.
 __device__ __forceinline__ void assert_valid(const Segments& segments, Op which) {
-  const char* op = which == Op::kMatmul ? "segment_matmul" : "segment_outer";
+  const char* op = which == Op::kMatmul  ? "segment_matmul"
+                   : which == Op::kOuter ? "segment_outer"
+                                         : "segment_syrk";
   const int64_t threads = int64_t{gridDim.x} * blockDim.x;
   for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i <= segments.types;
        i += threads) {

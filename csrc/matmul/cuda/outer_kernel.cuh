@@ -1,13 +1,14 @@
 // segment_outer: a block keeps one tile of the result, and streams one chunk of rows past it.
+// With `kSymmetric` it is segment_syrk, where a and b are one matrix.
 #pragma once
 
 #include "matmul/cuda/column_sums.cuh"
 #include "matmul/cuda/outer_plan.cuh"
-#include "matmul/cuda/store.cuh"
+#include "matmul/cuda/triangle.cuh"
 
 namespace pyg::matmul {
 
-template <class Tiling, int kCapacity>
+template <class Tiling, int kCapacity, bool kSymmetric>
 class OuterBlock {
   using Element = typename Tiling::Element;
   using Accumulator = typename Tiling::Accumulator;
@@ -44,20 +45,20 @@ class OuterBlock {
       : plan_(plan),
         problem_(plan.problem),
         maps_(maps),
-        column_(block % plan.column_tiles * kN),
-        row_(block / plan.column_tiles % plan.row_tiles * kM),
-        chunk_(block / plan.column_tiles / plan.row_tiles),
+        corner_(corner_of(plan, block % plan.tiles)),
+        chunk_(block / plan.tiles),
         // The blocks that load the same columns of b share the summing of them, warp by warp.
-        sums_columns_(problem_.sums.data && threadIdx.x / 32 % plan.row_tiles == row_ / kM),
+        sums_columns_(!kSymmetric && problem_.sums.data &&
+                      threadIdx.x / 32 % plan.row_tiles == corner_.row / kM),
         slot_(chunk_ * plan.chunk_slots) {}
 
   __device__ void run() {
-    clear();
+    engine_.clear();
     pipeline_.run(*this, storage_);
   }
 
-  // Lists have no index.
-  __device__ bool gathers() const { return kCapacity == 1 && problem_.gathers(); }
+  // Lists and symmetric products have no index.
+  __device__ bool gathers() const { return kCapacity == 1 && !kSymmetric && problem_.gathers(); }
 
   __device__ Note fetch(int stage) {
     const int chunk_begin = chunk_ * plan_.chunk_slots;
@@ -81,64 +82,78 @@ class OuterBlock {
 
   __device__ void multiply(int stage, const Note& note) {
     if (sums_columns_) sums_.add(storage_.b[stage]);
-    engine_.multiply(storage_.a[stage], storage_.b[stage], note.depths);
+    const Element *a = storage_.a[stage], *b = storage_.b[stage];
+    engine_.multiply(kSymmetric ? a_slice<Tiling>(corner_, a, b) : a, b, note.depths);
   }
 
   __device__ void store(const Note& note, void* scratch) {
     note.is_partial ? store_partial(note.target, scratch) : store_type(note.target, scratch);
-    clear();
+    engine_.clear();
   }
 
  private:
+  __device__ static Corner corner_of(const OuterPlan& plan, unsigned tile) {
+    if constexpr (kSymmetric) return Triangle<Tiling>::corner(tile);
+    const unsigned column_tiles = plan.tiles / plan.row_tiles;
+    return {int(tile / column_tiles * kM), int(tile % column_tiles * kN)};
+  }
+
   // Both return how deep the slice must be multiplied.
   __device__ int load(int stage, int64_t row, int rows) const {
-    pipeline_.template load_ragged<typename A::Tile>(storage_.a[stage], problem_.a, maps_.a, row,
-                                                     row_, rows, problem_.a_width - row_);
-    return pipeline_.template load_ragged<typename B::Tile>(
-        storage_.b[stage], problem_.b, maps_.b, row, column_, rows, problem_.b_width - column_);
+    if (!kSymmetric || !corner_.is_on_diagonal()) {
+      pipeline_.template load_ragged<typename A::Tile>(storage_.a[stage], problem_.a, maps_.a, row,
+                                                       corner_.row, rows,
+                                                       problem_.a_width - corner_.row);
+    }
+    return pipeline_.template load_ragged<typename B::Tile>(storage_.b[stage], problem_.b, maps_.b,
+                                                            row, corner_.column, rows,
+                                                            problem_.b_width - corner_.column);
   }
 
   __device__ int gather(int stage, int64_t row, int rows) {
     const unsigned a_row = gathered_a_.get(problem_.a_index, problem_.segments, row);
     const unsigned b_row = gathered_b_.get(problem_.b_index, problem_.segments, row);
-    pipeline_.template gather<typename A::Tile>(storage_.a[stage], problem_.a, a_row, row_, rows,
-                                                problem_.a_width - row_);
-    pipeline_.template gather<typename B::Tile>(storage_.b[stage], problem_.b, b_row, column_, rows,
-                                                problem_.b_width - column_);
+    pipeline_.template gather<typename A::Tile>(storage_.a[stage], problem_.a, a_row, corner_.row,
+                                                rows, problem_.a_width - corner_.row);
+    pipeline_.template gather<typename B::Tile>(storage_.b[stage], problem_.b, b_row,
+                                                corner_.column, rows,
+                                                problem_.b_width - corner_.column);
     gathered_a_.expect(problem_.a_index, problem_.segments, row + rows);
     gathered_b_.expect(problem_.b_index, problem_.segments, row + rows);
     return rows;
   }
 
-  __device__ void clear() {
-    engine_.reset([](int, int) { return 0; });
-  }
-
   __device__ void store_partial(int index, void* scratch) {
     const Matrix& out = plan_.partials;
-    const int rows = problem_.a_width - row_, columns = out.row_stride - column_;
-    store_results<Tiling>(engine_.results, scratch, out.at<Accumulator>(index, row_, column_),
-                          out.row_stride, 16, rows, columns);
-    if (sums_columns_) sums_.flush(out.at<Accumulator>(index, problem_.a_width, column_), columns);
+    const int rows = problem_.a_width - corner_.row, columns = out.row_stride - corner_.column;
+    store_results<Tiling>(engine_.results, scratch,
+                          out.at<Accumulator>(index, corner_.row, corner_.column), out.row_stride,
+                          16, rows, columns);
+    if (sums_columns_)
+      sums_.flush(out.at<Accumulator>(index, problem_.a_width, corner_.column), columns);
   }
 
   __device__ void store_type(int type, void* scratch) {
     const Matrix& out = problem_.out;
-    const int rows = problem_.a_width - row_, columns = problem_.b_width - column_;
-    if (problem_.out_is_transposed) {
-      store_transposed<Tiling>(engine_.results, out.at<Element>(type, column_, row_),
+    const int rows = problem_.a_width - corner_.row, columns = problem_.b_width - corner_.column;
+    if constexpr (kSymmetric) {
+      store_symmetric<Tiling>(engine_.results, scratch, out, type, problem_.a_width, corner_);
+    } else if (problem_.out_is_transposed) {
+      store_transposed<Tiling>(engine_.results, out.at<Element>(type, corner_.column, corner_.row),
                                out.row_stride, rows, columns);
     } else {
-      store_results<Tiling>(engine_.results, scratch, out.at<Element>(type, row_, column_),
-                            out.row_stride, out.vector_bytes, rows, columns);
+      store_results<Tiling>(engine_.results, scratch,
+                            out.at<Element>(type, corner_.row, corner_.column), out.row_stride,
+                            out.vector_bytes, rows, columns);
     }
-    if (sums_columns_) sums_.flush(problem_.sums.at<Element>(type, 0, column_), columns);
+    if (sums_columns_) sums_.flush(problem_.sums.at<Element>(type, 0, corner_.column), columns);
   }
 
   const OuterPlan& plan_;
   const OuterProblem& problem_;
   const Maps& maps_;
-  const int column_, row_, chunk_;
+  const Corner corner_;
+  const int chunk_;
   const bool sums_columns_;
   Storage& storage_ = shared_storage<Storage>();
   Pipeline pipeline_{storage_.pipeline};
@@ -151,7 +166,8 @@ class OuterBlock {
   int slot_, stop_ = 0;
 };
 
-template <class Tiling, int kCapacity, class Block = OuterBlock<Tiling, kCapacity>>
+template <class Tiling, int kCapacity, bool kSymmetric,
+          class Block = OuterBlock<Tiling, kCapacity, kSymmetric>>
 __global__ void __launch_bounds__(Tiling::Pipeline::kThreads, Tiling::kBlocks)
     segment_outer_kernel(const __grid_constant__ OuterBatch<kCapacity> batch,
                          const __grid_constant__ typename Block::Maps maps) {

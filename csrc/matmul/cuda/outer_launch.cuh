@@ -10,7 +10,7 @@ namespace pyg::matmul {
 
 // Chooses the chunks from the shapes alone, so that all plans together fill the device once. That
 // bounds the workspace by two tiles of accumulators for each block that the device can hold.
-template <class Tiling>
+template <class Tiling, bool kSymmetric>
 std::vector<OuterPlan> plan_outer(const std::vector<OuterProblem>& problems, int capacity) {
   // A shorter chunk would spend more time on its partial sums than on its rows.
   constexpr int kFewestSlots = 4;
@@ -21,8 +21,12 @@ std::vector<OuterPlan> plan_outer(const std::vector<OuterProblem>& problems, int
     OuterPlan& plan = plans.emplace_back(OuterPlan{problem});
     plan.slots = SliceCursor<Tiling>::count_slots(problem.segments);
     plan.row_tiles = std::max(ceil_div(problem.a_width, Tiling::kM), 1);  // Maybe for sums alone.
-    plan.column_tiles = ceil_div(problem.b_width, Tiling::kN);
-    work += 1.0 * plan.slots * plan.row_tiles * plan.column_tiles;
+    if constexpr (kSymmetric) {
+      plan.tiles = Triangle<Tiling>::count_tiles(problem.a_width);
+    } else {
+      plan.tiles = checked_size(int64_t{plan.row_tiles} * ceil_div(problem.b_width, Tiling::kN));
+    }
+    work += 1.0 * plan.slots * plan.tiles;
   }
   for (OuterPlan& plan : plans) {
     const int fair_share = std::max(1.0, 1.0 * plan.slots * capacity / work);
@@ -37,17 +41,17 @@ std::vector<OuterPlan> plan_outer(const std::vector<OuterProblem>& problems, int
 }
 
 // Launches kCapacity problems at a time.
-template <class Tiling, int kCapacity = 1>
+template <class Tiling, int kCapacity = 1, bool kSymmetric = false>
 int64_t launch_outer(const std::vector<OuterProblem>& problems, const Context& context) {
   using Accumulator = typename Tiling::Accumulator;
-  using Block = OuterBlock<Tiling, kCapacity>;
-  constexpr auto kKernel = segment_outer_kernel<Tiling, kCapacity>;
+  using Block = OuterBlock<Tiling, kCapacity, kSymmetric>;
+  constexpr auto kKernel = segment_outer_kernel<Tiling, kCapacity, kSymmetric>;
   constexpr int kThreads = Tiling::Pipeline::kThreads;
   constexpr int kSharedBytes = sizeof(typename Block::Storage);
   static_assert(kSharedBytes <= Tiling::Pipeline::kMaxSharedBytes);
   const Device& device = context.device;
   std::vector<OuterPlan> plans =
-      plan_outer<Tiling>(problems, device.capacity<kKernel>(kThreads, kSharedBytes));
+      plan_outer<Tiling, kSymmetric>(problems, device.capacity<kKernel>(kThreads, kSharedBytes));
 
   int64_t accumulators = 0;
   for (OuterPlan& plan : plans) {
@@ -61,17 +65,17 @@ int64_t launch_outer(const std::vector<OuterProblem>& problems, const Context& c
     OuterBatch<kCapacity> products, additions;
     for (size_t i = first; i < std::min(first + kCapacity, plans.size()); ++i) {
       const OuterPlan& plan = plans[i];
-      products.add(plan, int64_t{plan.chunks} * plan.row_tiles * plan.column_tiles);
+      products.add(plan, int64_t{plan.chunks} * plan.tiles);
       additions.add(plan, (plan.chunks - 1) * plan.blocks_per_boundary);
     }
     const OuterProblem& problem = plans[first].problem;
     device.launch(kKernel, products.blocks(), kThreads, kSharedBytes, products,
                   Block::map(problem));
     if (additions.count > 0) {
-      device.launch(add_partials_kernel<Tiling, kCapacity>, additions.blocks(), kReduceThreads, 0,
-                    additions);
+      device.launch(add_partials_kernel<Tiling, kCapacity, kSymmetric>, additions.blocks(),
+                    kReduceThreads, 0, additions);
     } else {
-      launch_assert_valid<Op::kOuter>(problem.segments, device);
+      launch_assert_valid<kOuterOp<kSymmetric>>(problem.segments, device);
     }
   }
   return accumulators * sizeof(Accumulator);

@@ -15,7 +15,7 @@ constexpr int kReduceVector = 4;
 
 // The grid has a few blocks for each boundary. Those of all the boundaries that a type crosses
 // share its elements, so every block has about equally much to read.
-template <class Tiling, int kCapacity>
+template <class Tiling, int kCapacity, bool kSymmetric>
 __global__ void __launch_bounds__(kReduceThreads)
     add_partials_kernel(const __grid_constant__ OuterBatch<kCapacity> batch) {
   using Element = typename Tiling::Element;
@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kReduceThreads)
   __shared__ Vector shares[kReduceThreads];
 
   // The check rides along here, since `wgmma` kernels cannot make it.
-  if constexpr (kCapacity == 1) assert_valid(batch.plans[0].problem.segments, Op::kOuter);
+  if constexpr (kCapacity == 1) assert_valid(batch.plans[0].problem.segments, kOuterOp<kSymmetric>);
   const int index = batch.find();
   const OuterPlan& plan = batch.plans[index];
   const OuterProblem& problem = plan.problem;
@@ -53,6 +53,7 @@ __global__ void __launch_bounds__(kReduceThreads)
        first += (terms - 1) * plan.blocks_per_boundary * width) {
     const int vector = first + threadIdx.x % width;
     const int row = vector / row_vectors, column = vector % row_vectors * kReduceVector;
+    const bool exists = vector < vectors && (!kSymmetric || row < column + kReduceVector);
     Vector sum = {};
     for (int next = share; next < terms; next += sharers * kLoadsInFlight) {
       Vector loaded[kLoadsInFlight] = {};
@@ -61,8 +62,7 @@ __global__ void __launch_bounds__(kReduceThreads)
         const int term = next + i * sharers;
         const int partial = term ? plan.entering(first_chunk + term) : plan.leaving(first_chunk);
         cutlass::arch::global_load<Vector, sizeof(Vector)>(
-            loaded[i], plan.partials.at<Accumulator>(partial, row, column),
-            term < terms && vector < vectors);
+            loaded[i], plan.partials.at<Accumulator>(partial, row, column), term < terms && exists);
       }
 #pragma unroll
       for (const Vector& term : loaded) add(sum, term);
@@ -75,7 +75,11 @@ __global__ void __launch_bounds__(kReduceThreads)
     }
 #pragma unroll
     for (int i = 0; i < kReduceVector; ++i) {
-      if (share > 0 || vector >= vectors || column + i >= problem.b_width) break;
+      if (share > 0 || !exists || column + i >= problem.b_width) break;
+      if constexpr (kSymmetric) {
+        if (column + i < row) continue;
+        *problem.out.at<Element>(cursor.type, column + i, row) = Element(sum[i]);
+      }
       Element* out = row == problem.a_width ? problem.sums.at<Element>(cursor.type, 0, column + i)
                      : problem.out_is_transposed
                          ? problem.out.at<Element>(cursor.type, column + i, row)

@@ -47,6 +47,14 @@ struct OuterProblem {
   __host__ __device__ bool gathers() const { return a_index.rows || b_index.rows; }
 };
 
+// out[i] = alpha * a[i] @ transpose(a[i]) + beta * c[i], from the upper triangle of c[i]
+struct SyrkProblem {
+  int matrices, width, depth;
+  Matrix a, c, out;      // `c.data` may be null.
+  bool a_is_transposed;  // Stored as [depth, width].
+  double alpha, beta;
+};
+
 struct Context {
   const Device& device;
   bool use_sm90;
@@ -60,6 +68,8 @@ template <class Math>
 struct Products {
   static int64_t segment_matmul(const MatmulProblem& problem, const Context& context);
   static int64_t segment_outer(const OuterProblem& problem, const Context& context);
+  static int64_t segment_syrk(const OuterProblem& problem, const Context& context);
+  static int64_t batched_syrk(const SyrkProblem& problem, const Context& context);
   static int64_t grouped(const std::vector<MatmulProblem>& problems, const Context& context);
   static int64_t grouped(const std::vector<OuterProblem>& problems, const Context& context);
 };

@@ -7,6 +7,7 @@
 #include "matmul/cuda/grouped_gemm.cuh"
 #include "matmul/cuda/matmul_launch.cuh"
 #include "matmul/cuda/outer_launch.cuh"
+#include "matmul/cuda/syrk_kernel.cuh"
 #include "matmul/cuda/tilings.cuh"
 
 namespace pyg::matmul {
@@ -79,6 +80,42 @@ int64_t Products<Math>::segment_outer(const OuterProblem& problem, const Context
     const bool is_large = m > 64 && std::max(k, m) > 128;
     return is_large ? launch_outer<typename T::OuterLarge>({problem}, context)
                     : launch_outer<typename T::Outer128x64>({problem}, context);
+  }
+}
+
+template <class Math>
+int64_t Products<Math>::segment_syrk(const OuterProblem& problem, const Context& context) {
+  const auto launch = [&](auto tiling) {
+    return launch_outer<decltype(tiling), 1, true>({problem}, context);
+  };
+  if constexpr (kUsesFma<Math>) {
+    return launch(Fma<Math>{});
+  } else {
+    using T = Tilings<Math>;
+    const int width = problem.a_width;
+    if (sm90_pays<Math>(problem, width, width, context) && !prefers_64<Math>(width) &&
+        suits_tma(problem.a, 1, problem.segments.rows)) {
+      return launch(typename T::OuterSm90{});
+    }
+    if (width <= 32) return launch(typename T::Outer32x32{});
+    return width <= 64 ? launch(typename T::Outer64x64{}) : launch(typename T::SquareLarge{});
+  }
+}
+
+template <class Math>
+int64_t Products<Math>::batched_syrk(const SyrkProblem& problem, const Context& context) {
+  if constexpr (kUsesFma<Math>) {
+    return launch_syrk<Fma<Math>>(problem, context);
+  } else {
+    using T = Tilings<Math>;
+    if constexpr (sizeof(typename Math::Element) == 2) {
+      if (context.use_sm90 && problem.width > 128 && problem.depth > 0 &&
+          suits_tma(problem.a, problem.matrices, 1)) {
+        return launch_syrk<typename T::OuterSm90>(problem, context);
+      }
+      if (problem.width > 64) return launch_syrk<typename T::SquareLarge>(problem, context);
+    }
+    return launch_syrk<typename T::Outer64x64>(problem, context);
   }
 }
 

@@ -69,6 +69,10 @@ struct Accumulators {
     });
   }
 
+  __device__ void clear() {
+    reset([](int, int) { return 0; });
+  }
+
   __device__ void settle() {
     for_each_result<Tiling>(
         [&](int i, int j, int e) { add_and_carry(results[i][j][e], carries[i][j][e]); });

@@ -42,6 +42,7 @@ struct Tilings {  //               rows  cols depth warps stages blocks
   using Outer64x64  = Sm80<Math,     64,   64,   64,    2,     3,     4>;
   using Outer128x64 = Sm80<Math,    128,   64,   64,    4,     4,     2>;
   using OuterLarge  = Sm80<Math,    128,  128,   64,    2,     3,     2>;
+  using SquareLarge = OuterLarge;
   using OuterSm90   = Sm90<Math, 256, 4>;
 };
 
@@ -54,6 +55,7 @@ struct Tilings<Tf32> {
   using Outer64x64  = Sm80<Tf32,     64,   64,   32,    2,     4,     3>;
   using Outer128x64 = Sm80<Tf32,    128,   64,   32,    2,     4,     2>;
   using OuterLarge  = Sm80<Tf32,    128,  128,   32,    2,     3,     2>;
+  using SquareLarge = OuterLarge;
   // Both operands are extent-major, which `wgmma` cannot read in TF32.
   using OuterSm90   = Tiling<Tf32, TmaPipeline, MmaEngine, 128, 256, 32, 2, 4, 4, 1>;
 };
@@ -68,6 +70,7 @@ struct Tilings<TripleTf32> {
   using Outer64x64  = Sm80<TripleTf32,  64,  64, 32,    2,     4,     3>;
   using Outer128x64 = Sm80<TripleTf32, 128,  64, 32,    2,     4,     2>;
   using OuterLarge  = Outer128x64;
+  using SquareLarge = Outer64x64;
   using OuterSm90   = Tiling<TripleTf32, TmaPipeline, MmaEngine, 128, 128, 32, 2, 4, 6, 1>;
 };
 // clang-format on
