@@ -66,7 +66,7 @@ def _commands(device: str, toolchain: Toolchain) -> tuple[list[str], list[str]]:
     nvcc = [str(toolchain.nvcc), *toolchain.gencodes, "-Xcompiler=" + ",".join(HOST_FLAGS)]
     extra = shlex.split(os.environ.get("NVCC_FLAGS", ""))
     cutlass = _mirror("nvidia-cutlass", "cutlass_library/source/include")
-    compile_flags += ["--expt-relaxed-constexpr", "-isystem", cutlass]
+    compile_flags += ["--expt-relaxed-constexpr", "-Ipyg_lib/include", "-isystem", cutlass]
     link_flags += ["-cudart=static", *(f"-Xlinker={flag}" for flag in LINKER_FLAGS)]
     return [*nvcc, *compile_flags, *extra], [*nvcc, *link_flags, *extra]
 

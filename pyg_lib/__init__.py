@@ -5,7 +5,7 @@ from types import ModuleType
 
 from pyg_lib import _metis, classes, ops, sampler
 from pyg_lib._backend import Backend, backend
-from pyg_lib._build import cuda_version
+from pyg_lib._build import cuda_version, include_dir
 from pyg_lib._config import config
 from pyg_lib.home import get_home_dir, set_home_dir
 
@@ -23,6 +23,7 @@ __all__ = [
     "config",
     "cuda_version",
     "get_home_dir",
+    "include_dir",
     "ops",
     "sampler",
     "set_home_dir",

@@ -1,7 +1,14 @@
-"""`cuda_version` and its op."""
+"""What was installed beside the Python: the CUDA version of the kernels, and the headers."""
+
+from pathlib import Path
 
 from pyg_lib import _native
 from pyg_lib._dispatch import define_opaque
+
+
+def include_dir() -> str:
+    """The folder to give a compiler, for it to find `<pyg_lib/copy.cuh>`."""
+    return str(Path(__file__).with_name("include"))
 
 
 def cuda_version() -> int:

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "common/cuda/copy.cuh"
+#include <pyg_lib/copy.cuh>
+
 #include "matmul/cuda/tiling.cuh"
 
 namespace pyg::matmul {

@@ -9,7 +9,8 @@
 // A note has `ends_tile`, and `done` once there is no slice left.
 #pragma once
 
-#include "common/cuda/copy.cuh"
+#include <pyg_lib/copy.cuh>
+
 #include "matmul/cuda/shared_tile.cuh"
 
 namespace pyg::matmul {

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cute/swizzle.hpp>
+#include <pyg_lib/copy.cuh>
 
-#include "common/cuda/copy.cuh"
 #include "matmul/cuda/problem.h"
 #include "matmul/cuda/row_index.cuh"
 #include "matmul/cuda/tiling.cuh"
