@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from pyg_lib import _metis, classes, ops, sampler
+from pyg_lib import _metis, classes, ops, optim, sampler
 from pyg_lib._backend import Backend, backend
 from pyg_lib._build import cuda_version, include_dir
 from pyg_lib._config import config
@@ -25,6 +25,7 @@ __all__ = [
     "get_home_dir",
     "include_dir",
     "ops",
+    "optim",
     "sampler",
     "set_home_dir",
 ]

@@ -19,6 +19,7 @@ _BLAS_SUM_ROWS = 16_384
 # A list costs a Python step for each pair in any case, so BLAS serves them one by one.
 grouped_matmul = reference.grouped_matmul
 grouped_outer = reference.grouped_outer
+batched_syrk = reference.batched_syrk
 
 
 def segment_matmul(
@@ -67,6 +68,10 @@ def segment_outer(
         if sums is not None:
             torch.sum(b[rows], dim=0, out=sums[t])
     return out, sums
+
+
+def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
+    return reference.mirrored(segment_outer(x, ptr, x, False)[0])
 
 
 def first_fall(ptr: Tensor) -> int:

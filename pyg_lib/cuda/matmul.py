@@ -51,6 +51,19 @@ def segment_outer(
     return out, sums
 
 
+def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1], x.shape[1])
+    _launch(_native.load("cuda").segment_syrk, x, by_rows(x), ptr, out)
+    return out
+
+
+def batched_syrk(a: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
+    out = a.new_empty(a.shape[0], a.shape[1], a.shape[1])
+    operands = by_rows_or_columns(a), c if c is None else by_rows(c), alpha, beta, out
+    _launch(_native.load("cuda").batched_syrk, a, *operands)
+    return out
+
+
 def segment_matmul_backward(
     x: Tensor,
     ptr: Tensor,

@@ -45,6 +45,7 @@ from pyg_lib.ops._statistics import (
     scatter_std,
     softmax_csr,
 )
+from pyg_lib.ops._syrk import batched_syrk, segment_syrk
 from pyg_lib.ops._typed import typed_matmul
 from pyg_lib.ops.plans import RelationPlan, TypePlan
 from pyg_lib.sampler import edge_sample
@@ -52,6 +53,7 @@ from pyg_lib.sampler import edge_sample
 __all__ = [
     "RelationPlan",
     "TypePlan",
+    "batched_syrk",
     "edge_sample",
     "fps",
     "gather_coo",
@@ -93,6 +95,7 @@ __all__ = [
     "segment_outer",
     "segment_sum_coo",
     "segment_sum_csr",
+    "segment_syrk",
     "softmax_csr",
     "spline_basis",
     "spline_weighting",

@@ -25,15 +25,26 @@ def matmul(op: Callable[..., Any], size: int, dims: Dims, *arguments: Any) -> Te
 
 
 def outer(op: Callable[..., Any], size: int, dims: Dims, *arguments: Any) -> Any:
+    """For rows and `ptr`, and maybe more rows."""
     if dims[1] is not None:
         return one_by_one(op, size, dims, *arguments)
-    a, ptr, b = arguments
-    a, b = _lead(a, dims[0], size), _lead(b, dims[2], size)
-    result = op(a.flatten(0, 1), _repeat(ptr, size, a.shape[1]), b.flatten(0, 1))
+    ptr = arguments[1]
+    a, *b = (_lead(rows, dim, size) for rows, dim in zip(arguments[::2], dims[::2], strict=True))
+    result = op(a.flatten(0, 1), _repeat(ptr, size, a.shape[1]), *(r.flatten(0, 1) for r in b))
     shape = (size, ptr.shape[0] - 1)
     if isinstance(result, Tensor):
         return result.unflatten(0, shape)
     return tuple(part.unflatten(0, shape) for part in result)
+
+
+def stacked(op: Callable[..., Any], size: int, dims: Dims, *arguments: Any) -> Tensor:
+    """For an op on stacks of matrices."""
+    led = [
+        _lead(a, dim, size) if isinstance(a, Tensor) else a
+        for a, dim in zip(arguments, dims, strict=True)
+    ]
+    out = op(*(a.flatten(0, 1) if isinstance(a, Tensor) else a for a in led))
+    return out.unflatten(0, led[0].shape[:2])
 
 
 def _lead(tensor: Tensor, dim: int | None, size: int) -> Tensor:

@@ -45,6 +45,24 @@ def segment_outer(
     return out, sums
 
 
+def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
+    """Per type, xᵀx [T, K, K]."""
+    return mirrored(segment_outer(x, ptr, x, False)[0])
+
+
+def batched_syrk(a: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
+    """`alpha` aaᵀ [T, N, N] of `a` [T, N, K], plus `beta` times the upper triangles of `c`."""
+    if c is None:
+        c, beta = a.new_zeros(()), 0
+    return mirrored(torch.baddbmm(c, a, a.mT, alpha=alpha, beta=beta))
+
+
+def mirrored(matrices: Tensor) -> Tensor:
+    """The symmetric matrices with these upper triangles."""
+    is_upper = matrices.new_ones(matrices.shape[-2:], dtype=torch.bool).triu()
+    return matrices.where(is_upper, matrices.mT).contiguous()
+
+
 def grouped_matmul(
     xs: list[Tensor], weights: list[Tensor], biases: list[Tensor], outs: list[Tensor]
 ) -> None:

@@ -12,10 +12,12 @@ from torch.utils.checkpoint import checkpoint
 
 from pyg_lib.ops import (
     RelationPlan,
+    batched_syrk,
     grouped_matmul,
     relational_matmul,
     segment_matmul,
     segment_outer,
+    segment_syrk,
     typed_matmul,
 )
 
@@ -32,6 +34,14 @@ def registered_matmul(ptr: Tensor, x: Tensor, weight: Tensor) -> Tensor:
 
 def outer(ptr: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return segment_outer(a, ptr, b)
+
+
+def syrk(ptr: Tensor, x: Tensor) -> Tensor:
+    return segment_syrk(x, ptr)
+
+
+def batched(_: Tensor, a: Tensor, c: Tensor) -> Tensor:
+    return batched_syrk(a, c, 0.5, -2.0) + batched_syrk(a)
 
 
 def grouped(_: Tensor, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -61,6 +71,8 @@ CASES = {
     matmul: ([(7, 3), (3, 3, 2), (3, 2)], lambda x, w, b: loop_matmul(x, PTR, w, b)),
     registered_matmul: ([(7, 3), (3, 3, 2)], lambda x, w: loop_matmul(x, PTR, w)),
     outer: ([(7, 3), (7, 2)], lambda a, b: loop_outer(a, PTR, b)),
+    syrk: ([(7, 3)], lambda x: loop_outer(x, PTR, x)),
+    batched: ([(2, 3, 4), (2, 3, 3)], lambda a, c: 1.5 * a @ a.mT - 2 * (c.triu() + c.triu(1).mT)),
     grouped: (
         [(7, 3), (4, 2), (5, 3), (5,)],
         lambda x, y, w, b: torch.cat([x @ w.T + b, y @ w.T[:2] + b * 2]),

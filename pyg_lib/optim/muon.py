@@ -1,0 +1,169 @@
+"""Muon (Jordan et al., 2024) for matrices, and for stacks of them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, ParamsT
+
+from pyg_lib.optim import _newton_schulz
+
+Group = dict[str, Any]
+
+# What multiplies the learning rate for a matrix of these rows and columns.
+_LR_SCALES: dict[str | None, Callable[[int, int], float]] = {
+    **dict.fromkeys([None, "original"], lambda rows, columns: math.sqrt(max(1, rows / columns))),
+    "match_rms_adamw": lambda rows, columns: 0.2 * math.sqrt(max(rows, columns)),
+}
+
+
+class Muon(Optimizer):
+    """`torch.optim.Muon`, where each slice of a 3-D parameter counts as a parameter of its own.
+
+    Within a group, all slices of one shape are orthogonalised together, in bfloat16.
+
+    Args:
+        params: Floating-point parameters of shape [rows, columns] or [types, rows, columns], or
+            groups of them.
+        lr: The learning rate.
+        weight_decay: Each step first multiplies the parameters by ``1 - lr * weight_decay``.
+        momentum: The share of the running mean of gradients that each step keeps.
+        nesterov: Whether to step along that mean mixed with the gradient once more.
+        ns_coefficients: Of s, s³ and s⁵, in the Newton–Schulz map of each singular value s.
+        eps: The least norm that an update is divided by.
+        ns_steps: How often the map is applied.
+        adjust_lr_fn: Scales the step by ``sqrt(max(1, rows / columns))`` if None or
+            ``"original"``, or by ``0.2 * sqrt(max(rows, columns))`` if ``"match_rms_adamw"``.
+        use_syrk: Whether the symmetric products run on `pyg_lib.ops.batched_syrk`. By default they
+            do where that is faster.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.7750, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+        *,
+        use_syrk: bool | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "nesterov": nesterov,
+            "ns_coefficients": ns_coefficients,
+            "eps": eps,
+            "ns_steps": ns_steps,
+            "adjust_lr_fn": adjust_lr_fn,
+            "use_syrk": use_syrk,
+        }
+        super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # The state of torch's Muon lacks it.
+            group.setdefault("use_syrk", self.defaults["use_syrk"])
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        try:
+            _check_group(param_group)
+        except Exception:
+            self.param_groups.pop()
+            raise
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates every parameter that has a gradient, and returns the result of `closure`."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        # All are checked before any changes.
+        batches = [(group, batch) for group in self.param_groups for batch in self._batches(group)]
+        for group, batch in batches:
+            self._update(group, batch)
+        return loss
+
+    def _batches(self, group: Group) -> list[list[Tensor]]:
+        """The parameters whose slices can share a stack."""
+        _check_options(group)
+        batches = defaultdict(list)
+        for param in group["params"]:
+            if param.grad is None or param.numel() == 0:
+                continue
+            if param.grad.layout != torch.strided:
+                raise RuntimeError(
+                    f"Muon: gradients must be dense, but that of a parameter of shape "
+                    f"{list(param.shape)} is {param.grad.layout}"
+                )
+            mean = self.state.get(param, {}).get("momentum_buffer", param)
+            if mean.shape != param.shape:
+                raise RuntimeError(
+                    f"Muon: 'momentum_buffer' must have its parameter's shape {list(param.shape)}, "
+                    f"but it has shape {list(mean.shape)}"
+                )
+            batches[param.shape[-2:], param.dtype, param.device].append(param)
+        return list(batches.values())
+
+    def _update(self, group: Group, params: list[Tensor]) -> None:
+        rows, columns = params[0].shape[-2:]
+        counts = [math.prod(param.shape[:-2]) for param in params]
+
+        def parts(stack: Tensor) -> list[Tensor]:
+            return [part.view_as(p) for part, p in zip(stack.split(counts), params, strict=True)]
+
+        stack = params[0].new_empty(sum(counts), rows, columns, dtype=torch.bfloat16)
+        torch._foreach_copy_(parts(stack), self._directions(group, params))
+        _newton_schulz.normalize_(stack, group["eps"])
+        options = group["ns_coefficients"], group["ns_steps"], group["use_syrk"]
+        updates = parts(_newton_schulz.iterate(stack, *options))
+
+        lr = float(group["lr"])
+        if decay := lr * group["weight_decay"]:
+            torch._foreach_mul_(params, 1 - decay)
+        scale = _LR_SCALES[group["adjust_lr_fn"]](rows, columns)
+        torch._foreach_add_(params, updates, alpha=-lr * scale)
+
+    def _directions(self, group: Group, params: list[Tensor]) -> Any:
+        """Moves the running means on, and returns what is to be orthogonalised."""
+        for param in params:
+            if "momentum_buffer" not in self.state[param]:
+                self.state[param]["momentum_buffer"] = torch.zeros_like(param)
+        means = [self.state[param]["momentum_buffer"] for param in params]
+        grads: list[Any] = [param.grad for param in params]
+        torch._foreach_lerp_(means, grads, 1 - group["momentum"])
+        return torch._foreach_lerp(grads, means, group["momentum"]) if group["nesterov"] else means
+
+
+def _check_group(group: Group) -> None:
+    _check_options(group)
+    for param in group["params"]:
+        if param.dim() not in (2, 3) or not param.is_floating_point():
+            raise ValueError(
+                "Muon: 'params' must be floating-point with 2 or 3 axes, but one is "
+                f"{param.dtype} of shape {list(param.shape)}. Give it to another optimizer"
+            )
+
+
+def _check_options(group: Group) -> None:
+    def require(name: str, holds: bool, rule: str) -> None:
+        if not holds:
+            raise ValueError(f"Muon: '{name}' must be {rule}, but it is {group[name]!r}")
+
+    require("lr", not isinstance(group["lr"], Tensor) or group["lr"].numel() == 1, "one number")
+    for name in "lr", "weight_decay", "momentum", "eps":
+        require(name, group[name] >= 0, "at least 0")
+    require("ns_coefficients", len(group["ns_coefficients"]) == 3, "three numbers")
+    steps = group["ns_steps"]
+    require("ns_steps", isinstance(steps, Integral) and 0 <= steps < 100, "an integer in [0, 100)")
+    require("adjust_lr_fn", group["adjust_lr_fn"] in _LR_SCALES, f"one of {list(_LR_SCALES)}")
+    require("use_syrk", group["use_syrk"] in (None, False, True), "None, False or True")
