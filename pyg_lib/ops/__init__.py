@@ -1,5 +1,6 @@
 """The ops. Importing this package registers their `torch.ops.pyg` forms."""
 
+from pyg_lib.ops._assemble import assemble
 from pyg_lib.ops._coo import (
     gather_coo,
     segment_add_coo,
@@ -53,6 +54,7 @@ from pyg_lib.sampler import edge_sample
 __all__ = [
     "RelationPlan",
     "TypePlan",
+    "assemble",
     "batched_syrk",
     "edge_sample",
     "fps",

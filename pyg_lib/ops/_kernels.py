@@ -4,17 +4,20 @@ from types import ModuleType
 
 from torch import Tensor
 
+import pyg_lib.cpu.assembly
 import pyg_lib.cpu.matching
 import pyg_lib.cpu.matmul
 import pyg_lib.cpu.points
 import pyg_lib.cpu.segment
 import pyg_lib.cpu.sort
+import pyg_lib.cuda.assembly
 import pyg_lib.cuda.matching
 import pyg_lib.cuda.matmul
 import pyg_lib.cuda.points
 import pyg_lib.cuda.segment
 import pyg_lib.cuda.sort
 import pyg_lib.cuda.spline
+import pyg_lib.reference.assembly
 import pyg_lib.reference.matching
 import pyg_lib.reference.matmul
 import pyg_lib.reference.points
