@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from pathlib import Path
 from typing import Any
 
 import command
@@ -11,7 +12,7 @@ import torch
 from op_case import OpCase
 from tqdm import tqdm
 
-SUITES = ("reduction", "point")
+SUITES = ("reduction", "point", "assembly")
 
 
 def run(case: OpCase, device: torch.device, bandwidth: float) -> dict[str, Any]:
@@ -37,14 +38,16 @@ def row(result: dict[str, Any]) -> dict[str, str]:
 def main() -> None:
     parser = command.parser(__doc__, SUITES)
     parser.add_argument("--match", default="", help="only the cases with this in their name")
+    parser.add_argument("--edges", type=Path, help="a graph to assemble, as layers.py reads it")
     arguments = parser.parse_args()
     device = command.start(arguments)
 
     bandwidth = measure.copy_bandwidth(device)
+    inputs = {"assembly": [arguments.edges]}
     cases = (
         case
         for suite in arguments.suites
-        for case in importlib.import_module(f"{suite}_cases").cases(device)
+        for case in importlib.import_module(f"{suite}_cases").cases(device, *inputs.get(suite, []))
         if arguments.match in case.name
     )
     runs = [run(case, device, bandwidth) for case in tqdm(cases, leave=False)]

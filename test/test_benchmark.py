@@ -100,3 +100,12 @@ def test_the_ops_table_names_the_best_peer(script, monkeypatch, tmp_path, capsys
     runs = json.loads((tmp_path / "ops.json").read_text())["runs"]
     assert [run["name"] for run in runs] == ["softmax_csr, tiny", "scatter_softmax, tiny"]
     assert "(scatter)" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* is in beta")
+def test_the_floor_of_assembly_is_writing_its_values(script, device, tmp_path):
+    (tmp_path / "edges.tsv").write_text("head\trelation\ttail\n0\t0\t2\n0\t1\t2\n1\t1\t2\n")
+    (case,) = importlib.import_module("assembly_cases").cases(device, tmp_path / "edges.tsv")
+    values = case.ours().values()
+    torch.testing.assert_close(values.flatten(1), case.peers["embedding_bag"]())
+    assert case.moved_bytes == values.nbytes
