@@ -4,6 +4,7 @@ import pytest
 import torch
 from oracle import offsets, raises
 
+import pyg_lib
 from pyg_lib.ops import graclus_cluster, grid_cluster
 
 
@@ -58,7 +59,15 @@ def test_the_matching_is_maximal(anywhere, is_weighted):
 
 @pytest.mark.parametrize(
     ("weights", "choice"),
-    [(None, 0), ([1, 3, 2], 1), ([2, 2, 1], 1), ([-1, 0, math.nan], 1), ([-1, -2, -3], None)],
+    [
+        (None, 0),
+        ([1, 3, 2], 1),
+        ([2, 2, 1], 1),
+        ([-1, 0, math.nan], 1),
+        ([-1, -2, -3], None),
+        ([0.0, -0.0, -1], 1),
+        ([1, -0.0, 0.5], 0),
+    ],
 )
 def test_whom_a_node_chooses(anywhere, weights, choice):
     """The centre of each star gets its favourite, unless that has had its turn before."""
@@ -69,6 +78,27 @@ def test_whom_a_node_chooses(anywhere, weights, choice):
     joined = graclus_cluster(rowptr, nodes[:, 1:].flatten(), weight).view(-1, 4) != nodes
     votes = joined[:, 1:].sum(0)
     assert (int(votes.argmax()) if votes.any() else None) == choice
+
+
+@pytest.mark.parametrize("shape", ["random", "hub", "path", "clique"])
+def test_cuda_matches_the_pairs_of_the_reference(cuda, shape):
+    nodes = torch.arange(60 if shape == "clique" else 20_000, device=cuda)
+    ends = {
+        "random": lambda: torch.randint(len(nodes), (2, 3 * len(nodes)), device=cuda),
+        "hub": lambda: torch.stack([nodes * 0, nodes]),
+        "path": lambda: torch.stack([nodes[:-1], nodes[1:]]),
+        "clique": lambda: torch.combinations(nodes).T,
+    }[shape]()
+    row, col = ends if shape == "random" else torch.cat([ends, ends.flip(0)], dim=1)
+    rowptr = offsets(row.bincount(minlength=len(nodes)).tolist(), cuda)
+    col = col[row.argsort(stable=True)]
+    odd = torch.tensor([0, 1, 1, -1, math.nan, math.inf], device=cuda)
+    for weight in None, col, odd[torch.randint_like(col, len(odd))]:
+        torch.manual_seed(1)
+        cluster = graclus_cluster(rowptr, col, weight)
+        with pyg_lib.config.override(backend="reference"):
+            torch.manual_seed(1)
+            assert torch.equal(cluster, graclus_cluster(rowptr, col, weight))
 
 
 def test_graclus_errors(device):
