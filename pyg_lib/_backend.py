@@ -1,7 +1,9 @@
 """Chooses between the native kernels and the reference, for every op."""
 
 import functools
+import sys
 import warnings
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
@@ -25,6 +27,11 @@ def backend(device: torch.device | str = "cpu") -> Backend:
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
     return _resolve(device, config.backend)
+
+
+def kernels_on(device: torch.device) -> ModuleType:
+    """A package with one module for each family of kernels, as far as those are imported."""
+    return sys.modules[f"pyg_lib.{select(device, config.backend)}"]
 
 
 @functools.cache

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from pyg_lib import _native
-from pyg_lib.cpu.sampler import _Results
+from pyg_lib.cpu._results import Results
 
 
 def neighbors(
     x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, skip_same: bool
 ) -> Tensor:
-    results = _Results()
+    results = Results()
     search = x.contiguous(), y.contiguous(), ptr_x, ptr_y, k, -1.0 if r is None else r, skip_same
     _native.load("cpu").neighbors(results.add, *search, torch.get_num_threads())
     return results[0].view(2, -1)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib import _native
+from pyg_lib.cpu._results import Results
 from pyg_lib.reference.sampler.graph import Graph, Vector
 from pyg_lib.reference.sampler.neighbor import Edges, Options, Sample, count_subgraphs
 from pyg_lib.reference.sampler.relation import Relation
@@ -30,7 +31,7 @@ def neighbor_sample(
             *_relation(each),
         )
     ]
-    results = _Results()
+    results = Results()
     node_counts, edge_counts = _empty(len(seeds), hops + 1), _empty(len(relations), hops)
     _native.load("cpu").neighbor_sample(
         results.add, *_context(seeds, bounds, options), options.directed, options.disjoint,
@@ -51,7 +52,7 @@ def neighbor_sample(
 def expand_seeds(
     seeds: Tensor, bounds: Tensor | None, relation: Relation, options: Options
 ) -> tuple[Tensor, ...]:
-    results, context = _Results(), _context({"": seeds}, bounds, options)
+    results, context = Results(), _context({"": seeds}, bounds, options)
     _native.load("cpu").expand_seeds(
         results.add, *context, seeds, relation.fanouts[0], *_relation(relation)
     )
@@ -72,7 +73,7 @@ def take_ranges(values: Tensor, start: Tensor, count: Tensor) -> Tensor:
 
 
 def edge_sample(rowptr: Vector, num_edges: int, nodes: Tensor, count: int, factor: float) -> Tensor:
-    results = _Results()
+    results = Results()
     _native.load("cpu").edge_sample(
         results.add, *_named(rowptr), num_edges, nodes, count, factor, _draw_key(),
         torch.get_num_threads(),
@@ -89,14 +90,6 @@ def random_walk(
         torch.get_num_threads(),
     )  # fmt: skip
     return out
-
-
-class _Results(list[Tensor]):
-    """`Results` in results.h."""
-
-    def add(self, length: int) -> int:
-        self.append(_empty(length))
-        return self[-1].data_ptr()
 
 
 def _empty(*shape: int) -> Tensor:

@@ -1,4 +1,5 @@
-"""Finds the kernels for a tensor's device."""
+"""Imports the kernels of the ops, and finds those for a tensor's device."""
+# ruff: noqa: F401
 
 from types import ModuleType
 
@@ -24,11 +25,7 @@ import pyg_lib.reference.points
 import pyg_lib.reference.segment
 import pyg_lib.reference.sort
 from pyg_lib import _backend
-from pyg_lib._config import config
-
-_PACKAGES = {"cpu": pyg_lib.cpu, "cuda": pyg_lib.cuda, "reference": pyg_lib.reference}
 
 
 def kernels_for(tensor: Tensor) -> ModuleType:
-    """A package with one module for each family of kernels."""
-    return _PACKAGES[_backend.select(tensor.device, config.backend)]
+    return _backend.kernels_on(tensor.device)

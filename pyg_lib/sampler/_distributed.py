@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_on
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.reference.sampler.graph import first_outside
 from pyg_lib.sampler._arguments import Arguments, device_of, result_dtype
-from pyg_lib.sampler._kernels import kernels_on
 from pyg_lib.sampler._request import Request
 
 
@@ -25,7 +25,7 @@ def _sample(
     if not options.directed:
         raise check.error("'directed' must be True: one hop on one partition induces no subgraph")
     seeds, bounds, relations = request.checked()
-    offsets, targets, edges = kernels_on(check.device).expand_seeds(
+    offsets, targets, edges = kernels_on(check.device).sampler.expand_seeds(
         seeds[""], bounds, relations[""], options
     )
 
@@ -71,7 +71,7 @@ def _merge(
                 f"'batch' must have an entry for each seed ({len(count)}), but it is {given}"
             )
         batch = check.seeds("'batch'", batch).values.repeat_interleave(count)
-    take = kernels_on(check.device).take_ranges
+    take = kernels_on(check.device).sampler.take_ranges
     return (
         take(neighbors, start, count).to(neighbors.dtype),
         take(edges, start, count).to(edges.dtype),

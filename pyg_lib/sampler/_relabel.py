@@ -6,11 +6,11 @@ from itertools import takewhile
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_on
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.reference.sampler.graph import first_outside
 from pyg_lib.reference.sampler.neighbor import count_subgraphs
 from pyg_lib.sampler._arguments import Arguments, device_of, id_limit, result_dtype
-from pyg_lib.sampler._kernels import kernels_on
 from pyg_lib.sampler._request import Tensors
 from pyg_lib.sampler._types import EdgeType, Ends, ends_by_key, with_ends
 
@@ -115,7 +115,7 @@ class _Relabeling:
             first = sum(self.seed[key].numel() for key in earlier)
             seeds = seeds * subgraphs + torch.arange(first, first + len(seeds), device=check.device)
             keys = keys * subgraphs + batch.values
-        positions: Tensor = kernels_on(check.device).number_keys(seeds, keys)
+        positions: Tensor = kernels_on(check.device).sampler.number_keys(seeds, keys)
         return positions
 
 

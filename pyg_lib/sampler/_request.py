@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_on
 from pyg_lib.reference.sampler.graph import Graph, Vector
 from pyg_lib.reference.sampler.neighbor import Options, Sample, count_subgraphs
 from pyg_lib.reference.sampler.relation import Relation
 from pyg_lib.sampler._arguments import Arguments, device_of, id_limit, result_dtype
-from pyg_lib.sampler._kernels import kernels_on
 from pyg_lib.sampler._types import EdgeType, Ends, ends_by_key, with_ends
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ class Request:
 
     def run(self, sampler: Callable[..., Sample] | None = None) -> TypedSample:
         """The op's results, from the kernel of the graph's device unless there is a `sampler`."""
-        sampler = sampler or kernels_on(self.check.device).neighbor_sample
+        sampler = sampler or kernels_on(self.check.device).sampler.neighbor_sample
         seeds, bounds, relations = self.checked()
         nodes, nodes_per_hop, edges = sampler(seeds, bounds, relations, self.options)
 

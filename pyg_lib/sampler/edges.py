@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_on
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
-from pyg_lib.sampler._kernels import kernels_on
 
 
 def edge_sample(start: Tensor, rowptr: Tensor, count: int = 0, factor: float = 1.0) -> Tensor:
@@ -32,7 +32,9 @@ def _kernel(start: Tensor, rowptr: Tensor, count: int = 0, factor: float = 1.0) 
         raise check.error(f"'factor' must be finite and not negative, but it is {factor}")
     pointer = check.pointer("'rowptr'", rowptr)
     nodes = check.seeds("'start'", start).node_ids(len(pointer) - 1)
-    edges = kernels_on(check.device).edge_sample(pointer, int(rowptr[-1]), nodes, count, factor)
+    edges = kernels_on(check.device).sampler.edge_sample(
+        pointer, int(rowptr[-1]), nodes, count, factor
+    )
     return edges.to(result_dtype(start, rowptr))
 
 

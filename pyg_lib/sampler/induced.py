@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_on
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.reference.sampler.neighbor import Options, offsets_of
 from pyg_lib.reference.sampler.relation import Relation
 from pyg_lib.sampler._arguments import Arguments, result_dtype
-from pyg_lib.sampler._kernels import kernels_on
 
 Subgraph = tuple[Tensor, Tensor, Tensor | None]
 
@@ -32,7 +32,7 @@ def subgraph(rowptr: Tensor, col: Tensor, nodes: Tensor, return_edge_id: bool = 
 def _kernel(rowptr: Tensor, col: Tensor, nodes: Tensor, return_edge_id: bool) -> Subgraph:
     check = Arguments("subgraph", rowptr.device)
     graph, chosen = check.graph(rowptr, col), check.seeds("'nodes'", nodes)
-    ids, kernels = chosen.node_ids(graph.num_targets), kernels_on(check.device)
+    ids, kernels = chosen.node_ids(graph.num_targets), kernels_on(check.device).sampler
     repeats = ids[kernels.number_keys(ids, ids) != torch.arange(len(ids), device=ids.device)]
     if len(repeats) > 0:
         raise chosen.error(f"must be distinct, but it holds {int(repeats[0])} more than once")

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_on
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
-from pyg_lib.sampler._kernels import kernels_on
 
 
 def random_walk(
@@ -42,7 +42,7 @@ def _kernel(
             raise check.error(f"'{name}' must be positive and finite, but it is {value}")
 
     graph, seeds = check.graph(rowptr, col), check.seeds("'seed'", seed)
-    walks = kernels_on(check.device).random_walk(graph, seeds, walk_length, p, q)
+    walks = kernels_on(check.device).sampler.random_walk(graph, seeds, walk_length, p, q)
     return walks.to(result_dtype(rowptr, col, seed))
 
 

@@ -67,7 +67,7 @@ def test_a_failure_to_allocate_a_result_is_raised(monkeypatch):
     def add(results, length):
         raise MemoryError(f"no room for {length}")
 
-    monkeypatch.setattr(kernels._Results, "add", add)
+    monkeypatch.setattr(kernels.Results, "add", add)
     with pytest.raises(MemoryError, match="no room for 1"):
         neighbor_sample(torch.tensor([0, 1]), torch.tensor([0]), torch.tensor([0]), [1])
 
