@@ -5,6 +5,7 @@ import numbers
 import torch
 from torch import Tensor
 
+from pyg_lib import reference
 from pyg_lib._backend import select
 from pyg_lib._config import config
 from pyg_lib._dtypes import FLOATS, INTEGERS
@@ -25,6 +26,12 @@ def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...] | None = 
     return shape
 
 
+def split_axis(axis: str) -> tuple[str, int]:
+    """What an axis counts, and how much longer it is. Offsets have one such as "pairs + 1"."""
+    counted = axis.removesuffix(" + 1")
+    return counted, int(counted != axis)
+
+
 class Sizes(dict[str, int]):
     """The sizes of named axes. The first tensor with an axis sets it, and all others must agree."""
 
@@ -40,12 +47,12 @@ class Sizes(dict[str, int]):
                 )
 
     def bind_index(self, name: str, index: Tensor, axis: str, like_name: str, like: Tensor) -> None:
-        """For a vector of a plan. Offsets have an axis such as "pairs + 1"."""
+        """For a vector of a plan."""
         check_device(self.op, name, index, like_name, like)
         if index.dtype != torch.int32 or index.dim() != 1:
             raise RuntimeError(f"{self.op}: '{name}' is damaged: it holds no int32 vector")
-        counted = axis.removesuffix(" + 1")
-        size = index.shape[0] - int(counted != axis)
+        counted, extra = split_axis(axis)
+        size = index.shape[0] - extra
         if self.setdefault(counted, size) != size:
             raise RuntimeError(
                 f"{self.op}: '{name}' must be for {self[counted]} {counted}, but it is for {size}"
@@ -96,7 +103,7 @@ def check_alike(op: str, name: str, tensor: Tensor, first_name: str, first: Tens
 
 def count_types(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> int:
     """The number of types in `ptr`, after all checks that need none of its values."""
-    (length,) = shape_of(op, "ptr", ptr, ("types + 1",))
+    shape_of(op, "ptr", ptr)
     if ptr.dtype != torch.int64 and ptr.dtype != torch.int32:
         raise RuntimeError(f"{op}: 'ptr' must be int32 or int64, but it is {ptr.dtype}")
     if ptr.device != rows.device and not ptr.is_cpu:
@@ -104,8 +111,14 @@ def count_types(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> int:
             f"{op}: 'ptr' must be on the CPU or with '{rows_name}' on {rows.device}, but it is on "
             f"{ptr.device}"
         )
+    return count_segments(op, "ptr", ptr, "types + 1")
+
+
+def count_segments(op: str, name: str, ptr: Tensor, axis: str = "segments + 1") -> int:
+    """The same for offsets of any integer dtype, on any device."""
+    (length,) = check_ids(op, name, ptr, (axis,))
     if length == 0:
-        raise RuntimeError(f"{op}: 'ptr' must hold at least the offset 0, but it is empty")
+        raise RuntimeError(f"{op}: '{name}' must hold at least the offset 0, but it is empty")
     return length - 1
 
 
@@ -113,22 +126,23 @@ def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
     """`ptr`, contiguous and with `rows`. Its values are checked here unless a kernel will."""
     ptr = ptr.contiguous()
     if ptr.is_cpu:
-        _check_offsets(op, ptr, rows_name, rows.shape[0])
+        check_offsets(op, "ptr", ptr, rows_name, rows.shape[0])
         # The driver reads pageable memory before it returns; pinned memory might change first.
         return ptr.to(rows.device, non_blocking=rows.is_cuda and not ptr.is_pinned())
     if config.debug or select(ptr.device, config.backend) != "cuda":
-        _check_offsets(op, ptr.cpu(), rows_name, rows.shape[0])
+        check_offsets(op, "ptr", ptr.cpu(), rows_name, rows.shape[0])
     return ptr
 
 
-def _check_offsets(op: str, ptr: Tensor, rows_name: str, rows: int) -> None:
+def check_offsets(op: str, name: str, ptr: Tensor, rows_name: str, rows: int) -> None:
+    """For a contiguous int32 or int64 vector. Synchronises a GPU."""
     if (first := ptr[0].item()) != 0:
-        raise RuntimeError(f"{op}: 'ptr' must start at 0, but it starts at {first}")
-    check_rising(op, "ptr", ptr)
+        raise RuntimeError(f"{op}: '{name}' must start at 0, but it starts at {first}")
+    check_rising(op, name, ptr)
     if (last := ptr[-1].item()) != rows:
         raise RuntimeError(
-            f"{op}: 'ptr' must end at the number of rows of '{rows_name}' ({rows}), but it ends "
-            f"at {last}"
+            f"{op}: '{name}' must end at the number of rows of '{rows_name}' ({rows}), but it "
+            f"ends at {last}"
         )
 
 
@@ -154,8 +168,9 @@ def check_range(op: str, name: str, ids: Tensor, count: int) -> None:
 
 
 def check_rising(op: str, name: str, ids: Tensor) -> None:
-    """For a contiguous int32 or int64 vector on the CPU."""
-    if (i := kernels_for(ids).matmul.first_fall(ids)) >= 0:
+    """For a contiguous int32 or int64 vector. Synchronises a GPU."""
+    kernels = kernels_for(ids) if ids.is_cpu else reference
+    if (i := kernels.matmul.first_fall(ids)) >= 0:
         raise RuntimeError(
             f"{op}: '{name}' must not fall, but {name}[{i}] is {ids[i]} and {name}[{i + 1}] "
             f"is {ids[i + 1]}"

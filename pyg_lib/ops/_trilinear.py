@@ -13,7 +13,7 @@ from torch import Tensor
 from pyg_lib._arguments import Arguments
 from pyg_lib._dispatch import Primitive
 from pyg_lib.ops import _vmap
-from pyg_lib.ops._checks import Sizes, check_alike, check_floating
+from pyg_lib.ops._checks import Sizes, check_alike, check_floating, split_axis
 
 
 class Operand(NamedTuple):
@@ -31,10 +31,8 @@ class Form:
     ) -> None:
         self.op, self.operands, self.indices, self.options = op, operands, indices, options
         self.partials: dict[int, Primitive] = {}
-        self._axes = {
-            axis.removesuffix(" + 1"): (i, int(axis.endswith(" + 1")))
-            for i, axis in enumerate(indices.values())
-        }
+        axes = enumerate(map(split_axis, indices.values()))
+        self._axes = {counted: (i, extra) for i, (counted, extra) in axes}
 
     def lengths(self, structure: Arguments) -> dict[str, int]:
         """The sizes of the axes that a valid structure fixes."""

@@ -105,7 +105,9 @@ def test_graclus_errors(device):
     rowptr, col = offsets([1, 1], device), torch.tensor([1, 0], device=device)
     with raises("graclus_cluster: 'col' must lie in [0, 2), but col[0] is 2"):
         graclus_cluster(rowptr, col + 1)
-    with raises("'rowptr' must run from 0 to the length of 'col' (1), but it runs from 0 to 2"):
+    with raises("'rowptr' must end at the number of rows of 'col' (1), but it ends at 2"):
         graclus_cluster(rowptr, col[:1])
+    with raises("'rowptr' must not fall, but rowptr[1] is 3 and rowptr[2] is 2"):
+        graclus_cluster(offsets([3, -1], device), col)
     with raises("'weight' must have shape [edges] with edges = 2, but it has shape [3]"):
         graclus_cluster(rowptr, col, rowptr.float())

@@ -233,7 +233,7 @@ ERRORS = {
     "'x' must be an integer or a float of 16 to 64 bits": lambda: knn(X.bool(), X.bool()),
     "must come together, but 'ptr_y' is None": lambda: knn(X, X, 1, PTR),
     "'ptr_y' must hold integers": lambda: knn(X, X, 1, PTR, PTR.float()),
-    "of 'y' (3), but it runs from 0 to 4": lambda: knn(X, X[:3], 1, PTR, PTR),
+    "'ptr_y' must end at the number of rows of 'y' (3)": lambda: knn(X, X[:3], 1, PTR, PTR),
     "fps: 'ptr' must not fall, but ptr[1] is 9": lambda: fps(X, torch.tensor([0, 9, 4])),
     "'ptr' must hold at least the offset 0": lambda: fps(X, PTR[:0]),
     "fps: 'ratio' must lie in (0, 1], but it is 0.0": lambda: fps(X, PTR, 0.0),

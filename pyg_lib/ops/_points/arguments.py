@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_lib.ops._checks import check_count, check_ids, check_numbers, check_rising, shape_of
+from pyg_lib.ops._checks import check_count, check_numbers, check_offsets, shape_of
 
 
 def as_matrix(op: str, name: str, points: Tensor) -> Tensor:
@@ -21,19 +21,8 @@ def widen(op: str, name: str, points: Tensor) -> Tensor:
     return points.detach().to(torch.float32 if is_narrow else torch.float64)
 
 
-def check_offsets(op: str, name: str, ptr: Tensor) -> None:
-    if check_ids(op, name, ptr, ("segments + 1",))[0] == 0:
-        raise RuntimeError(f"{op}: '{name}' must hold at least the offset 0, but it is empty")
-
-
 def read_offsets(op: str, name: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
     """`ptr` as contiguous int64, if it rises from 0 to the number of `rows`."""
     ptr = ptr.long().contiguous()
-    first, last = int(ptr[0]), int(ptr[-1])
-    if first != 0 or last != len(rows):
-        raise RuntimeError(
-            f"{op}: '{name}' must run from 0 to the length of '{rows_name}' ({len(rows)}), but it "
-            f"runs from {first} to {last}"
-        )
-    check_rising(op, name, ptr.cpu())
+    check_offsets(op, name, ptr, rows_name, len(rows))
     return ptr

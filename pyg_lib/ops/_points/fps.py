@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib._dispatch import define_opaque
+from pyg_lib.ops._checks import count_segments
 from pyg_lib.ops._kernels import kernels_for
-from pyg_lib.ops._points.arguments import as_matrix, check_offsets, read_offsets, widen
+from pyg_lib.ops._points.arguments import as_matrix, read_offsets, widen
 
 
 def fps(src: Tensor, ptr: Tensor, ratio: float = 0.5, random_start: bool = True) -> Tensor:
@@ -46,7 +47,7 @@ def _count_samples(sizes: Tensor, ratio: float) -> Tensor:
 
 
 def _check(src: Tensor, ptr: Tensor, ratio: float) -> Tensor:
-    check_offsets("fps", "ptr", ptr)
+    count_segments("fps", "ptr", ptr)
     if not 0 < ratio <= 1:
         raise RuntimeError(f"fps: 'ratio' must lie in (0, 1], but it is {ratio}")
     return as_matrix("fps", "src", src)

@@ -4,9 +4,16 @@ import torch
 from torch import Tensor
 
 from pyg_lib._dispatch import define_opaque
-from pyg_lib.ops._checks import Sizes, check_device, check_ids, check_numbers, check_range
+from pyg_lib.ops._checks import (
+    Sizes,
+    check_device,
+    check_ids,
+    check_numbers,
+    check_range,
+    count_segments,
+)
 from pyg_lib.ops._kernels import kernels_for
-from pyg_lib.ops._points.arguments import check_offsets, read_offsets
+from pyg_lib.ops._points.arguments import read_offsets
 
 _OP = "graclus_cluster"
 
@@ -35,7 +42,7 @@ def _graclus_cluster(rowptr: Tensor, col: Tensor, weight: Tensor | None = None) 
 
 
 def _check(rowptr: Tensor, col: Tensor, weight: Tensor | None) -> None:
-    check_offsets(_OP, "rowptr", rowptr)
+    count_segments(_OP, "rowptr", rowptr)
     sizes = Sizes(_OP)
     (sizes["edges"],) = check_ids(_OP, "col", col, ("edges",))
     check_device(_OP, "rowptr", rowptr, "col", col)

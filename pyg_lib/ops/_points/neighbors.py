@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib._dispatch import define_opaque
-from pyg_lib.ops._checks import Sizes, check_alike
+from pyg_lib.ops._checks import Sizes, check_alike, count_segments
 from pyg_lib.ops._kernels import kernels_for
-from pyg_lib.ops._points.arguments import as_matrix, check_offsets, read_offsets, widen
+from pyg_lib.ops._points.arguments import as_matrix, read_offsets, widen
 
 
 def knn(
@@ -151,8 +151,8 @@ def _check(
     sizes.bind("y", y, ("points", "axes"))
     check_alike(op, "y", y, "x", x)
     if ptr_x is not None and ptr_y is not None:
-        check_offsets(op, "ptr_x", ptr_x)
-        check_offsets(op, "ptr_y", ptr_y)
+        count_segments(op, "ptr_x", ptr_x)
+        count_segments(op, "ptr_y", ptr_y)
     elif ptr_x is not ptr_y:
         missing = "ptr_x" if ptr_x is None else "ptr_y"
         raise RuntimeError(f"{op}: 'ptr_x' and 'ptr_y' must come together, but '{missing}' is None")
