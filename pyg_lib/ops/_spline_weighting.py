@@ -76,8 +76,11 @@ def _weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -
         return _Entries(op, weight_index, kernel_size).blend(x, weight, basis)
     # For narrow rows, as in a first layer, one dense product moves far less memory.
     ids = checked_ids(op, "weight_index", weight_index.flatten(), kernel_size)
-    factors = basis.new_zeros(rows, kernel_size).scatter_add(1, ids.view_as(basis).long(), basis)
-    return (factors.unsqueeze(2) * x.unsqueeze(1)).flatten(1) @ weight.flatten(0, 1)
+    scaled = x.unsqueeze(2) * basis.unsqueeze(1)
+    places = ids.view_as(basis).long().unsqueeze(1).expand_as(scaled)
+    # The zeros are a view, so the result is the only large tensor.
+    spread = scaled.new_zeros(()).expand(rows, in_width, kernel_size).scatter_add(2, places, scaled)
+    return spread.flatten(1) @ weight.transpose(0, 1).flatten(0, 1)
 
 
 def _backward_x(grad: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
