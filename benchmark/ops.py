@@ -12,7 +12,7 @@ import torch
 from op_case import OpCase
 from tqdm import tqdm
 
-SUITES = ("reduction", "point", "assembly")
+SUITES = ("reduction", "point", "symmetric", "assembly")
 
 
 def run(case: OpCase, device: torch.device, bandwidth: float) -> dict[str, Any]:
@@ -20,7 +20,11 @@ def run(case: OpCase, device: torch.device, bandwidth: float) -> dict[str, Any]:
     peers = {name: measure.rough_microseconds(call, device) for name, call in case.peers.items()}
     floor = None if case.moved_bytes is None else case.moved_bytes / bandwidth
     ours = measure.rough_microseconds(case.ours, device)
-    return {"name": case.name, "ours": ours, "peers": peers, "floor": floor}
+    best = min(peers, key=peers.__getitem__)
+    speed_up = peers[best] / ours
+    if speed_up < 2:  # Close enough for a machine's drift to matter.
+        speed_up = measure.ratio(case.peers[best], case.ours, device)
+    return {"name": case.name, "ours": ours, "peers": peers, "floor": floor, "speed_up": speed_up}
 
 
 def row(result: dict[str, Any]) -> dict[str, str]:
@@ -31,7 +35,7 @@ def row(result: dict[str, Any]) -> dict[str, str]:
         "pyg_lib": f"{ours:,.0f}",
         "over the floor": "" if floor is None else f"{ours / floor:.2f}",
         "best peer": f"{peers[best]:,.0f} ({best})",
-        "speed-up": f"{peers[best] / ours:.2f}",
+        "speed-up": f"{result['speed_up']:.2f}",
     }
 
 
