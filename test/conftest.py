@@ -1,3 +1,7 @@
+import os
+import shutil
+import sysconfig
+
 import pytest
 import torch
 from oracle import Precision
@@ -36,6 +40,27 @@ def anywhere(request):
 def cuda(request):
     """The GPU, once for each family of kernels."""
     yield from _use("cuda", request.param)
+
+
+@pytest.fixture
+def gpu():
+    """The GPU, once."""
+    yield from _use("cuda", "native")
+
+
+@pytest.fixture(scope="session")
+def nvcc(tmp_path_factory):
+    """The compiler that `tvm_ffi.cpp` will use, set up to work with or without a GPU."""
+    home = os.environ.get("CUDA_HOME")
+    compiler = shutil.which(f"{home}/bin/nvcc" if home else "nvcc")
+    if not compiler:
+        pytest.skip("needs nvcc")
+    capability = torch.cuda.get_device_capability() if torch.cuda.is_available() else (0, 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TVM_FFI_CUDA_ARCH_LIST", "{}.{}".format(*max(capability, (8, 0))))
+        patch.setenv("TVM_FFI_CACHE_DIR", str(tmp_path_factory.mktemp("tvm-ffi")))
+        patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)  # For ninja.
+        yield compiler
 
 
 @pytest.fixture(params=["float32", "fma", "tf32", "bfloat16", "float16", "float64"])

@@ -1,7 +1,8 @@
-"""The home folder, the CUDA version and the decorators for tests."""
+"""The home folder, the CUDA version, the include folder and the decorators for tests."""
 
 import importlib.util
 import inspect
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -35,6 +36,10 @@ def test_the_cuda_version_comes_from_the_library(monkeypatch):
 
 def test_a_cuda_build_knows_its_version(cuda):
     assert pyg_lib.cuda_version() >= 12010
+
+
+def test_the_include_folder_holds_the_header():
+    assert "void copy_async(" in Path(pyg_lib.include_dir(), "pyg_lib/copy.cuh").read_text()
 
 
 def test_with_seed():
