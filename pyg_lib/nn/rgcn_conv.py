@@ -10,6 +10,7 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.nn.conv.rgcn_conv import masked_edge_index
 from torch_geometric.typing import Adj, SparseTensor
 
+from pyg_lib.nn._generated import is_generated, keep_in_this_process
 from pyg_lib.nn._hooks import has_hooks
 from pyg_lib.ops import RelationPlan, relational_matmul
 
@@ -31,12 +32,35 @@ class RGCNConv(torch_geometric.nn.RGCNConv):
         **kwargs: As for PyG's layer.
     """
 
+    __constants__ = ("_has_own_messages",)
+    _has_own_messages = False
     cached: bool
     _cached_plan: RelationPlan | None
 
     def __init__(self, *args: Any, cached: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.cached = cached
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._has_own_messages |= "propagate" in vars(cls) or any(
+            getattr(cls, step) is not getattr(RGCNConv, step)
+            for step in ("message", "aggregate", "message_and_aggregate", "update")
+        )
+
+    def _set_jittable_templates(self, *args: Any, **kwargs: Any) -> None:
+        super()._set_jittable_templates(*args, **kwargs)
+        if type(self) is not RGCNConv:  # Only a subclass can be pickled whole, and not by name.
+            keep_in_this_process(type(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        if is_generated(state.get("propagate"), type(self)):  # Left by `explain`, for one.
+            del state["propagate"]
+        # The plan follows a move only on the next call, and the reader may have no GPU.
+        if (plan := state.get("_cached_plan")) is not None and not self.weight.is_meta:
+            state["_cached_plan"] = plan.to(self.weight.device)
+        return state
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -82,7 +106,9 @@ class RGCNConv(torch_geometric.nn.RGCNConv):
         return out if bias is None else out + bias
 
     def _fused_reduction(self) -> str | None:
-        """None if the aggregation has no kernel, or if someone watches the messages."""
+        """None if the aggregation has no kernel, or if someone changes or watches the messages."""
+        if self._has_own_messages:
+            return None
         if torch.jit.is_scripting():  # Scripted layers run no hooks.
             return "mean" if self.aggr == "mean" else "sum" if self.aggr in ("add", "sum") else None
         if self.explain or any(getattr(self, hooks) for hooks in _MESSAGE_HOOKS):
