@@ -1,13 +1,10 @@
 """Classifies the nodes of a graph with a relational GCN (Schlichtkrull et al., 2018)."""
 
-import argparse
 import math
-import sys
-from collections.abc import Callable
-from pathlib import Path
 
 import torch
-from graph_folder import FolderError, Graph, Split, read_graph
+from command_line import make_parser, read_graph_or_exit
+from graph_folder import Graph, Split
 from torch import Tensor, nn
 from tqdm import trange
 
@@ -82,42 +79,9 @@ def accuracy(model: RelationalGCN, split: Split) -> float:
     return float((predicted == split.label).float().mean())
 
 
-def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
-    def positive_number(text: str) -> float:
-        if not 0 < kind(text) < math.inf:
-            raise argparse.ArgumentTypeError(f"must be positive, but it is {text}")
-        return kind(text)
-
-    return positive_number
-
-
-def usable_device(name: str) -> torch.device:
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:  # A torch built without CUDA asserts.
-        raise argparse.ArgumentTypeError(f"cannot use {name!r}: {error}") from error
-
-
-def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("folder", type=Path, help="holds the files edges, train and test")
-    parser.add_argument("--device", type=usable_device, default=device, help="where to train")
-    parser.add_argument("--seed", type=int, default=0, help="seed of the initial weights")
-    parser.add_argument("--epochs", type=positive(int), default=50, help="training steps")
-    parser.add_argument("--hidden", type=positive(int), default=16, help="hidden units")
-    parser.add_argument("--lr", type=positive(float), default=0.01, help="Adam's learning rate")
-    return parser.parse_args(argv)
-
-
 def main(argv: list[str] | None = None) -> None:
-    args = parse_arguments(argv)
-    try:
-        graph = read_graph(args.folder)
-    except FolderError as error:
-        sys.exit(f"error: {error}")
+    args = make_parser(__doc__, epochs=50).parse_args(argv)
+    graph = read_graph_or_exit(args.folder)
     print(
         f"{graph.num_nodes:,} nodes, {len(graph.head):,} edges, {graph.num_relations} relations, "
         f"{graph.num_classes} classes; training on {args.device}",

@@ -1,13 +1,19 @@
-"""Classifies the nodes of a graph with a relational GCN that trains on sampled neighbourhoods."""
+"""Classifies the nodes of a graph with a relational GCN that trains on sampled neighbourhoods.
+
+Under torchrun, the ranks share out the seeds and average their gradients.
+"""
 
 import argparse
-import sys
-from pathlib import Path
+import os
+from typing import Any
 
 import torch
-from classify_nodes import positive, usable_device
-from graph_folder import FolderError, Graph, Split, read_graph
+import torch.distributed as dist
+from command_line import make_parser, positive, read_graph_or_exit
+from graph_folder import Graph, Split
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DistributedSampler, TensorDataset
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import RGCNConv
@@ -34,7 +40,7 @@ class RelationalGCN(nn.Module):
 
 
 def make_loader(
-    graph: Graph, split: Split, args: argparse.Namespace, **options: bool
+    graph: Graph, split: Split, args: argparse.Namespace, **options: Any
 ) -> NeighborLoader:
     # Each relation also sends backwards.
     edges = torch.stack([graph.head, graph.tail])
@@ -55,10 +61,14 @@ def make_loader(
     )
 
 
-def train(model: RelationalGCN, loader: NeighborLoader, args: argparse.Namespace) -> None:
+def train(
+    model: nn.Module, loader: NeighborLoader, args: argparse.Namespace, rank: int = 0
+) -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=args.lr)
-    with trange(args.epochs, desc="training", unit="epoch") as progress:
-        for _ in progress:
+    with trange(args.epochs, desc="training", unit="epoch", disable=rank > 0) as progress:
+        for epoch in progress:
+            if isinstance(loader.sampler, DistributedSampler):
+                loader.sampler.set_epoch(epoch)
             for batch in loader:
                 batch = batch.to(args.device)
                 optimizer.zero_grad()
@@ -66,6 +76,28 @@ def train(model: RelationalGCN, loader: NeighborLoader, args: argparse.Namespace
                 loss.backward()
                 optimizer.step()
             progress.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
+
+
+def choose_gpu_and_backend(device: torch.device) -> str:
+    """Spreads the ranks over the GPUs, unless `device` names one. NCCL needs a GPU for each."""
+    if device != torch.device("cuda"):
+        return "gloo"
+    gpus = torch.cuda.device_count()
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+    return "nccl" if int(os.environ["LOCAL_WORLD_SIZE"]) <= gpus else "gloo"
+
+
+def train_as_one_rank(model: RelationalGCN, graph: Graph, args: argparse.Namespace) -> int:
+    """Returns the rank."""
+    dist.init_process_group(choose_gpu_and_backend(args.device))
+    rank = dist.get_rank()
+    torch.manual_seed(args.seed + rank)  # Each rank draws its own neighbours.
+    # It repeats a few seeds if need be, so that all ranks take the same number of steps.
+    seeds = DistributedSampler[int](TensorDataset(graph.train.node), seed=args.seed)
+    loader = make_loader(graph, graph.train, args, sampler=seeds)
+    train(DistributedDataParallel(model.to(args.device)), loader, args, rank)
+    dist.destroy_process_group()
+    return rank
 
 
 @torch.no_grad()
@@ -77,19 +109,10 @@ def accuracy(model: RelationalGCN, loader: NeighborLoader, device: torch.device)
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("folder", type=Path, help="holds the files edges, train and test")
-    parser.add_argument("--device", type=usable_device, default=device, help="where to train")
-    parser.add_argument("--seed", type=int, default=0, help="seed of the weights and the samples")
-    parser.add_argument("--epochs", type=positive(int), default=20, help="passes over the seeds")
+    parser = make_parser(__doc__, epochs=20)
     parser.add_argument("--batch-size", type=positive(int), default=32, help="seeds in a batch")
     parser.add_argument("--fanout", type=positive(int), default=25, help="edges per node and hop")
     parser.add_argument("--workers", type=int, default=2, help="processes that sample")
-    parser.add_argument("--hidden", type=positive(int), default=16, help="hidden units")
-    parser.add_argument("--lr", type=positive(float), default=0.01, help="Adam's learning rate")
     args = parser.parse_args(argv)
     if args.workers < 0:
         parser.error(f"argument --workers: must not be negative, but it is {args.workers}")
@@ -98,14 +121,14 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_arguments(argv)
-    try:
-        graph = read_graph(args.folder)
-    except FolderError as error:
-        sys.exit(f"error: {error}")
+    graph = read_graph_or_exit(args.folder)
 
     torch.manual_seed(args.seed)
-    model = accelerate(RelationalGCN(graph, args.hidden)).to(args.device)
-    train(model, make_loader(graph, graph.train, args, shuffle=True), args)
+    model = accelerate(RelationalGCN(graph, args.hidden))
+    if "LOCAL_WORLD_SIZE" not in os.environ:  # torchrun sets it.
+        train(model.to(args.device), make_loader(graph, graph.train, args, shuffle=True), args)
+    elif train_as_one_rank(model, graph, args) > 0:
+        return  # All ranks hold the same model, so one scores it.
     print(f"test accuracy {accuracy(model, make_loader(graph, graph.test, args), args.device):.3f}")
 
 

@@ -1,0 +1,49 @@
+"""The arguments that the training examples share."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from graph_folder import FolderError, Graph, read_graph
+
+
+def make_parser(description: str | None, epochs: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("folder", type=Path, help="holds the files edges, train and test")
+    parser.add_argument("--device", type=usable_device, default=device, help="where to train")
+    parser.add_argument("--seed", type=int, default=0, help="seed of all random choices")
+    parser.add_argument("--epochs", type=positive(int), default=epochs, help="passes over train")
+    parser.add_argument("--hidden", type=positive(int), default=16, help="hidden units")
+    parser.add_argument("--lr", type=positive(float), default=0.01, help="Adam's learning rate")
+    return parser
+
+
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not 0 < kind(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be positive, but it is {text}")
+        return kind(text)
+
+    return positive_number
+
+
+def usable_device(name: str) -> torch.device:
+    """A bare "cuda" stays without a number, so that each rank can still choose its GPU."""
+    try:
+        torch.empty(0, device=name)
+    except (RuntimeError, AssertionError) as error:  # A torch built without CUDA asserts.
+        raise argparse.ArgumentTypeError(f"cannot use {name!r}: {error}") from error
+    return torch.device(name)
+
+
+def read_graph_or_exit(folder: Path) -> Graph:
+    try:
+        return read_graph(folder)
+    except FolderError as error:
+        sys.exit(f"error: {error}")
