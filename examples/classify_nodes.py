@@ -6,9 +6,11 @@ import torch
 from command_line import make_parser, read_graph_or_exit
 from graph_folder import Graph, Split
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from tqdm import trange
 
 from pyg_lib.nn import RGCNConv
+from pyg_lib.optim import Muon
 
 
 class OneHotRGCNConv(nn.Module):
@@ -61,16 +63,31 @@ class RelationalGCN(nn.Module):
         return self.second(self.first().relu(), self.edge_index, self.edge_type)
 
 
-def train(model: RelationalGCN, split: Split, epochs: int, lr: float) -> None:
-    optimizer = torch.optim.Adam(model.parameters(), lr=lr)
+def make_optimizers(model: RelationalGCN, name: str, lr: float) -> list[Optimizer]:
+    if name == "adam":
+        return [torch.optim.Adam(model.parameters(), lr=lr)]
+    # Muon is for linear maps, so the table of vectors stays with Adam. This scaling lets the two
+    # share a learning rate.
+    muon = Muon(model.second.parameters(), lr, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+    return [muon, torch.optim.Adam(model.first.parameters(), lr=lr)]
+
+
+def train(
+    model: RelationalGCN, split: Split, epochs: int, lr: float, optimizer: str = "adam"
+) -> list[float]:
+    """Returns the loss before each step."""
+    optimizers, losses = make_optimizers(model, optimizer, lr), []
     node, label = split.node.to(model.edge_type.device), split.label.to(model.edge_type.device)
     with trange(epochs, desc="training", unit="epoch") as progress:
         for _ in progress:
-            optimizer.zero_grad()
+            model.zero_grad()
             loss = nn.functional.cross_entropy(model()[node], label)
             loss.backward()
-            optimizer.step()
-            progress.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
+            for each in optimizers:
+                each.step()
+            losses.append(loss.item())
+            progress.set_postfix(loss=f"{losses[-1]:.4f}", refresh=False)
+    return losses
 
 
 @torch.no_grad()
@@ -80,7 +97,12 @@ def accuracy(model: RelationalGCN, split: Split) -> float:
 
 
 def main(argv: list[str] | None = None) -> None:
-    args = make_parser(__doc__, epochs=50).parse_args(argv)
+    parser = make_parser(__doc__, epochs=50)
+    parser.add_argument(
+        "--optimizer", choices=["adam", "muon"], default="adam", help="for the second layer"
+    )
+    parser.add_argument("--losses", action="store_true", help="print the loss of each epoch")
+    args = parser.parse_args(argv)
     graph = read_graph_or_exit(args.folder)
     print(
         f"{graph.num_nodes:,} nodes, {len(graph.head):,} edges, {graph.num_relations} relations, "
@@ -91,7 +113,9 @@ def main(argv: list[str] | None = None) -> None:
     # The weights are drawn on the CPU, so a seed gives the same start on every device.
     torch.manual_seed(args.seed)
     model = RelationalGCN(graph, args.hidden).to(args.device)
-    train(model, graph.train, args.epochs, args.lr)
+    losses = train(model, graph.train, args.epochs, args.lr, args.optimizer)
+    if args.losses:
+        print("losses", *(f"{loss:.3g}" for loss in losses))
     print(f"train accuracy {accuracy(model, graph.train):.3f}")
     print(f"test accuracy {accuracy(model, graph.test):.3f}")
 

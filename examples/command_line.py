@@ -20,7 +20,7 @@ def make_parser(description: str | None, epochs: int) -> argparse.ArgumentParser
     parser.add_argument("--seed", type=int, default=0, help="seed of all random choices")
     parser.add_argument("--epochs", type=positive(int), default=epochs, help="passes over train")
     parser.add_argument("--hidden", type=positive(int), default=16, help="hidden units")
-    parser.add_argument("--lr", type=positive(float), default=0.01, help="Adam's learning rate")
+    parser.add_argument("--lr", type=positive(float), default=0.01, help="learning rate")
     return parser
 
 

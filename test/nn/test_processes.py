@@ -25,6 +25,7 @@ from torch_geometric.typing import OptTensor
 import pyg_lib
 from pyg_lib import nn
 from pyg_lib.ops import RelationPlan, TypePlan
+from pyg_lib.optim import Muon
 
 KEYS = [f"type{i}" for i in range(9)]  # Even without one, enough for a grouped call.
 RELATIONS = [(KEYS[0], f"to{i}", KEYS[0]) for i in range(3)]
@@ -136,7 +137,7 @@ def test_a_layer_that_has_left_the_gpu_pickles_nothing_on_it(gpu):
     assert pickle.loads(pickle.dumps(layer.cpu()))._cached_plan.device.type == "cpu"
 
 
-@pytest.mark.parametrize("make_optimizer", [torch.optim.Adam])
+@pytest.mark.parametrize("make_optimizer", [torch.optim.Adam, Muon])
 def test_an_optimizer_goes_on_in_a_worker(spawned, device, make_optimizer):
     layer = nn.RGCNConv(4, 2, 3, bias=False).to(device, torch.float64)
     job = layer, graph(), device, make_optimizer(layer.parameters())
