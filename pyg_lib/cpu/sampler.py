@@ -31,10 +31,11 @@ def neighbor_sample(
             *_relation(each),
         )
     ]
-    results = Results()
+    # Without hops nothing is drawn, and `subgraph` must leave torch's generator as it is.
+    results, context = Results(), _context(_draw_key() if hops else 0, seeds, bounds, options)
     node_counts, edge_counts = _empty(len(seeds), hops + 1), _empty(len(relations), hops)
     _native.load("cpu").neighbor_sample(
-        results.add, *_context(seeds, bounds, options), options.directed, options.disjoint,
+        results.add, *context, options.directed, options.disjoint,
         node_counts, edge_counts, len(seeds), *seeds.values(), len(relations), *edge_types,
     )  # fmt: skip
 
@@ -52,7 +53,7 @@ def neighbor_sample(
 def expand_seeds(
     seeds: Tensor, bounds: Tensor | None, relation: Relation, options: Options
 ) -> tuple[Tensor, ...]:
-    results, context = Results(), _context({"": seeds}, bounds, options)
+    results, context = Results(), _context(_draw_key(), {"": seeds}, bounds, options)
     _native.load("cpu").expand_seeds(
         results.add, *context, seeds, relation.fanouts[0], *_relation(relation)
     )
@@ -104,9 +105,11 @@ def _draw_key() -> int:
 # These spell out an object as the C++ class of its name reads it.
 
 
-def _context(seeds: dict[str, Tensor], bounds: Tensor | None, options: Options) -> tuple[Any, ...]:
+def _context(
+    key: int, seeds: dict[str, Tensor], bounds: Tensor | None, options: Options
+) -> tuple[Any, ...]:
     subgraphs = count_subgraphs(seeds, options.disjoint)
-    return _draw_key(), torch.get_num_threads(), options.replace, options.latest, subgraphs, bounds
+    return key, torch.get_num_threads(), options.replace, options.latest, subgraphs, bounds
 
 
 def _relation(relation: Relation) -> tuple[Any, ...]:

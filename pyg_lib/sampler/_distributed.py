@@ -87,13 +87,14 @@ def _partition(
     nodes = check.vector(f"node_ids[{number}]", node_ids)
     edges = check.vector(f"edge_ids[{number}]", edge_ids)
     offsets = check.integers(cumsum or [0])
-    first, last, counts = int(offsets[0]), int(offsets[-1]), offsets.diff()
-    if first < 0 or last > len(nodes) or last - first > len(edges) or (counts < 0).any():
+    first, last = int(offsets[0]), int(offsets[-1])
+    falls = offsets[1:] < offsets[:-1]  # A difference could wrap around.
+    if first < 0 or last > len(nodes) or last - first > len(edges) or falls.any():
         raise check.error(
             f"cumsum_neighbors_per_node[{number}] must ascend within {nodes.name} ({len(nodes)}) "
             f"and span at most {edges.name} ({len(edges)}), but it is {reprlib.repr(cumsum)}"
         )
-    return nodes.values[first:last], edges.values[: last - first], counts
+    return nodes.values[first:last], edges.values[: last - first], offsets.diff()
 
 
 def _places(check: Arguments, sizes: list[int], ids: list[int], orders: list[int]) -> Tensor:

@@ -178,6 +178,10 @@ def test_a_bad_hop(one_hop, arguments, message):
         ({"edge_ids": [[40], [10], []]}, r"cumsum_neighbors_per_node\[1\] .* it is \[2, 4, 5\]"),
         ({"cumsum_neighbors_per_node": [[1, 3], [2, 4, 5], []]}, r"cumsum.*\[0\] must ascend"),
         ({"cumsum_neighbors_per_node": [[1, 2], [2, 9, 5], []]}, r"cumsum.*\[1\] must ascend"),
+        (
+            {"cumsum_neighbors_per_node": [[1, 2], [2, 2**63 - 1, -2, 5], []]},
+            r"cumsum.*\[1\] must ascend",
+        ),
         ({"batch": None}, r"'batch' must have an entry for each seed \(3\), but it is missing"),
     ],
 )

@@ -42,6 +42,8 @@ def test_shape_function(tensors):
     [
         (([4], ROWPTR), r"'start' must hold node ids in \[0, 4\), but it holds 4"),
         (([0], [0, 9, 5]), r"'rowptr' .* \(5\), but it gives node 0 the edges from 0 to 9"),
+        (([0] * 4, [0, 2**62]), "'rowptr' would yield a sample of more than"),
+        (([0] * 4, [0, 2**62], 2**62), "'rowptr' would yield a sample of more than"),
         (([0], ROWPTR, 0, -0.5), "'factor' must be finite and not negative, but it is -0.5"),
         (([0], ROWPTR, 0, torch.nan), "'factor' .* it is nan"),
     ],

@@ -8,13 +8,19 @@ from graphs import sample_in_every_way
 
 import pyg_lib
 from pyg_lib.cpu import sampler as kernels
-from pyg_lib.sampler import neighbor_sample
+from pyg_lib.sampler import neighbor_sample, subgraph
 
 
 def test_the_seed_decides_and_the_threads_do_not(device):
     one, many, other = (sample_in_every_way(*case, device) for case in [(1, 1), (1, 3), (2, 1)])
     assert one == many
     assert all(one[name] != other[name] for name in one)
+
+
+def test_subgraph_draws_nothing(tensors):
+    state = torch.get_rng_state()
+    subgraph(*tensors([0, 1, 2], [1, 0], [0, 1]))
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -79,6 +79,7 @@ def test_compiled_calls_draw_separately():
         ({"col": [5, 0]}, "'col' .* holds 5"),
         ({"rowptr": [0, 1, 3]}, "'rowptr' .* node 1 the edges from 1 to 3"),
         ({"walk_length": -1}, "'walk_length' must not be negative, but it is -1"),
+        ({"walk_length": 2**63 - 1}, "'seed' would yield a sample of more than"),
         ({"p": 0.0}, "'p' must be positive and finite, but it is 0.0"),
         ({"q": math.nan}, "'q' .* it is nan"),
     ],
@@ -89,6 +90,10 @@ def test_bad_input(device, arguments, message):
         arguments[name] = torch.tensor(arguments[name], device=device)
     with pytest.raises(RuntimeError, match=f"^random_walk: {message}"):
         random_walk(**arguments)
+
+
+def test_no_seeds_take_no_steps(path):
+    assert random_walk(*path, path[0][:0], 2**40).shape == (0, 2**40 + 1)
 
 
 def test_bad_seeds_on_the_cpu_raise_wherever_the_graph_is(path):

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+# No memory holds more, and torch would not notice if their count overflowed.
+MOST_EDGES = 1 << 40
+
 
 @dataclass(frozen=True)
 class Vector:
@@ -19,6 +22,10 @@ class Vector:
 
     def error(self, problem: str) -> RuntimeError:
         return RuntimeError(f"{self.op}: {self.name} {problem}")
+
+    def check_yield(self, edges: float) -> None:
+        if edges > MOST_EDGES:
+            raise self.error(f"would yield a sample of more than {MOST_EDGES} edges")
 
     def node_ids(self, num_nodes: int, at: Tensor | slice = slice(None)) -> Tensor:
         """The entries `at` some positions, which must each name one of `num_nodes` nodes."""

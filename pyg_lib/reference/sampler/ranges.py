@@ -11,12 +11,15 @@ def edge_sample(rowptr: Vector, num_edges: int, nodes: Tensor, count: int, facto
     """`count` distinct edges of each node, or if that is below 1, the share `factor` of them."""
     start, degree = rowptr.edge_ranges(nodes, num_edges)
     if count > 0:
+        rowptr.check_yield(float(degree.clamp(max=count).float().sum()))
         return draw.uniform(start, degree, count, replace=False)[1]
 
     def pick(ranges: Tensor, k: int) -> draw.Picks:
         return draw.uniform(start[ranges], degree[ranges], k, replace=False)
 
-    return draw.by_quota(torch.ceil(degree.double() * min(factor, 1)).long(), pick)[1]
+    quota = torch.ceil(degree.double() * min(factor, 1))
+    rowptr.check_yield(float(quota.sum()))
+    return draw.by_quota(quota.long(), pick)[1]
 
 
 def take_ranges(values: Tensor, start: Tensor, count: Tensor) -> Tensor:

@@ -7,10 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib.reference.sampler import draw
-from pyg_lib.reference.sampler.graph import Graph, Vector
-
-# No memory holds more, and torch would not notice if their count overflowed.
-MOST_EDGES = 1 << 40
+from pyg_lib.reference.sampler.graph import MOST_EDGES, Graph, Vector
 
 
 @dataclass(frozen=True)
@@ -46,8 +43,8 @@ class Relation:
 
         if k < 0:
             return draw.every(start, count)
-        if replace and k * len(nodes) > MOST_EDGES and k * int(count.count_nonzero()) > MOST_EDGES:
-            raise self.graph.col.error(f"would yield a sample of more than {MOST_EDGES} edges")
+        if replace and k * len(nodes) > MOST_EDGES:
+            self.graph.col.check_yield(k * int(count.count_nonzero()))
         if self.weight is None:
             return draw.uniform(start, count, k, replace)
         return draw.weighted(start, count, k, replace, partial(_weigh, self.weight, nodes, replace))

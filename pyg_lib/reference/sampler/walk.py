@@ -9,15 +9,16 @@ from pyg_lib.reference.sampler.graph import Graph, Vector
 
 def random_walk(graph: Graph, seeds: Vector, walk_length: int, p: float, q: float) -> Tensor:
     """One row per seed. All walks advance together."""
-    steps = [seeds.node_ids(graph.num_targets)]
-    for step in range(walk_length):
-        start, degree = graph.edge_ranges(steps[-1])
+    first = seeds.node_ids(graph.num_targets)
+    steps = first.repeat(walk_length + 1, 1)  # At once, so that too long a walk fails at once.
+    for step in range(walk_length if len(first) else 0):
+        start, degree = graph.edge_ranges(steps[step])
         if step == 0 or p == q == 1:
             walkers, edges = draw.uniform(start, degree, k=1, replace=True)
         else:
-            walkers, edges = _biased_step(graph, steps[-2], start, degree, p, q)
-        steps.append(steps[-1].index_put((walkers,), graph.targets(edges)))
-    return torch.stack(steps, dim=1)
+            walkers, edges = _biased_step(graph, steps[step - 1], start, degree, p, q)
+        steps[step + 1] = steps[step].index_put((walkers,), graph.targets(edges))
+    return steps.T.contiguous()
 
 
 def _biased_step(
