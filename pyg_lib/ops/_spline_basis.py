@@ -1,5 +1,6 @@
 """Products of uniform B-splines. Written in torch's own ops, they have derivatives of any order."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -125,10 +126,15 @@ class _CountSpans(Operator):
         self, op: str, pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int
     ) -> Tensor:
         spans = kernel_size.long().sub(is_open_spline.bool().long(), alpha=degree)
-        if not ((spans >= 0) & (kernel_size > 0)).all():
+        sizes, counts = torch.stack([kernel_size.long(), spans]).tolist()
+        if min(sizes) < 1 or min(counts) < 0:
             raise RuntimeError(
                 f"{op}: 'kernel_size' must be positive, and at least 'degree' ({degree}) on an "
-                f"open axis, but it is {kernel_size.tolist()}"
+                f"open axis, but it is {sizes}"
+            )
+        if math.prod(sizes) >= 2**63:
+            raise RuntimeError(
+                f"{op}: 'kernel_size' must give fewer than 2**63 control points, but it is {sizes}"
             )
         if pseudo.numel() > 0:
             for value in torch.stack(pseudo.detach().aminmax()).tolist():

@@ -65,6 +65,12 @@ def test_a_point_at_the_radius_is_outside(anywhere):
         assert radius(x, x[:1], r).tolist() == [[0], [0]]
 
 
+@pytest.mark.parametrize(("dtype", "r"), [(torch.float32, 1e-30), (torch.float64, 1e-200)])
+def test_coincident_points_are_within_any_radius(anywhere, dtype, r):
+    x = torch.tensor([0, 1e-15, 0], dtype=dtype, device=anywhere)
+    assert radius(x, x[:1], r)[1].tolist() == [0, 2]
+
+
 def test_the_cap_keeps_no_corner_of_the_ball(anywhere):
     x = torch.rand(512, 2, device=anywhere)
     x = x[x[:, 0].argsort()]
@@ -84,6 +90,12 @@ def test_cosine(anywhere):
     x[3] = 0
     order = torch.cosine_similarity(y.unsqueeze(1), x, dim=2).argsort(descending=True)
     assert_close(knn(x, y, 60, cosine=True)[1], order[:, :60].flatten())
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_cosine_ignores_any_length(anywhere, scale):
+    x = torch.tensor([[-1.0, 0], [0, 0], [0, 1], [1, 1]], device=anywhere) * scale
+    assert knn(x, x[3:], 4, cosine=True)[1].tolist() == [3, 2, 1, 0]
 
 
 def test_no_distance_is_too_long(anywhere):

@@ -199,6 +199,8 @@ def test_basis_errors(device):
         spline_basis(pseudo, sizes[:2], is_open)
     with raises("at least 'degree' (3) on an open axis, but it is [3, 1, 2]"):
         spline_basis(pseudo, sizes - 2, is_open, 3)
+    with raises("'kernel_size' must give fewer than 2**63 control points"):
+        spline_basis(pseudo, sizes.long() << 21, is_open)
     with raises("'grad_basis' must have shape [edges, products] with products = 8"):
         torch.ops.pyg.spline_basis_backward(pseudo, pseudo, sizes, is_open)
 

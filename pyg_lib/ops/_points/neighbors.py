@@ -1,5 +1,7 @@
 """`knn`, `radius` and `nearest`: one search, which orders points by distance and then by index."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -111,7 +113,9 @@ def _radius(
     _check_not_negative("radius", "r", r)
     _check_not_negative("radius", "max_num_neighbors", max_num_neighbors)
     clouds = _prepare("radius", x, y, ptr_x, ptr_y)
-    k = min(max_num_neighbors, len(x))
+    k, precision = min(max_num_neighbors, len(x)), torch.finfo(clouds[0].dtype)
+    if r > 0:  # Its square must not vanish, or even coincident points would be too far.
+        r = max(r, math.sqrt(precision.tiny * precision.eps))
     return kernels_for(x).points.neighbors(*clouds, k, float(r), ignore_same_index)
 
 
@@ -132,9 +136,10 @@ def _on_sphere(points: Tensor) -> Tensor:
 
     A zero vector gets an axis of its own, at right angles to all others.
     """
-    norms = points.norm(dim=1, keepdim=True)
-    is_zero = norms == 0
-    return torch.cat([points / (norms + is_zero), is_zero], dim=1)
+    is_zero = (points == 0).all(1, keepdim=True)
+    points = torch.cat([points, is_zero], dim=1)
+    points /= points.abs().amax(1, keepdim=True)  # Or the norm could overflow or vanish.
+    return points.div_(points.norm(dim=1, keepdim=True))
 
 
 def _check_not_negative(op: str, name: str, value: float) -> None:
