@@ -57,9 +57,9 @@ def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
     return out
 
 
-def batched_syrk(a: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
+def batched_syrk(a: Tensor, c: Tensor | None, alpha: float, beta: float, shift: float) -> Tensor:
     out = a.new_empty(a.shape[0], a.shape[1], a.shape[1])
-    operands = by_rows_or_columns(a), c if c is None else by_rows(c), alpha, beta, out
+    operands = by_rows_or_columns(a), c if c is None else by_rows(c), alpha, beta, shift, out
     _launch(_native.load("cuda").batched_syrk, a, *operands)
     return out
 

@@ -1,4 +1,8 @@
-"""Reductions over segments of rows on CUDA. `pyg_lib.reference` defines them."""
+"""Reductions over segments of rows on CUDA. `pyg_lib.reference` defines them.
+
+With a `label` and a result that is not empty, `ptr` may be unchecked and int64. A bad one then
+trips a device assertion, which starts with the label.
+"""
 
 import torch
 from torch import Tensor
@@ -15,10 +19,11 @@ def gather_sum(
     weights: Tensor | None = None,
     mean: bool = False,
     divisor_ptr: Tensor | None = None,
+    label: str = "",
 ) -> Tensor:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
     kernel = _native.load("cuda").gather_sum
-    launch(kernel, x, by_rows(x), ptr, index, weights, mean, divisor_ptr, out)
+    launch(kernel, x, by_rows(x), ptr, label, index, weights, mean, divisor_ptr, out)
     return out
 
 
@@ -31,17 +36,17 @@ def gather_dot(
 
 
 def extreme(
-    x: Tensor, ptr: Tensor, index: Tensor | None, is_max: bool, with_arg: bool
+    x: Tensor, ptr: Tensor, index: Tensor | None, is_max: bool, with_arg: bool, label: str = ""
 ) -> tuple[Tensor, Tensor | None]:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
     arg = torch.empty_like(out, dtype=torch.int64) if with_arg else None
-    launch(_native.load("cuda").extreme, x, by_rows(x), ptr, index, is_max, out, arg)
+    launch(_native.load("cuda").extreme, x, by_rows(x), ptr, label, index, is_max, out, arg)
     return out, arg
 
 
-def softmax(x: Tensor, ptr: Tensor, index: Tensor | None) -> Tensor:
+def softmax(x: Tensor, ptr: Tensor, index: Tensor | None, label: str = "") -> Tensor:
     out = x.new_empty(x.shape)
-    launch(_native.load("cuda").softmax, x, by_rows(x), ptr, index, out)
+    launch(_native.load("cuda").softmax, x, by_rows(x), ptr, label, index, out)
     return out
 
 

@@ -5,15 +5,17 @@ entry. Only such values suit the segment kernels. `label` names the op and its i
 """
 
 from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
-from pyg_lib import reference
+from pyg_lib import cuda, reference
 from pyg_lib._config import config
 from pyg_lib.ops._checks import check_range
 from pyg_lib.ops._kernels import kernels_for
-from pyg_lib.ops._sort import checked_ids
+from pyg_lib.ops._sort import as_keys, checked_ids
 from pyg_lib.reference import groups as general
 
 Label = tuple[str, str]
@@ -25,8 +27,8 @@ _SORT_FOR_OTHERS = {"cpu": (4, 0), "cuda": (4, 0)}
 
 
 def total(label: Label, x: Tensor, groups: Tensor, size: int, mean: bool) -> Tensor:
-    if segments := _as_segments(label, x, groups, size, _SORT_FOR_SUM):
-        return kernels_for(x).segment.gather_sum(x, *segments, mean=mean)
+    if reduce := _on_segments("gather_sum", label, x, groups, size, _SORT_FOR_SUM):
+        return reduce(mean=mean)
     return _in_torch(label, general.total, x.shape[-2], size, x, groups, size, mean)
 
 
@@ -37,50 +39,53 @@ def product(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
 def extreme(
     label: Label, x: Tensor, groups: Tensor, size: int, is_max: bool, with_arg: bool
 ) -> Any:
-    if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
-        values, arg = kernels_for(x).segment.extreme(x, *segments, is_max, with_arg)
+    if reduce := _on_segments("extreme", label, x, groups, size, _SORT_FOR_OTHERS):
+        values, arg = reduce(is_max, with_arg)
     else:
         values, arg = _in_torch(label, general.extreme, x.shape[-2], size, x, groups, size, is_max)
     return (values, arg) if with_arg else values
 
 
 def peak(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
-    if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
-        return kernels_for(x).segment.extreme(x, *segments, True, False)[0]
+    if reduce := _on_segments("extreme", label, x, groups, size, _SORT_FOR_OTHERS):
+        return reduce(is_max=True, with_arg=False)[0]
     return _in_torch(label, general.peak, x.shape[-2], size, x, groups, size)
 
 
 def softmax(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
-    if segments := _as_segments(label, x, groups, size, _SORT_FOR_OTHERS):
-        return kernels_for(x).segment.softmax(x, *segments)
+    if reduce := _on_segments("softmax", label, x, groups, size, _SORT_FOR_OTHERS):
+        return reduce()
     return _in_torch(label, general.softmax, x.shape[-2], size, x, groups, size)
 
 
 def spread(label: Label, values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
-    if groups.dim() == 1 and _suits_kernels(values, rows):
-        ptr = _checked_offsets(label, groups, rows)
-        return kernels_for(values).segment.spread(values, ptr, rows, mean)
+    if groups.dim() == 1 and (kernels := _native_kernels(values, rows)):
+        return kernels.segment.spread(values, _checked_offsets(label, groups, rows), rows, mean)
     return _in_torch(label, general.spread, rows, values.shape[-2], values, groups, rows, mean)
 
 
-def _suits_kernels(x: Tensor, rows: int) -> bool:
-    is_matrix = x.dim() == 2 and max(x.shape[0], rows) < 2**31 - 2
-    return is_matrix and x.is_floating_point() and kernels_for(x) is not reference
-
-
-def _as_segments(
-    label: Label, x: Tensor, groups: Tensor, size: int, least: dict[str, tuple[int, int]]
-) -> tuple[Tensor, Tensor | None] | None:
-    """`ptr` and `index` for the segment kernels, if those should run."""
-    if not _suits_kernels(x, size):
+def _native_kernels(x: Tensor, count: int) -> ModuleType | None:
+    if x.dim() != 2 or max(x.shape[0], count) >= 2**31 - 2 or not x.is_floating_point():
         return None
+    return None if (kernels := kernels_for(x)) is reference else kernels
+
+
+def _on_segments(
+    name: str, label: Label, x: Tensor, groups: Tensor, size: int, least: dict[str, tuple[int, int]]
+) -> Callable[..., Any] | None:
+    """The segment kernel of this name with its values and segments, if it should run."""
+    if not (kernels := _native_kernels(x, size)):
+        return None
+    kernel = getattr(kernels.segment, name)
     if groups.dim() == 1:
-        return _checked_offsets(label, groups, x.shape[0]), None
+        if kernels is cuda and not config.debug and size and x.numel():  # It checks as it goes.
+            return partial(kernel, x, as_keys(groups), None, label=f"{label[0]}: '{label[1]}'")
+        return partial(kernel, x, _checked_offsets(label, groups, x.shape[0]), None)
     width, elements = least[x.device.type]
     if groups.shape[2:] != (1,) or x.shape[1] < width or x.numel() < elements:
         return None
     keys = checked_ids.run(*label, groups.flatten(), size)
-    return kernels_for(x).sort.counting_sort(keys, size)
+    return partial(kernel, x, *kernels.sort.counting_sort(keys, size))
 
 
 def _checked_offsets(label: Label, ptr: Tensor, rows: int) -> Tensor:

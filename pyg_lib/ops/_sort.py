@@ -30,7 +30,7 @@ class _Sort(Operator):
         check_count(op, "num_types", num_types, is_final=True)
         if _checks_on_host(types):
             check_range(op, "types", types, num_types)
-        return kernels_for(types).sort.counting_sort(_as_keys(types), num_types)
+        return kernels_for(types).sort.counting_sort(as_keys(types), num_types)
 
     def allocate(self, op: str, types: Tensor, num_types: int) -> tuple[Tensor, Tensor]:
         order = types.new_empty(types.shape, dtype=torch.int32)
@@ -46,7 +46,7 @@ class _CheckedIds(Operator):
     def run(self, op: str, name: str, ids: Tensor, count: int, rising: bool = False) -> Tensor:
         check_count(op, f"the bound of {name}", count, is_final=True)
         if not _checks_on_host(ids):
-            return cuda.sort.checked_ids(f"{op}: '{name}'", _as_keys(ids), count, rising)
+            return cuda.sort.checked_ids(f"{op}: '{name}'", as_keys(ids), count, rising)
         check_range(op, name, ids, count)
         narrow = self.allocate(op, name, ids).copy_(ids)
         if rising:
@@ -68,7 +68,7 @@ class _OffsetsOf(Operator):
         check_count(op, f"the bound of {name}", count, is_final=True)
         if (
             kernels_for(ids) is cpu
-            and (ptr := cpu.sort.offsets_of(_as_keys(ids), count)) is not None
+            and (ptr := cpu.sort.offsets_of(as_keys(ids), count)) is not None
         ):
             return ptr
         ids = checked_ids(op, name, ids, count, True)
@@ -82,7 +82,7 @@ def count_up(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, dtype=torch.int32, device=like.device)
 
 
-def _as_keys(ids: Tensor) -> Tensor:
+def as_keys(ids: Tensor) -> Tensor:
     return (ids if ids.dtype == torch.int64 else ids.int()).contiguous()
 
 

@@ -9,7 +9,6 @@ from pyg_lib._arguments import Arguments
 from pyg_lib._dispatch import Primitive
 from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import (
-    Sizes,
     check_alike,
     check_dtype,
     check_floating,
@@ -40,22 +39,24 @@ def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
 
 
 def batched_syrk(
-    a: Tensor, c: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0
+    a: Tensor, c: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, shift: float = 0.0
 ) -> Tensor:
-    """``alpha * a @ a.mT + beta * c``, rounded once.
+    """``alpha * a @ a.mT + beta * c + shift * identity``, rounded once.
 
     Args:
         a: The matrices, [T, N, K]. They may be transposed at no cost.
         c: Symmetric matrices, [T, N, N]. Only their upper triangles count.
         alpha: The factor of the products.
         beta: The factor of `c`. With 0, not even a NaN in `c` counts.
+        shift: What is added to the diagonals.
 
     Returns:
         The symmetric matrices, [T, N, N].
     """
     if not torch.jit.is_scripting():
-        return _batched(a, c, _as_float("alpha", alpha), _as_float("beta", beta))
-    return torch.ops.pyg._batched_syrk(a, c, alpha, beta)
+        factors = _as_float("alpha", alpha), _as_float("beta", beta), _as_float("shift", shift)
+        return _batched(a, c, *factors)
+    return torch.ops.pyg._batched_syrk(a, c, alpha, beta, shift)
 
 
 class _Segment(Primitive):
@@ -87,43 +88,50 @@ class _Segment(Primitive):
 
 
 class _Batched(Primitive):
-    def check(self, a: Tensor, c: Tensor | None, *_: float) -> None:
-        sizes = Sizes("batched_syrk")
-        sizes.bind("a", a, ("T", "N", "K"))
-        check_floating(sizes.op, "a", a)
-        if c is not None:
-            sizes.bind("c", c, ("T", "N", "N"))
-            check_alike(sizes.op, "c", c, "a", a)
+    def check(self, a: Tensor, c: Tensor | None, *factors: float) -> None:
+        op = "batched_syrk"
+        count, side, _ = shape_of(op, "a", a, ("T", "N", "K"))
+        check_floating(op, "a", a)
+        if c is None:
+            return
+        if shape_of(op, "c", c) != (count, side, side):
+            raise RuntimeError(
+                f"{op}: 'c' must have shape {[count, side, side]} to match 'a', but it has shape "
+                f"{list(c.shape)}"
+            )
+        check_alike(op, "c", c, "a", a)
 
-    def run(self, a: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
-        return kernels_for(a).matmul.batched_syrk(a, c if beta else None, alpha, beta)
+    def run(self, a: Tensor, c: Tensor | None, alpha: float, beta: float, shift: float) -> Tensor:
+        return kernels_for(a).matmul.batched_syrk(a, c if beta else None, alpha, beta, shift)
 
     def allocate(self, a: Tensor, *_: object) -> Tensor:
         return a.new_empty(a.shape[0], a.shape[1], a.shape[1])
 
     def save(self, needs: Arguments, *arguments: object) -> Arguments:
-        a, _, alpha, beta = arguments
-        return a if needs[0] else None, None, alpha, beta
+        a, _, *factors = arguments
+        return a if needs[0] else None, None, *factors
 
     def backward(self, needs: Arguments, saved: Arguments, *grads: Tensor) -> Arguments:
-        (a, _, alpha, beta), (grad,) = saved, grads
+        (a, _, alpha, beta, _), (grad,) = saved, grads
         grad_a = alpha * (grad + grad.mT) @ a if needs[0] else None
         grad_c = beta * (grad.triu() + grad.mT.triu(1)) if needs[1] else None
-        return grad_a, grad_c, None, None
+        return grad_a, grad_c, None, None, None
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
-        (a, c, alpha, beta), (d_a, d_c) = arguments, tangents[:2]
+        (a, c, alpha, beta, _), (d_a, d_c) = arguments, tangents[:2]
         half = alpha * d_a @ a.mT
         return half + half.mT if c is None else half + half.mT + beta * mirrored(d_c)
 
 
 def _as_float(name: str, factor: float) -> float:
-    if not isinstance(factor, numbers.Real | torch.SymFloat):
+    if not isinstance(factor, (float, numbers.Real, torch.SymFloat)):
         raise TypeError(f"batched_syrk: '{name}' must be a real number, but it is {factor!r}")
     return float(factor)
 
 
 _segment = _Segment("segment_syrk(Tensor x, Tensor ptr) -> Tensor")
-_batched = _Batched("_batched_syrk(Tensor a, Tensor? c, float alpha, float beta) -> Tensor")
+_batched = _Batched(
+    "_batched_syrk(Tensor a, Tensor? c, float alpha, float beta, float shift) -> Tensor"
+)
 _segment.batch_with(_vmap.outer)
 _batched.batch_with(_vmap.stacked)

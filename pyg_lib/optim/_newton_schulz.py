@@ -24,12 +24,14 @@ def iterate(
     for _ in range(steps):
         wide = stack.mT if is_tall else stack  # Its Gram matrix is the smaller of the two.
         if use_syrk:
+            # With `a` on the factor's diagonal, the last product has nothing to copy and add.
             gram = batched_syrk(wide)
-            factor = batched_syrk(gram, gram, alpha=c, beta=b)
+            factor = batched_syrk(gram, gram, alpha=c, beta=b, shift=a)
+            stack = stack.bmm(factor) if is_tall else factor.bmm(stack)
         else:
             gram = wide.bmm(wide.mT)
             factor = gram.baddbmm(gram, gram, alpha=c, beta=b)
-        stack = stack.baddbmm(*((stack, factor) if is_tall else (factor, stack)), beta=a)
+            stack = stack.baddbmm(*((stack, factor) if is_tall else (factor, stack)), beta=a)
     return stack
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from pyg_lib.reference.groups import widened
+
 
 def segment_matmul(
     x: Tensor,
@@ -50,11 +52,14 @@ def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
     return mirrored(segment_outer(x, ptr, x, False)[0])
 
 
-def batched_syrk(a: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
-    """`alpha` aaᵀ [T, N, N] of `a` [T, N, K], plus `beta` times the upper triangles of `c`."""
-    if c is None:
-        c, beta = a.new_zeros(()), 0
-    return mirrored(torch.baddbmm(c, a, a.mT, alpha=alpha, beta=beta))
+def batched_syrk(a: Tensor, c: Tensor | None, alpha: float, beta: float, shift: float) -> Tensor:
+    """`alpha` aaᵀ + `beta` c + `shift` I, [T, N, N], from the upper triangles of `c`."""
+    wide = widened(a)
+    out = wide.bmm(wide.mT).mul_(alpha)
+    if c is not None:
+        out.add_(c, alpha=beta)
+    out.diagonal(dim1=1, dim2=2).add_(shift)
+    return mirrored(out.to(a.dtype))
 
 
 def mirrored(matrices: Tensor) -> Tensor:

@@ -52,9 +52,13 @@ def test_batched_syrk(anywhere, precision, shape, transposed):
     gram, upper = a.double() @ a.double().mT, c.double().triu()
     poison_allocator(anywhere)
     assert_symmetric_and_close(precision, batched_syrk(a), gram)
+    identity = torch.eye(shape[1], device=anywhere)
+    assert_symmetric_and_close(
+        precision, batched_syrk(a, alpha=-2, shift=-9), -2 * gram - 9 * identity
+    )
     c += torch.full_like(c, torch.nan).tril(-1)
-    expected = 0.5 * gram - 3 * (upper + upper.triu(1).mT)
-    assert_symmetric_and_close(precision, batched_syrk(a, c, 0.5, -3), expected)
+    expected = 0.5 * gram - 3 * (upper + upper.triu(1).mT) + 7 * identity
+    assert_symmetric_and_close(precision, batched_syrk(a, c, 0.5, -3, 7), expected)
 
 
 def test_views(anywhere, precision):
@@ -103,7 +107,7 @@ def test_errors():
     with raises("segment_syrk: 'ptr' must end at the number of rows of 'x' (3), but it ends at 2"):
         segment_syrk(a[0], offsets([2]))
     with raises(
-        "batched_syrk: 'c' must have shape [T, N, N] with N = 3, but it has shape [2, 3, 4]"
+        "batched_syrk: 'c' must have shape [2, 3, 3] to match 'a', but it has shape [2, 3, 4]"
     ):
         batched_syrk(a, a)
     with raises("batched_syrk: 'c' must have the dtype and device of 'a'"):

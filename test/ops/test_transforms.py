@@ -41,7 +41,7 @@ def syrk(ptr: Tensor, x: Tensor) -> Tensor:
 
 
 def batched(_: Tensor, a: Tensor, c: Tensor) -> Tensor:
-    return batched_syrk(a, c, 0.5, -2.0) + batched_syrk(a)
+    return batched_syrk(a, c, 0.5, -2.0, 1.0) + batched_syrk(a, shift=-1.0)
 
 
 def grouped(_: Tensor, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

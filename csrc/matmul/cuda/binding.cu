@@ -107,8 +107,8 @@ int64_t segment_syrk(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Ten
 }
 
 int64_t batched_syrk(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Tensor c, double alpha,
-                     double beta, Tensor out) {
-  const SyrkProblem problem = describe_syrk(a, c, alpha, beta, out);
+                     double beta, double shift, Tensor out) {
+  const SyrkProblem problem = describe_syrk(a, c, alpha, beta, shift, out);
   if (problem.matrices == 0 || problem.width == 0) return 0;
   return with_products(a, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
     return products.batched_syrk(problem, context);

@@ -65,7 +65,7 @@ inline OuterProblem describe_outer(const Rows& a, const Tensor& ptr, const Rows&
 }
 
 inline SyrkProblem describe_syrk(const Tensor& a, const Tensor& c, double alpha, double beta,
-                                 const Tensor& out) {
+                                 double shift, const Tensor& out) {
   const bool transposed = !is_contiguous_along(a, 2);
   return {checked_size(a.size(0)),
           checked_size(a.size(1)),
@@ -75,7 +75,8 @@ inline SyrkProblem describe_syrk(const Tensor& a, const Tensor& c, double alpha,
           describe_matrix(out, 0, 1, 2),
           transposed,
           alpha,
-          beta};
+          beta,
+          shift};
 }
 
 }  // namespace pyg::matmul

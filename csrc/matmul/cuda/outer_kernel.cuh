@@ -94,8 +94,7 @@ class OuterBlock {
  private:
   __device__ static Corner corner_of(const OuterPlan& plan, unsigned tile) {
     if constexpr (kSymmetric) return Triangle<Tiling>::corner(tile);
-    const unsigned column_tiles = plan.tiles / plan.row_tiles;
-    return {int(tile / column_tiles * kM), int(tile % column_tiles * kN)};
+    return {int(tile / plan.column_tiles * kM), int(tile % plan.column_tiles * kN)};
   }
 
   // Both return how deep the slice must be multiplied.

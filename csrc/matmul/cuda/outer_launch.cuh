@@ -21,10 +21,11 @@ std::vector<OuterPlan> plan_outer(const std::vector<OuterProblem>& problems, int
     OuterPlan& plan = plans.emplace_back(OuterPlan{problem});
     plan.slots = SliceCursor<Tiling>::count_slots(problem.segments);
     plan.row_tiles = std::max(ceil_div(problem.a_width, Tiling::kM), 1);  // Maybe for sums alone.
+    plan.column_tiles = ceil_div(problem.b_width, Tiling::kN);
     if constexpr (kSymmetric) {
       plan.tiles = Triangle<Tiling>::count_tiles(problem.a_width);
     } else {
-      plan.tiles = checked_size(int64_t{plan.row_tiles} * ceil_div(problem.b_width, Tiling::kN));
+      plan.tiles = checked_size(int64_t{plan.row_tiles} * plan.column_tiles);
     }
     work += 1.0 * plan.slots * plan.tiles;
   }

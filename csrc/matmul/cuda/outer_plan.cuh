@@ -10,7 +10,7 @@ namespace pyg::matmul {
 struct OuterPlan {
   OuterProblem problem;
   int slots, chunk_slots, chunks;
-  int row_tiles, tiles;
+  int row_tiles, column_tiles, tiles;
   int blocks_per_boundary;  // In the second kernel.
   // Two matrices of accumulators for each boundary. Their last row holds the column sums.
   Matrix partials;

@@ -47,12 +47,13 @@ struct OuterProblem {
   __host__ __device__ bool gathers() const { return a_index.rows || b_index.rows; }
 };
 
-// out[i] = alpha * a[i] @ transpose(a[i]) + beta * c[i], from the upper triangle of c[i]
+// out[i] = alpha * a[i] @ transpose(a[i]) + beta * c[i] + shift * identity, from the upper
+// triangle of c[i]
 struct SyrkProblem {
   int matrices, width, depth;
   Matrix a, c, out;      // `c.data` may be null.
   bool a_is_transposed;  // Stored as [depth, width].
-  double alpha, beta;
+  double alpha, beta, shift;
 };
 
 struct Context {

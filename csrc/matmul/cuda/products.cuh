@@ -110,7 +110,8 @@ int64_t Products<Math>::batched_syrk(const SyrkProblem& problem, const Context& 
     using T = Tilings<Math>;
     if constexpr (sizeof(typename Math::Element) == 2) {
       if (context.use_sm90 && problem.width > 128 && problem.depth > 0 &&
-          suits_tma(problem.a, problem.matrices, 1)) {
+          suits_tma(problem.a, problem.matrices, 1) &&
+          (!problem.c.data || suits_tma(problem.c, problem.matrices, 1))) {
         return launch_syrk<typename T::OuterSm90>(problem, context);
       }
       if (problem.width > 64) return launch_syrk<typename T::SquareLarge>(problem, context);

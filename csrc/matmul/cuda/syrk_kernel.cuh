@@ -1,4 +1,5 @@
 // batched_syrk: a block takes whole tiles of the triangles in turn, and sums each to its end.
+// The tile of c follows its slices through the pipeline, one panel of columns at a time.
 #pragma once
 
 #include <algorithm>
@@ -15,12 +16,15 @@ class SyrkBlock {
   static constexpr int kDepth = Tiling::kDepth;
   using A = Slice<Element, Tiling::kM, kDepth, kMajor>;
   using B = Slice<Element, Tiling::kN, kDepth, kMajor>;
+  using Panel = SwizzledTile<Element, Tiling::kM, kDepth, 16 / sizeof(Element)>;
+  static constexpr int kPanels = Tiling::kN / kDepth;
 
  public:
   struct alignas(16) Note {
     Corner corner;
     int matrix;
-    uint16_t depths;
+    uint8_t depths;
+    int8_t panel;  // Negative for a slice.
     bool ends_tile, done;
   };
 
@@ -32,14 +36,16 @@ class SyrkBlock {
   };
 
   struct Maps {
-    typename Pipeline::Map a, b;
+    typename Pipeline::Map a, b, c;
   };
 
   static Maps map(const SyrkProblem& p) {
     const int rows = A::kDepthMajor ? p.width : p.depth;
     const int columns = A::kDepthMajor ? p.depth : p.width;
     return {Pipeline::template map<typename A::Tile>(p.a, p.matrices, rows, columns),
-            Pipeline::template map<typename B::Tile>(p.a, p.matrices, rows, columns)};
+            Pipeline::template map<typename B::Tile>(p.a, p.matrices, rows, columns),
+            p.c.data ? Pipeline::template map<Panel>(p.c, p.matrices, p.width, p.width)
+                     : typename Pipeline::Map{}};
   }
 
   __device__ SyrkBlock(const SyrkProblem& problem, unsigned tiles, const Maps& maps)
@@ -53,70 +59,77 @@ class SyrkBlock {
   __device__ bool gathers() const { return false; }
 
   __device__ Note fetch(int stage) {
-    if (depth_ == 0) {
+    if (step_ == 0) {
       matrix_ = task_ / tiles_;
-      if (matrix_ >= problem_.matrices) return {{}, 0, 0, false, true};
+      if (matrix_ >= problem_.matrices) return {{}, 0, 0, 0, false, true};
       corner_ = Triangle<Tiling>::corner(task_ % tiles_);
       task_ += gridDim.x;
     }
-    const int depths = min(problem_.depth - depth_, kDepth);
-    if (!corner_.is_on_diagonal()) load<A>(storage_.a[stage], maps_.a, corner_.row, depths);
-    load<B>(storage_.b[stage], maps_.b, corner_.column, depths);
-    depth_ = depth_ + kDepth < problem_.depth ? depth_ + kDepth : 0;
-    return {corner_, matrix_, uint16_t(depths), depth_ == 0, false};
+    const int panel = step_ - max(ceil_div(problem_.depth, kDepth), 1);
+    const int depth = step_ * kDepth, depths = min(problem_.depth - depth, kDepth);
+    if (panel >= 0) {
+      const int column = corner_.column + panel * kDepth;
+      pipeline_.template load<Panel>(storage_.a[stage], problem_.c, maps_.c, matrix_, corner_.row,
+                                     column, problem_.width - corner_.row, problem_.width - column);
+    } else {
+      if (!corner_.is_on_diagonal())
+        load<A>(storage_.a[stage], maps_.a, corner_.row, depth, depths);
+      load<B>(storage_.b[stage], maps_.b, corner_.column, depth, depths);
+    }
+    step_ = panel + 1 < (problem_.c.data ? kPanels : 0) ? step_ + 1 : 0;
+    return {corner_, matrix_, uint8_t(depths), int8_t(max(panel, -1)), step_ == 0, false};
   }
 
   __device__ void multiply(int stage, const Note& note) {
-    const Element* b = storage_.b[stage];
-    engine_.multiply(a_slice<Tiling>(note.corner, storage_.a[stage], b), b, note.depths);
+    const Element *a = storage_.a[stage], *b = storage_.b[stage];
+    if (note.panel >= 0) return add_panel(a, note.panel);
+    engine_.multiply(a_slice<Tiling>(note.corner, a, b), b, note.depths);
   }
 
   __device__ void store(const Note& note, void* scratch) {
-    const Accumulator alpha = problem_.alpha;
-    for_each_result<Tiling>([&](int i, int j, int e) { engine_.results[i][j][e] *= alpha; });
-    if (problem_.c.data) add_c(note);
+    const Accumulator scale = problem_.c.data ? 1 : problem_.alpha, shift = problem_.shift;
+    const int diagonal = note.corner.row + my_row() - note.corner.column - my_column();
+    for_each_result<Tiling>([&](int i, int j, int e) {
+      const bool is_diagonal = 8 * j + e % 2 - 16 * i - e / 2 * 8 == diagonal;
+      engine_.results[i][j][e] = scale * engine_.results[i][j][e] + (is_diagonal ? shift : 0);
+    });
     store_symmetric<Tiling>(engine_.results, scratch, problem_.out, note.matrix, problem_.width,
                             note.corner);
     engine_.clear();
   }
 
  private:
+  // Of this lane's first result, within the tile.
+  __device__ static int my_row() { return Tiling::warp_row() + lane() / 4; }
+  __device__ static int my_column() { return Tiling::warp_column() + lane() % 4 * 2; }
+
   template <class Operand>
-  __device__ void load(Element* slice, const typename Pipeline::Map& map, int extent,
+  __device__ void load(Element* slice, const typename Pipeline::Map& map, int extent, int depth,
                        int depths) const {
     const auto load = [&](int row, int column, int rows, int columns) {
       pipeline_.template load<typename Operand::Tile>(slice, problem_.a, map, matrix_, row, column,
                                                       rows, columns);
     };
     const int extents = problem_.width - extent;
-    A::kDepthMajor ? load(extent, depth_, extents, depths) : load(depth_, extent, depths, extents);
+    A::kDepthMajor ? load(extent, depth, extents, depths) : load(depth, extent, depths, extents);
   }
 
-  // Straight into the registers' layout, in pairs where the rows allow it.
-  __device__ void add_c(const Note& note) {
-    const Accumulator beta = problem_.beta;
-    const int row = note.corner.row + Tiling::warp_row() + lane() / 4;
-    const int column = note.corner.column + Tiling::warp_column() + lane() % 4 * 2;
-    const Element* c = problem_.c.at<Element>(note.matrix, row, column);
-    const int rows = problem_.width - row, columns = problem_.width - column;
-    const auto add = [&](auto size) {
-      constexpr int kSize = decltype(size)::value;
-      using Vector = cutlass::AlignedArray<Element, kSize>;
-      for_each_result<Tiling>([&](int i, int j, int e) {
-        if (e % kSize) return;
-        const int down = 16 * i + e / 2 * 8, across = 8 * j + e % 2;
-        Vector terms = {};
-        if (down < rows && across < columns) {
-          terms =
-              *reinterpret_cast<const Vector*>(rows_below(c, down, problem_.c.row_stride) + across);
-        }
+  __device__ void add_panel(const Element* c, int panel) {
+    using Pair = cutlass::AlignedArray<Element, 2>;
+    constexpr int kSpan = std::min(Tiling::kWarpN, kDepth);  // What a warp has of one panel.
+    const Accumulator alpha = problem_.alpha, beta = problem_.beta;
+    const unsigned origin = Panel::offset(my_row(), my_column() % kDepth);
 #pragma unroll
-        for (int k = 0; k < kSize; ++k) {
-          engine_.results[i][j][e + k] += beta * Accumulator(Element(terms[k]));
-        }
+    for (int left = 0; left < Tiling::kWarpN; left += kSpan) {
+      if ((Tiling::warp_column() + left) / kDepth != panel) continue;
+      for_each_result<Tiling>([&](int i, int j, int e) {
+        if (8 * j < left || 8 * j >= left + kSpan) return;
+        const unsigned offset = Panel::shifted(origin, 16 * i + e / 2 * 8, 8 * j - left);
+        const Pair pair = *reinterpret_cast<const Pair*>(c + offset);
+        Accumulator& result = engine_.results[i][j][e];
+        result = alpha * result + beta * Accumulator(Element(pair[e % 2]));
       });
-    };
-    problem_.c.vector_bytes > sizeof(Element) ? add(cute::Int<2>{}) : add(cute::Int<1>{});
+    }
   }
 
   const SyrkProblem& problem_;
@@ -129,7 +142,7 @@ class SyrkBlock {
   // Where the loads are, ahead of the arithmetic.
   unsigned task_ = blockIdx.x;
   Corner corner_;
-  int matrix_, depth_ = 0;
+  int matrix_, step_ = 0;
 };
 
 template <class Tiling, Major kMajor, class Block = SyrkBlock<Tiling, kMajor>>

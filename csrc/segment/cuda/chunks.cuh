@@ -19,6 +19,7 @@ constexpr int kThreads = 128;
 // From the shapes alone, so that every run works in the same order.
 struct Plan {
   const int32_t* ptr;
+  int ptr_stride;  // Of int64 offsets, only the low words are read.
   int segments, entries, width, vector_size;
   Groups groups;
   Groups teams;      // Of groups that take turns within a short segment.
@@ -29,6 +30,7 @@ struct Plan {
   // For a `width` above 0.
   Plan(Tensor offsets, int64_t entries, int64_t width, int vector_size)
       : ptr(offsets.data<int32_t>()),
+        ptr_stride(offsets.element_size() / 4),
         segments(offsets.size(0) - 1),
         entries(entries),
         width(checked_size(width)),
@@ -42,7 +44,7 @@ struct Plan {
 
     // Enough for a few waves on any GPU. It also bounds a reduction's workspace.
     constexpr int kMostWarps = 12 << 10;
-    constexpr int kFewestStepsPerGroup = 64;
+    constexpr int kFewestStepsPerGroup = 32;
     const int64_t steps = entries + segments;
     chunk_steps = std::max<int64_t>(ceil_div(steps, std::max(kMostWarps / column_tiles, 1)),
                                     kFewestStepsPerGroup * groups.count());
@@ -60,7 +62,7 @@ struct Plan {
 
   // Even a damaged `ptr` stays within the entries.
   __device__ int offset(int64_t segment) const {
-    return min(unsigned(__ldg(ptr + segment)), unsigned(entries));
+    return min(unsigned(__ldg(ptr + segment * ptr_stride)), unsigned(entries));
   }
 
   __device__ int chunk_of(int entry, int64_t segment) const {

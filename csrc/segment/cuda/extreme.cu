@@ -40,12 +40,12 @@ struct ExtremeOp {
   }
 };
 
-int64_t extreme(Tensor workspace, Tensor x, Tensor ptr, Tensor index, bool is_max, Tensor out,
-                Tensor arg) {
+int64_t extreme(Tensor workspace, Tensor x, Tensor ptr, Label label, Tensor index, bool is_max,
+                Tensor out, Tensor arg) {
   return with_common_vector(x, out, [&](auto vector) {
     const ExtremeOp<decltype(vector)> op{Gathered::of(x, index, Tensor()), is_max ? 1.0f : -1.0f,
                                          x.size(0), describe_rows(out), describe_rows(arg)};
-    return reduce_segments(op, ptr, count_entries(x, index), out, workspace);
+    return reduce_segments(op, ptr, label, count_entries(x, index), out, workspace);
   });
 }
 

@@ -46,13 +46,13 @@ struct SumOp {
   }
 };
 
-int64_t gather_sum(Tensor workspace, Tensor x, Tensor ptr, Tensor index, Tensor weights,
-                   bool is_mean, Tensor divisor_ptr, Tensor out) {
+int64_t gather_sum(Tensor workspace, Tensor x, Tensor ptr, Label label, Tensor index,
+                   Tensor weights, bool is_mean, Tensor divisor_ptr, Tensor out) {
   return with_common_vector(x, out, [&](auto vector) {
     using Op = SumOp<decltype(vector)>;
     const Op op{Gathered::of(x, index, divisor_ptr), weights.data<typename Op::T>(), is_mean,
                 describe_rows(out)};
-    return reduce_segments(op, ptr, count_entries(x, index), out, workspace);
+    return reduce_segments(op, ptr, label, count_entries(x, index), out, workspace);
   });
 }
 

@@ -9,6 +9,7 @@
 // a fixed order. So every run gives the same bits.
 #pragma once
 
+#include "common/cuda/ids.cuh"
 #include "segment/cuda/chunks.cuh"
 
 namespace pyg::segment {
@@ -49,7 +50,9 @@ __global__ void __launch_bounds__(kThreads, Op::kBlocks)
 template <class Op, class Cells = typename Op::Cells>
 __global__ void __launch_bounds__(kThreads)
     merge_cuts_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Op op,
-                      const Partials<Cells> partials) {
+                      const Partials<Cells> partials, const __grid_constant__ Ids offsets) {
+  // The check rides along here, where it costs no launch and nobody's registers.
+  if (offsets.label.text[0]) offsets.check_each([](int64_t, int64_t) {});
   const Chunk chunk(plan);
   const int64_t segment = chunk.exists() ? partials.entering[chunk.index] : partials.kNone;
   if (segment == partials.kNone) return;
@@ -103,9 +106,11 @@ __global__ void __launch_bounds__(kThreads)
   if (leaves != partials.kNone && leaves != enters) finish(leaves);
 }
 
-// Returns 0, or the bytes of workspace that it needs in order to launch anything.
+// Returns 0, or the bytes of workspace that it needs in order to launch anything. With a `label`,
+// `ptr` is checked too, unless the result is empty.
 template <class Op>
-int64_t reduce_segments(const Op& op, Tensor ptr, int64_t entries, Tensor out, Tensor workspace) {
+int64_t reduce_segments(const Op& op, Tensor ptr, const Label& label, int64_t entries, Tensor out,
+                        Tensor workspace) {
   using Cells = typename Op::Cells;
   if (out.size(0) == 0 || out.size(1) == 0) return 0;
   const Plan plan(ptr, entries, out.size(1), Cells::kSize);
@@ -116,10 +121,12 @@ int64_t reduce_segments(const Op& op, Tensor ptr, int64_t entries, Tensor out, T
 
   const Device device(out.device());
   plan.launch(device, reduce_kernel<Op>, op, partials);
-  if (plan.chunks == 1) return 0;
-  plan.launch(device, merge_cuts_kernel<Op>, op, partials);
+  if (plan.chunks > 1 || label.text[0]) {
+    plan.launch(device, merge_cuts_kernel<Op>, op, partials, Ids(label, ptr, entries + 1, true));
+  }
   if constexpr (Op::kWritesRows) {
-    device.launch(finish_cuts_kernel<Op>, plan.shares(), kThreads, 0, plan, op, partials);
+    if (plan.chunks > 1)
+      device.launch(finish_cuts_kernel<Op>, plan.shares(), kThreads, 0, plan, op, partials);
   }
   return 0;
 }
