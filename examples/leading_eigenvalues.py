@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from classify_nodes import positive, usable_device
+from command_line import positive, usable_device
 from graph_folder import FolderError, read_table
 from scipy.sparse import bsr_array
 from scipy.sparse.linalg import eigs
