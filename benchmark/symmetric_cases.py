@@ -1,6 +1,6 @@
 """The symmetric products and Muon, in bfloat16."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -38,7 +38,7 @@ def cases(device: torch.device) -> Iterator[OpCase]:
 def _gram(name: str, x: Tensor) -> OpCase:
     sizes = workloads.zipf(len(x), 16)
     ptr, parts = torch.tensor([0, *sizes], device=x.device).cumsum(0), x.split(sizes)
-    peers = {
+    peers: dict[str, Callable[[], object]] = {
         "mm loop": lambda: torch.stack([rows.T @ rows for rows in parts]),
         "segment_outer": partial(ops.segment_outer, x, ptr, x),
     }

@@ -164,6 +164,8 @@ def _check_options(group: Group) -> None:
         require(name, group[name] >= 0, "at least 0")
     require("ns_coefficients", len(group["ns_coefficients"]) == 3, "three numbers")
     steps = group["ns_steps"]
-    require("ns_steps", isinstance(steps, Integral) and 0 <= steps < 100, "an integer in [0, 100)")
+    require(
+        "ns_steps", isinstance(steps, Integral) and 0 <= int(steps) < 100, "an integer in [0, 100)"
+    )
     require("adjust_lr_fn", group["adjust_lr_fn"] in _LR_SCALES, f"one of {list(_LR_SCALES)}")
     require("use_syrk", group["use_syrk"] in (None, False, True), "None, False or True")
