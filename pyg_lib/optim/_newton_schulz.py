@@ -36,4 +36,11 @@ def iterate(
 
 
 def _syrk_wins(stack: Tensor) -> bool:
-    return stack.is_cuda and backend(stack.device).name == "sm90"
+    """By measurements on an H100. No other card has been tried."""
+    if not stack.is_cuda or backend(stack.device).name != "sm90":
+        return False
+    count, side, depth = stack.shape[0], min(stack.shape[1:]), max(stack.shape[1:])
+    # Below this the host sets the time, which is about the same either way.
+    is_large = stack.numel() >= 10_000_000
+    # The kernel does not split a long sum, so few tiles would leave processors idle.
+    return is_large and count * side**2 >= 2**22 and depth <= 8 * side

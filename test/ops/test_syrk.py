@@ -27,7 +27,7 @@ def test_segment_syrk(anywhere, precision, width):
 @pytest.mark.parametrize("width", [128, 200, 256, 648])
 def test_segment_syrk_of_long_types(cuda, precision, width):
     sizes = [70_001, 0, 333, 30_000]
-    x, ptr = precision.randn(sum(sizes), width, device=cuda) / 4, offsets(sizes, cuda)
+    x, ptr = precision.randn(sum(sizes), width, device=cuda) * 0.3, offsets(sizes, cuda)
     poison_allocator(cuda)
     out = segment_syrk(x, ptr)
     assert_symmetric_and_close(precision, out, loop_outer(x.double(), ptr, x.double()))

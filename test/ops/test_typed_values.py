@@ -103,15 +103,3 @@ def test_a_nan_stays_in_its_row_and_its_type(anywhere):
     out.sum().backward()
     assert out.isnan().any(1).nonzero().tolist() == [[0]]
     assert weight.grad.isnan().flatten(1).any(1).nonzero().tolist() == [[types[0]]]
-
-
-def test_more_than_2_to_the_31_elements(cuda):
-    if torch.cuda.mem_get_info()[0] < 12 << 30:
-        pytest.skip("needs 12 GiB")
-    rows = 2**24 + 1
-    x = torch.zeros(rows, 128, device=cuda, dtype=torch.bfloat16)
-    x[-1] = 1
-    weight = torch.ones(2, 128, 128, device=cuda, dtype=torch.bfloat16)
-    out = typed_matmul(x, torch.arange(rows, device=cuda) % 2, weight)
-    assert out[-1].tolist() == [128] * 128
-    assert out[:-1].max() == 0

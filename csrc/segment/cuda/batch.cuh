@@ -11,10 +11,13 @@ class Batch {
  public:
   static constexpr int kSize = 4;
 
-  __device__ Batch(const Gathered& x, const Piece& piece, unsigned first, int column)
+  __device__ Batch(const Gathered& x, const Piece& piece, unsigned first, int column, bool streams)
       : first_(first), end_(piece.end), stride_(piece.stride) {
     each([&](int k) { rows_[k] = x.row(entry(k)); });
-    each([&](int k) { loaded_[k] = x.load<V>(rows_[k], column); });
+    each([&](int k) {
+      const Packed<V>* from = x.at<V>(rows_[k], column);
+      loaded_[k] = streams ? load_streaming(from) : *from;
+    });
   }
 
   template <class Body>
@@ -45,23 +48,29 @@ class Batch {
   Packed<V> loaded_[kSize];
 };
 
+// If it `streams`, the caches need not keep the rows.
 template <class V, class Body>
 __device__ __forceinline__ void for_each_batch(const Gathered& x, const Piece& piece, int column,
-                                               Body body) {
+                                               Body body, bool streams = false) {
   for (unsigned first = piece.begin; first < piece.end; first += Batch<V>::kSize * piece.stride) {
-    body(Batch<V>(x, piece, first, column));
+    body(Batch<V>(x, piece, first, column, streams));
   }
 }
 
 // Writes the vector whose element i is `value_of(i)`, rounded.
-template <class V, class ValueOf>
+template <class V, bool kStreams = false, class ValueOf>
 __device__ __forceinline__ void store(const Matrix& out, unsigned row, int column,
                                       ValueOf value_of) {
   using T = typename V::Element;
   V rounded;
 #pragma unroll
   for (int i = 0; i < V::kSize; ++i) rounded[i] = T(value_of(i));
-  *reinterpret_cast<V*>(out.at<T>(0, row, column)) = rounded;
+  V* to = reinterpret_cast<V*>(out.at<T>(0, row, column));
+  if constexpr (kStreams) {
+    store_streaming(to, rounded);
+  } else {
+    *to = rounded;
+  }
 }
 
 // Calls `function` with the longest `Vector` that suits the rows of both tensors.

@@ -2,7 +2,8 @@
 // its result, so segment s starts at step ptr[s] + s. All steps are cut into equal chunks, one for
 // each warp, which balances hubs and runs of empty segments alike.
 //
-// A short segment belongs to the chunk it starts in. A long one is cut where chunks meet.
+// A segment belongs to the chunk it starts in, unless it is longer than `longest_whole`: then it is
+// cut where chunks meet. A warp takes several short segments at once, or one long one.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +16,7 @@
 namespace pyg::segment {
 
 constexpr int kThreads = 128;
+constexpr int kLongestShort = 32;
 
 // From the shapes alone, so that every run works in the same order.
 struct Plan {
@@ -24,7 +26,7 @@ struct Plan {
   Groups groups;
   Groups teams;      // Of groups that take turns within a short segment.
   int column_tiles;  // Each is as wide as a group.
-  int chunks;
+  int chunks, longest_whole;
   int64_t chunk_steps;
 
   // For a `width` above 0.
@@ -38,8 +40,9 @@ struct Plan {
         groups(Groups::covering(width / vector_size, 32)),
         teams(groups),
         column_tiles(ceil_div(width / vector_size, groups.lanes())) {
-    // Narrow rows are read together, as far as the usual segment has a batch for each group.
-    while (teams.lanes() < 8 && entries >= int64_t{8} * segments * (teams.lanes() / groups.lanes()))
+    // Narrow rows are read together, as far as the usual segment has two batches for each group.
+    while (teams.lanes() < 8 &&
+           entries >= int64_t{16} * segments * (teams.lanes() / groups.lanes()))
       ++teams.log2_lanes;
 
     // Enough for a few waves on any GPU. It also bounds a reduction's workspace.
@@ -49,6 +52,7 @@ struct Plan {
     chunk_steps = std::max<int64_t>(ceil_div(steps, std::max(kMostWarps / column_tiles, 1)),
                                     kFewestStepsPerGroup * groups.count());
     chunks = ceil_div(steps, chunk_steps);
+    longest_whole = std::max<int64_t>(chunk_steps / 2, kLongestShort);
   }
 
   int64_t shares() const { return int64_t{chunks} * column_tiles; }
@@ -74,6 +78,7 @@ struct Plan {
 struct Piece {
   unsigned segment, length;  // Of the whole segment.
   unsigned begin, end, stride;
+  bool is_cut = false;
 };
 
 // What a group is given: nothing, a share of a whole segment, or of one that enters or leaves the
@@ -82,7 +87,6 @@ enum class Cut { kIdle, kNone, kEnters, kLeaves };
 
 // One share of the work: a chunk of steps, and a tile of columns.
 class Chunk {
-  static constexpr int kLongestShort = 32;
   const Plan& plan_;
 
  public:
@@ -115,9 +119,10 @@ class Chunk {
       const int my_end = exists ? plan_.offset(segment + 1) : 0;
       const bool is_long = my_end - my_begin > kLongestShort;
       reached = __ballot_sync(~0u, exists && my_begin + segment < stop());
-      const unsigned shorts =
-          reached & __ballot_sync(~0u, !is_long && my_begin + segment >= start());
-      const unsigned longs = reached & __ballot_sync(~0u, is_long && my_end + segment > start());
+      const bool may_cut = my_end - my_begin > plan_.longest_whole;
+      const unsigned mine =
+          reached & __ballot_sync(~0u, (may_cut ? my_end - 1 : my_begin) + segment >= start());
+      const unsigned longs = mine & __ballot_sync(~0u, is_long), shorts = mine & ~longs;
 
       const Groups teams = plan_.teams;
       for (int next = 0; next < 32 && shorts >> next; next += teams.count()) {
@@ -131,11 +136,14 @@ class Chunk {
         const unsigned i = __ffs(left) - 1;
         const int64_t begin = __shfl_sync(~0u, my_begin, i), end = __shfl_sync(~0u, my_end, i);
         const int64_t low = start() - (first + i), high = low + plan_.chunk_steps;
-        body(share(Groups::warp(), first + i, end - begin, max(begin, low), min(end, high)),
-             begin < low  ? Cut::kEnters
-             : end > high ? Cut::kLeaves
-                          : Cut::kNone,
-             Groups::warp());
+        const Cut cut = end - begin <= plan_.longest_whole ? Cut::kNone
+                        : begin < low                      ? Cut::kEnters
+                        : end > high                       ? Cut::kLeaves
+                                                           : Cut::kNone;
+        Piece piece = share(Groups::warp(), first + i, end - begin, max(begin, low),
+                            cut == Cut::kNone ? end : min(end, high));
+        piece.is_cut = cut != Cut::kNone;
+        body(piece, cut, Groups::warp());
       }
     }
   }

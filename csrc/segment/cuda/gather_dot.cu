@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kThreads)
   C sum = 0;
 #pragma unroll 4
   for (int j = groups.my_lane() * V::kSize; j < width; j += groups.lanes() * V::kSize) {
-    const V left = unpack<V>(a.load<V>(a_row, j)), right = unpack<V>(b.load<V>(b_row, j));
+    const V left = unpack<V>(*a.at<V>(a_row, j)), right = unpack<V>(*b.at<V>(b_row, j));
 #pragma unroll
     for (int i = 0; i < V::kSize; ++i) sum += C(left[i]) * C(right[i]);
   }

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "common/cuda/matrix.h"
-#include "common/cuda/scalar.cuh"
+#include "segment/cuda/cache.cuh"
 
 namespace pyg::segment {
 
@@ -35,8 +35,8 @@ struct Gathered {
   }
 
   template <class V>
-  __device__ Packed<V> load(unsigned row, int column) const {
-    return *reinterpret_cast<const Packed<V>*>(matrix.at<typename V::Element>(0, row, column));
+  __device__ const Packed<V>* at(unsigned row, int column) const {
+    return reinterpret_cast<const Packed<V>*>(matrix.at<typename V::Element>(0, row, column));
   }
 };
 

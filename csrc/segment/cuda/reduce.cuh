@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kThreads)
 
   Cells cells{};
   const int terms = column < plan.width ? entered + 1 : 0;
-  constexpr int kLoadsInFlight = 256 / std::max<int>(sizeof(Cells), 32);
+  constexpr int kLoadsInFlight = 128 / std::max<int>(sizeof(Cells), 16);
   for (int next = groups.mine(); next < terms; next += kLoadsInFlight * groups.count()) {
     Cells loaded[kLoadsInFlight] = {};
 #pragma unroll

@@ -1,5 +1,6 @@
 // The softmax of x[index[e]] over the entries e of each segment, into the same rows of `out`. A
-// piece is read twice, the second time from a cache unless its segment is long.
+// piece is read twice, the second time from a cache unless its segment is cut. So that
+// it is still there, all other accesses stream.
 #include "common/export.h"
 #include "segment/cells.h"
 #include "segment/cuda/batch.cuh"
@@ -22,7 +23,13 @@ struct SoftmaxOp {
 
   __device__ Cells reduce(const Piece& piece, int column) const {
     Cells cells{};
-    for_each_batch<V>(x, piece, column, [&](const Batch<V>& batch) {
+    const auto add = [&](const Batch<V>& batch) {
+      // Cells leave no registers for a second batch in flight.
+      batch.each([&](int k) {
+        const unsigned next = batch.entry(k + Batch<V>::kSize);
+        if (piece.length > kLongestShort && !x.index && next < piece.end)
+          prefetch(x.at<V>(next, column));
+      });
       // One new shift for the whole batch.
       const Cells before = cells;
       batch.each_element(
@@ -32,25 +39,29 @@ struct SoftmaxOp {
         cells[i].sum *= rough_exp(before[i].shift - cells[i].shift);
       batch.each_element(
           [&](int, int i, C value) { cells[i].sum += rough_exp(value - cells[i].shift); });
-    });
+    };
+    for_each_batch<V>(x, piece, column, add, piece.is_cut);
     return cells;
   }
 
   __device__ void finish(const Piece& piece, int column, const Cells& cells) const {
     if (piece.length == 1 && !x.index) {
-      if (piece.begin < piece.end) store<V>(out, piece.begin, column, [](int) { return C(1); });
+      if (piece.begin < piece.end)
+        store<V, true>(out, piece.begin, column, [](int) { return C(1); });
       return;
     }
     C shares[V::kSize];
 #pragma unroll
     for (int i = 0; i < V::kSize; ++i) shares[i] = inverse(cells[i].sum);
-    for_each_batch<V>(x, piece, column, [&](const Batch<V>& batch) {
+    const auto write = [&](const Batch<V>& batch) {
       batch.each([&](int k) {
         const V values = batch.values(k);
-        store<V>(out, batch.row(k), column,
-                 [&](int i) { return exponential(C(values[i]) - cells[i].shift) * shares[i]; });
+        store<V, true>(out, batch.row(k), column, [&](int i) {
+          return exponential(C(values[i]) - cells[i].shift) * shares[i];
+        });
       });
-    });
+    };
+    for_each_batch<V>(x, piece, column, write, true);
   }
 
   // The hardware's approximation is poor only for tiny results. A sum does not feel those, and
