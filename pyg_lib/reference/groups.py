@@ -80,7 +80,8 @@ class _Slots:
             starts = offsets.new_zeros(len(offsets), rows + 1)
             starts.scatter_add_(1, offsets, torch.ones_like(offsets))
             groups = starts[:, :rows].cumsum(1).unsqueeze(2)
-        self.index = groups if groups.dtype in (torch.int32, torch.int64) else groups.long()
+        # On the CPU, torch's scatter kernel for wide rows takes only int64.
+        self.index = groups if groups.dtype == torch.int32 and not groups.is_cpu else groups.long()
 
     def reduce(self, x: Tensor, how: str, start: float) -> Tensor:
         out = x.new_full((x.shape[0], self.size, x.shape[2]), start)

@@ -253,3 +253,12 @@ def test_sampled_arithmetic(anywhere, name, dtype):
     assert torch.equal(op(left, right, i, j), plain(left[i], right[j]))
     assert torch.equal(op(left, right, right_index=j), plain(left, right[j]))
     assert torch.equal(op(left, left), plain(left, left))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+@pytest.mark.parametrize("op", ["sum", "mul", "mean", "max"])
+def test_an_int32_index_over_wide_rows(anywhere, op, dtype):
+    src = torch.randint(1, 4, (5, 32), device=anywhere).to(dtype)
+    index = torch.tensor([2, 0, 2, 1, 0], device=anywhere)
+    narrow, wide = (ops.scatter(src, i, 0, reduce=op) for i in (index.int(), index))
+    assert torch.equal(narrow, wide)
