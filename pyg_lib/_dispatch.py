@@ -49,12 +49,16 @@ class Operator(ABC):
     def __init__(self, schema: str) -> None:
         self.name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
         self.op = getattr(torch.ops.pyg, self.name).default
-        _library.impl(self.name, self._run_checked, "CompositeExplicitAutograd")
+        _library.impl(self.name, self._run_registered, "CompositeExplicitAutograd")
         torch.library.register_fake(self.op, self._run_fake, lib=_library)
 
     @abstractmethod
     def check(self, *arguments: Any) -> None:
         """Refuses bad shapes, dtypes and devices. Sizes may be symbolic; no value is read."""
+
+    def check_registered(self, *arguments: Any) -> None:
+        """`check` for the registered op. Anyone can call that, so add what our callers ensure."""
+        self.check(*arguments)
 
     def prepare(self, *arguments: Any) -> Arguments:
         """Checks index values and moves them to the kernel's device, once for all passes."""
@@ -90,6 +94,10 @@ class Operator(ABC):
 
     def _run_checked(self, *arguments: Any) -> Any:
         self.check(*arguments)
+        return self.run(*self.prepare(*arguments))
+
+    def _run_registered(self, *arguments: Any) -> Any:
+        self.check_registered(*arguments)
         return self.run(*self.prepare(*arguments))
 
     def _run_fake(self, *arguments: Any) -> Any:
@@ -240,6 +248,11 @@ def define_opaque(
 def is_readable(tensor: Tensor) -> bool:
     """Whether a kernel can read the tensor's values from its memory, whatever its class."""
     return not torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Whether its values can be read here, with no tracer or transform watching."""
+    return not _is_intercepted() and is_readable(tensor)
 
 
 def may_need_derivatives(tensor: Tensor) -> bool:

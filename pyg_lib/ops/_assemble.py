@@ -44,29 +44,27 @@ def assemble(
         [D * M, S * K]. BSR, with square blocks whose side is the greatest common divisor of the
         last two sizes of `weight`, or CSR if that is 1.
     """
-    _check(plan, weight, edge_weight, reduce, max_bytes)
+    if not isinstance(plan, RelationPlan):
+        raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
+    if reduce not in ("sum", "mean"):
+        raise ValueError(f"{_OP}: 'reduce' must be 'sum' or 'mean', but it is {reduce!r}")
+    _check(PairIndex(*plan._tensors), weight, edge_weight, max_bytes)
     factors = None if edge_weight is None else edge_weight.detach()
     options = reduce == "mean", diagonal, max_bytes
     return torch.ops.pyg._assemble(plan._tensors, weight.detach(), factors, *options)
 
 
-def _check(
-    plan: RelationPlan, weight: Tensor, edge_weight: Tensor | None, reduce: str, max_bytes: float
-) -> None:
-    if not isinstance(plan, RelationPlan):
-        raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
-    if reduce not in ("sum", "mean"):
-        raise ValueError(f"{_OP}: 'reduce' must be 'sum' or 'mean', but it is {reduce!r}")
+def _check(index: PairIndex, weight: Tensor, edge_weight: Tensor | None, max_bytes: float) -> None:
     if not (isinstance(max_bytes, numbers.Real) and max_bytes >= 0):
         raise ValueError(f"{_OP}: 'max_bytes' must be a number from 0 up, but it is {max_bytes!r}")
     sizes = Sizes(_OP)
-    sizes.update(relations=plan.num_relations, edges=plan.num_edges)
+    sizes.update(relations=index.relation_ptr.shape[0] - 1, edges=index.source.shape[0])
     has_blocks = isinstance(weight, Tensor) and weight.dim() == 4
     widths = ("blocks", "in / blocks", "out / blocks") if has_blocks else ("in", "out")
     sizes.bind("weight", weight, ("relations", *widths))
     if weight.dtype not in (torch.float32, torch.float64):
         raise RuntimeError(f"{_OP}: 'weight' must be float32 or float64, but it is {weight.dtype}")
-    check_device(_OP, "plan", plan._tensors[0], "weight", weight)
+    check_device(_OP, "plan", index.source, "weight", weight)
     if edge_weight is not None:
         sizes.bind("edge_weight", edge_weight, ("edges",))
         check_alike(_OP, "edge_weight", edge_weight, "weight", weight)
@@ -80,8 +78,9 @@ def _assemble(
     diagonal: bool,
     max_bytes: float,
 ) -> Tensor:
+    links = links_of(_OP, plan, diagonal)
     index = PairIndex(*plan)
-    links = links_of(_OP, index, diagonal)
+    _check(index, weight, edge_weight, max_bytes)
     grouped = weight if weight.dim() == 4 else weight.unsqueeze(1)
     blocking = Blocking(links, index.source_ptr.shape[0] - 1, grouped)
     if blocking.nbytes > max_bytes:

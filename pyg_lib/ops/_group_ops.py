@@ -14,6 +14,7 @@ from pyg_lib._arguments import Arguments
 from pyg_lib._dispatch import Operator, Primitive
 from pyg_lib.ops import _group_kernels as kernels
 from pyg_lib.ops import _vmap
+from pyg_lib.ops._checks import check_count, check_floating, check_ids, check_numbers
 from pyg_lib.reference.groups import widened
 
 _PARAMETERS = "Tensor x, Tensor groups, SymInt rows, SymInt size, bool option, str op, str name"
@@ -24,6 +25,7 @@ class _OverGroups(Operator):
     """Takes rows to groups, unless a subclass says otherwise."""
 
     takes_rows, gives_rows = True, False
+    takes_integers = True
 
     def __init__(self, name: str, results: str = "Tensor") -> None:
         super().__init__(f"{name}({_PARAMETERS}) -> {results}")
@@ -37,10 +39,23 @@ class _OverGroups(Operator):
             or length != (size if groups.dim() < 3 else rows)
             or groups.device != x.device
         ):
-            raise RuntimeError(
-                f"{rest[1]}: values of shape {list(x.shape)} on {x.device} do not fit groups of "
-                f"shape {list(groups.shape)} on {groups.device}"
-            )
+            raise _misfit(rest[1], x, groups)
+
+    def check_registered(self, x: Tensor, groups: Tensor, rows: int, size: int, *rest: Any) -> None:
+        _, op, name = rest
+        check_numbers(op, "src", x)
+        if not self.takes_integers:
+            check_floating(op, "src", x)
+        check_count(op, "rows", rows)
+        check_count(op, "size", size)
+        shape = check_ids(op, name, groups)
+        if len(shape) not in (1, 2, 3):
+            raise _misfit(op, x, groups)
+        self.check(x, groups, rows, size, *rest)
+        if (len(shape) > 1 and shape[0] not in (1, x.shape[:-2].numel())) or (
+            len(shape) > 2 and shape[2] not in (1, x.shape[-1])
+        ):
+            raise _misfit(op, x, groups)
 
     def allocate(self, x: Tensor, groups: Tensor, rows: int, size: int, *_: Any) -> Any:
         return x.new_empty(*x.shape[:-2], rows if self.gives_rows else size, x.shape[-1])
@@ -101,7 +116,7 @@ class _Product(_Differentiable):
 
 
 class _Softmax(_Differentiable):
-    gives_rows = True
+    gives_rows, takes_integers = True, False
 
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
@@ -133,6 +148,8 @@ class _Extreme(_OverGroups):
 
 
 class _Peak(_OverGroups):
+    takes_integers = False
+
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
     ) -> Tensor:
@@ -143,6 +160,13 @@ def softmax_backward(out: Tensor, grad: Tensor, *grouping: Any) -> Tensor:
     weighted = widened(out) * grad
     return torch.addcmul(weighted, out, spread(total(weighted, *grouping), *grouping), value=-1).to(
         out.dtype
+    )
+
+
+def _misfit(op: str, x: Tensor, groups: Tensor) -> RuntimeError:
+    return RuntimeError(
+        f"{op}: values of shape {list(x.shape)} on {x.device} do not fit groups of shape "
+        f"{list(groups.shape)} on {groups.device}"
     )
 
 

@@ -156,7 +156,9 @@ class _Outer(Primitive):
     """Each ``a[i].T @ b[i]``, then each ``b[i].sum(0)`` if asked: the gradients of `_Matmul`."""
 
     def check(self, a: list[Tensor], b: list[Tensor], *_: bool) -> None:
-        if not a and not b:
+        if len(a) != len(b):
+            raise RuntimeError(f"{_OP}: 'a' has {len(a)} entries, but 'b' has {len(b)}")
+        if not a:
             return
         check_dtype(_OP, "a[0]", a[0])
         rows_of_a = [shape[0] for shape in _shapes("a", a, _MATRIX, a[0])]
@@ -217,7 +219,8 @@ def _shapes(
 
 
 def _where(needs: Sequence[bool], tensors: list[Tensor]) -> list[Tensor | None]:
-    return [tensor if needed else None for needed, tensor in zip(needs, tensors, strict=True)]
+    # The registered op saves before it checks the lengths.
+    return [tensor if needed else None for needed, tensor in zip(needs, tensors, strict=False)]
 
 
 def _scatter(

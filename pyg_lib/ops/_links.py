@@ -1,10 +1,11 @@
 """Finds which nodes a plan's edges join: the pattern of its matrix, whatever the widths."""
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
+from torch import Tensor
+from torch.utils.weak import TensorWeakRef, WeakIdKeyDictionary
 
-from pyg_lib.ops._checks import check_range
 from pyg_lib.ops._pairs import PairIndex
+from pyg_lib.ops._plan_checks import PAIR_VECTORS, check_values, name_vectors
 from pyg_lib.ops._sort import count_up
 from pyg_lib.reference.assembly import Links
 
@@ -13,15 +14,22 @@ from pyg_lib.reference.assembly import Links
 _known = WeakIdKeyDictionary()
 
 
-def links_of(op: str, index: PairIndex, diagonal: bool) -> Links:
+def links_of(op: str, plan: list[Tensor], diagonal: bool) -> Links:
     """With `diagonal`, one link from each node to itself, even if it has no edge, and no other."""
-    known = _known.setdefault(index.edge_order, {})
+    known: dict[bool, Links] = {}
+    if plan and (entry := _known.get(plan[0])):
+        owners, found = entry
+        # A list that shares only the first vector is another plan.
+        known = found if [id(owner()) for owner in owners] == list(map(id, plan)) else {}
     if diagonal not in known:
-        known[diagonal] = _find_links(op, index, diagonal)
+        vectors = name_vectors(op, PAIR_VECTORS, plan)
+        check_values(op, vectors)  # Torch's sparse kernels trust their indices.
+        known[diagonal] = _find_links(PairIndex(**vectors), diagonal)
+        _known[plan[0]] = [TensorWeakRef(vector) for vector in plan], known
     return known[diagonal]
 
 
-def _find_links(op: str, index: PairIndex, diagonal: bool) -> Links:
+def _find_links(index: PairIndex, diagonal: bool) -> Links:
     num_src, num_dst = len(index.source_ptr) - 1, len(index.destination_ptr) - 1
     destination = index.destination.index_select(0, index.pair)
     keys, order = (destination.long() * num_src + index.source).sort(stable=True)
@@ -43,10 +51,6 @@ def _find_links(op: str, index: PairIndex, diagonal: bool) -> Links:
         index.edge_order[order],
         index.pair_ptr.diff()[pair],
     )
-    # Torch's sparse kernels trust their indices. These checks come last because they synchronise,
-    # which leaves the links ready for any stream.
-    check_range(op, "plan.relation", links.relation, len(index.relation_ptr) - 1)
-    check_range(op, "plan.edge_order", index.edge_order, len(index.source))
-    check_range(op, "plan.source", index.source, num_src)
-    check_range(op, "plan.destination", index.destination, num_dst)
+    if keys.is_cuda:  # So that the links are ready for any stream.
+        torch.cuda.current_stream(keys.device).synchronize()
     return links

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyg_lib._dispatch import define_composite
 from pyg_lib.ops import _grouping
-from pyg_lib.ops._checks import shape_of
+from pyg_lib.ops._checks import check_ids, shape_of
 from pyg_lib.ops._grouping import Grouping
 from pyg_lib.reference.groups import widened
 
@@ -86,7 +86,9 @@ def _gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor
 
 def _gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
     op = "gather_csr"
-    dim = _grouping.axis_of(op, src, indptr.dim() - 1)
+    dim = _grouping.axis_of(op, src, len(check_ids(op, "indptr", indptr)) - 1)
+    if indptr.dim() == 0:
+        raise RuntimeError(f"{op}: 'indptr' must have an axis of offsets, but it is a scalar")
     if src.shape[dim] == 0:
         indptr = indptr[..., :0]
     if out is not None and out.dim() > dim:

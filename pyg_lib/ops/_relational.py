@@ -1,13 +1,16 @@
 """The product over the edges of a graph with relations."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import autocast_all, define_composite
+from pyg_lib._dispatch import autocast_all, define_composite, has_values
 from pyg_lib.ops import _relational_forms as forms
 from pyg_lib.ops._checks import Sizes, check_alike, check_device, check_floating, check_ids
 from pyg_lib.ops._pairs import PairIndex
-from pyg_lib.ops._sort import checked_ids, count_up, sort_types
+from pyg_lib.ops._plan_checks import PAIR_VECTORS, check_values, name_vectors
+from pyg_lib.ops._sort import checked_ids, checks_on_host, count_up, sort_types
 from pyg_lib.ops._typed import typed_matmul
 from pyg_lib.ops.plans import RelationPlan
 
@@ -60,6 +63,13 @@ def _relational_matmul(
     if has_blocks:
         return _add_pairs(_multiply_blocks(sums, index, weight), index)
     return forms.matmul_into_destinations.call_planned((weight, sums), index[7:])
+
+
+def _registered(x: Tensor, plan: list[Tensor], *rest: Any) -> Tensor:
+    vectors = name_vectors(_OP, PAIR_VECTORS, plan)
+    if all(map(has_values, plan)) and checks_on_host(plan[0]):
+        check_values(_OP, vectors)
+    return _relational_matmul(x, list(vectors.values()), *rest)
 
 
 def _check(
@@ -126,5 +136,5 @@ def _add_pairs(products: Tensor, index: PairIndex) -> Tensor:
 define_composite(
     "_relational_matmul(Tensor x, Tensor[] plan, Tensor weight, Tensor? edge_weight, str reduce) "
     "-> Tensor",
-    _relational_matmul,
+    _registered,
 )

@@ -17,14 +17,7 @@ _edges = Form(
         Operand("x", ("sources", "in")),
         Operand("sums", ("pairs", "in")),
     ],
-    {
-        "pair_ptr": "pairs + 1",
-        "source": "edges",
-        "pair": "edges",
-        "source_ptr": "sources + 1",
-        "source_order": "edges",
-        "source_pair": "edges",
-    },
+    ("pair_ptr", "source", "pair", "source_ptr", "source_order", "source_pair"),
     "mean",
 )
 
@@ -60,12 +53,7 @@ _pairs = Form(
         Operand("x", ("pairs", "in")),
         Operand("out", ("destinations", "out")),
     ],
-    {
-        "relation_ptr": "relations + 1",
-        "destination": "pairs",
-        "destination_ptr": "destinations + 1",
-        "destination_order": "pairs",
-    },
+    ("relation_ptr", "destination", "destination_ptr", "destination_order"),
 )
 
 

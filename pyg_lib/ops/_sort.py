@@ -28,7 +28,7 @@ class _Sort(Operator):
     def run(self, op: str, types: Tensor, num_types: int) -> tuple[Tensor, Tensor]:
         check_count(op, "len(types)", types.shape[0], is_final=True)
         check_count(op, "num_types", num_types, is_final=True)
-        if _checks_on_host(types):
+        if checks_on_host(types):
             check_range(op, "types", types, num_types)
         return kernels_for(types).sort.counting_sort(as_keys(types), num_types)
 
@@ -45,7 +45,7 @@ class _CheckedIds(Operator):
 
     def run(self, op: str, name: str, ids: Tensor, count: int, rising: bool = False) -> Tensor:
         check_count(op, f"the bound of {name}", count, is_final=True)
-        if not _checks_on_host(ids):
+        if not checks_on_host(ids):
             return cuda.sort.checked_ids(f"{op}: '{name}'", as_keys(ids), count, rising)
         check_range(op, name, ids, count)
         narrow = self.allocate(op, name, ids).copy_(ids)
@@ -86,7 +86,7 @@ def as_keys(ids: Tensor) -> Tensor:
     return (ids if ids.dtype == torch.int64 else ids.int()).contiguous()
 
 
-def _checks_on_host(ids: Tensor) -> bool:
+def checks_on_host(ids: Tensor) -> bool:
     return config.debug or kernels_for(ids) is not cuda
 
 

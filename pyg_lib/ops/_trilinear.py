@@ -14,6 +14,8 @@ from pyg_lib._arguments import Arguments
 from pyg_lib._dispatch import Primitive
 from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import Sizes, check_alike, check_floating, split_axis
+from pyg_lib.ops._plan_checks import AXES, check_bounds, name_vectors
+from pyg_lib.ops._sort import checks_on_host
 
 
 class Operand(NamedTuple):
@@ -24,14 +26,15 @@ class Operand(NamedTuple):
 
 
 class Form:
-    """Three operands, the index vectors that join them with their lengths, and boolean options."""
+    """Three operands, the vectors of a plan that join them, and boolean options."""
 
     def __init__(
-        self, op: str, operands: Sequence[Operand], indices: dict[str, str], *options: str
+        self, op: str, operands: Sequence[Operand], vectors: tuple[str, ...], *options: str
     ) -> None:
-        self.op, self.operands, self.indices, self.options = op, operands, indices, options
+        self.op, self.operands, self.options = op, operands, options
+        self.indices = {name: AXES[name][0] for name in vectors}
         self.partials: dict[int, Primitive] = {}
-        axes = enumerate(map(split_axis, indices.values()))
+        axes = enumerate(map(split_axis, self.indices.values()))
         self._axes = {counted: (i, extra) for i, (counted, extra) in axes}
 
     def lengths(self, structure: Arguments) -> dict[str, int]:
@@ -57,6 +60,13 @@ class _Partial(Primitive):
 
     def check(self, *arguments: Any) -> None:
         self._bind(arguments)
+
+    def check_registered(self, *arguments: Any) -> None:
+        names = tuple(self.form.indices)
+        vectors = name_vectors(self.form.op, names, list(arguments[2 : 2 + len(names)]))
+        self.check(*arguments)
+        if checks_on_host(arguments[1]):
+            check_bounds(self.form.op, vectors)
 
     def prepare(self, *arguments: Any) -> Arguments:
         end = 2 + len(self.form.indices)

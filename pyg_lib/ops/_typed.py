@@ -1,13 +1,16 @@
 """The product over rows in any order."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from pyg_lib._arguments import Arguments
-from pyg_lib._dispatch import define_composite
+from pyg_lib._dispatch import Primitive, define_composite
 from pyg_lib.ops import _products, _vmap
 from pyg_lib.ops._checks import Sizes, check_alike, check_dtype, prepare_ptr, shape_of
-from pyg_lib.ops._sort import checked_ids, sort_types
+from pyg_lib.ops._plan_checks import TYPE_VECTORS, check_values, name_vectors
+from pyg_lib.ops._sort import checked_ids, checks_on_host, sort_types
 from pyg_lib.ops.plans import TypePlan
 
 _OP = "typed_matmul"
@@ -67,7 +70,17 @@ def _bind_rows(name: str, rows: Tensor, width: str, ptr: Tensor, order: Tensor) 
     return sizes
 
 
-class _Matmul(_products.Matmul):
+class _Planned(Primitive):
+    """Takes a plan's `ptr` second, and its `order` last."""
+
+    def check_registered(self, *arguments: Any) -> None:
+        vectors = name_vectors(_OP, TYPE_VECTORS, [arguments[1], arguments[-1]])
+        self.check(*arguments)
+        if checks_on_host(arguments[0]):
+            check_values(_OP, vectors)
+
+
+class _Matmul(_Planned, _products.Matmul):
     def check(
         self, x: Tensor, ptr: Tensor, weight: Tensor, bias: Tensor | None, order: Tensor
     ) -> None:
@@ -84,7 +97,7 @@ class _Matmul(_products.Matmul):
         return x, prepare_ptr(_OP, ptr, "x", x), weight, bias, order.contiguous()
 
 
-class _Outer(_products.Outer):
+class _Outer(_Planned, _products.Outer):
     def check(self, a: Tensor, ptr: Tensor, b: Tensor, order: Tensor) -> None:
         _bind_rows("x", a, "in", ptr, order).bind("grad", b, ("rows", "out"))
         check_alike(_OP, "grad", b, "x", a)

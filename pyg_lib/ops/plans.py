@@ -1,13 +1,15 @@
 """Plans: the sorting that an op needs, done once. Pickles name this module."""
 
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import register_container
+from pyg_lib._dispatch import is_readable, register_container
 from pyg_lib.ops._checks import check_size
 from pyg_lib.ops._pairs import PairIndex, find_pairs
+from pyg_lib.ops._plan_checks import PAIR_VECTORS, TYPE_VECTORS, check_values, name_vectors
 from pyg_lib.ops._sort import sort_types
 
 _FORMAT = 1
@@ -42,12 +44,31 @@ class _Plan:
         return {"format": _FORMAT, "tensors": self._tensors}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if not isinstance(state, dict) or "format" not in state:
+            raise RuntimeError(
+                f"{type(self).__name__}: the stored plan is damaged: it has no format"
+            )
         if state["format"] != _FORMAT:
             raise RuntimeError(
                 f"{type(self).__name__}: this pyg_lib reads plans of format {_FORMAT}, but the "
                 f"stored one has format {state['format']}. Upgrade pyg_lib"
             )
-        self._tensors = state["tensors"]
+        names = TYPE_VECTORS if isinstance(self, TypePlan) else PAIR_VECTORS
+        self._stored = name_vectors(type(self).__name__, names, state.get("tensors"))
+        # Torch's legacy file format fills in the values only later. So bad ones raise on first use.
+        with suppress(RuntimeError):
+            self._accept_stored()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_tensors" and "_stored" in vars(self):
+            self._accept_stored()
+        return object.__getattribute__(self, name)
+
+    def _accept_stored(self) -> None:
+        vectors = self._stored
+        if all(map(is_readable, vectors.values())):
+            check_values(type(self).__name__, vectors)
+        self._tensors = list(vectors.values())
 
 
 class TypePlan(_Plan):

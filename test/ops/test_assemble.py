@@ -168,7 +168,7 @@ def test_the_pattern_is_found_once_for_all_widths_and_views_of_a_plan(device):
 def test_the_pattern_is_freed_with_the_plan(device):
     problem = Problem(device)
     matrix = problem.check()
-    pattern = weakref.ref(_links._known[problem.plan._tensors[0]][False].source)
+    pattern = weakref.ref(_links._known[problem.plan._tensors[0]][1][False].source)
     expected = problem.dense()
     del problem
     gc.collect()

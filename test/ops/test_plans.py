@@ -81,9 +81,22 @@ def test_plans_of_format_1_still_open():
     assert_close(graph.edges(), problem.edges)
 
 
+def test_plans_open_from_the_legacy_file_format(device):
+    problem, file = Problem(device), io.BytesIO()
+    torch.save(problem.plans, file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    problem.solves(both, torch.load(file))
+
+
 def test_a_later_format_is_refused():
     with raises("TypePlan: this pyg_lib reads plans of format 1, but the stored one has format 2"):
         object.__new__(TypePlan).__setstate__({"format": 2})
+
+
+@pytest.mark.parametrize("state", [[], {}, {"format": 1}, {"format": 1, "tensors": [1, 2]}])
+def test_a_state_without_vectors_is_refused(state):
+    with pytest.raises((RuntimeError, TypeError), match=r"^TypePlan: "):
+        object.__new__(TypePlan).__setstate__(state)
 
 
 def test_a_plan_from_inference_mode_serves_training(device):
