@@ -103,8 +103,8 @@ def corrupted(index, bound):
 def unless_refused(names, function, *arguments, **options):
     """The result, or None after an error that starts with the op's name, or one of several."""
     try:
-        # Otherwise a bad index on a GPU would end the CUDA context.
-        with pyg_lib.config.override(debug=True):
+        # Otherwise a bad index on a GPU would end the CUDA context. The CPU must do without.
+        with pyg_lib.config.override(debug=torch.cuda.is_available()):
             return function(*arguments, **options)
     except (RuntimeError, ValueError, TypeError, IndexError) as error:
         names = [names] if isinstance(names, str) else names
