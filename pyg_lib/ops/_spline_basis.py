@@ -12,6 +12,9 @@ from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import Sizes, check_alike, check_device, check_floating, check_ids
 from pyg_lib.ops._kernels import kernels_for
 
+# No memory holds more, but they grow axis by axis, and would fill it before an allocation failed.
+_MOST_PRODUCTS = 1 << 40
+
 
 def spline_basis(
     pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int = 1
@@ -135,6 +138,17 @@ class _CountSpans(Operator):
         if math.prod(sizes) >= 2**63:
             raise RuntimeError(
                 f"{op}: 'kernel_size' must give fewer than 2**63 control points, but it is {sizes}"
+            )
+        bits = 53 if pseudo.dtype == torch.float64 else 24  # Or `_locate` would round the spans.
+        if max(counts) > 2**bits:
+            raise RuntimeError(
+                f"{op}: 'kernel_size' must give at most 2**{bits} spans on an axis for 'pseudo' of "
+                f"{pseudo.dtype}, but it is {sizes}"
+            )
+        if max(len(pseudo), 1) * (degree + 1) ** len(sizes) > _MOST_PRODUCTS:
+            raise RuntimeError(
+                f"{op}: 'pseudo' must yield at most {_MOST_PRODUCTS} products, but it has shape "
+                f"{list(pseudo.shape)} and each row yields {degree + 1}**{len(sizes)}"
             )
         if pseudo.numel() > 0:
             for value in torch.stack(pseudo.detach().aminmax()).tolist():

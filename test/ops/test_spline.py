@@ -201,6 +201,8 @@ def test_basis_errors(device):
         spline_basis(pseudo, sizes - 2, is_open, 3)
     with raises("'kernel_size' must give fewer than 2**63 control points"):
         spline_basis(pseudo, sizes.long() << 21, is_open)
+    with raises("'kernel_size' must give at most 2**24 spans on an axis"):
+        spline_basis(pseudo[:, :1].float(), sizes[:1] + 2**24, is_open[:1])
     with raises("'grad_basis' must have shape [edges, products] with products = 8"):
         torch.ops.pyg.spline_basis_backward(pseudo, pseudo, sizes, is_open)
 

@@ -2,6 +2,8 @@
 
 import functools
 import math
+from itertools import accumulate
+from operator import mul
 
 import torch
 from torch import Tensor
@@ -19,7 +21,7 @@ def grid_cluster(
     """Numbers the cells of a grid, with axis 0 running fastest, and finds each point's cell.
 
     Args:
-        pos: The points, [N, D] or [N].
+        pos: The points, [N, D] or [N]. They must be finite.
         size: The sides of a cell, [D].
         start: The low corner of the grid, [D]. By default that of the points.
         end: Its high corner, likewise.
@@ -44,12 +46,12 @@ def _grid_cluster(
         axes = pos.T.to(dtype, memory_format=torch.contiguous_format, copy=True)
     else:
         axes = pos.T.to(dtype)
-    if start is None or end is None:
-        low, high = (axes.amin(1), axes.amax(1)) if pos.is_cpu else axes.aminmax(dim=1)
+    low, high = (axes.amin(1), axes.amax(1)) if pos.is_cpu else axes.aminmax(dim=1)
     start = low if start is None else start.to(dtype)
     end = high if end is None else end.to(dtype)
 
-    counts = _count_cells(size.to(dtype), start, end)
+    # On the host, in the points' dtype: the point at `end` must land in the last cell.
+    counts = _count_cells(*torch.stack([size.to(dtype), start, end, low, high]).cpu())
     offsets = torch.sub(axes, start.unsqueeze(1), out=axes if pos.is_cpu else None)
     cells = offsets.div_(size.unsqueeze(1), rounding_mode="trunc")
     ids = cells[-1].to(torch.int64, copy=True)
@@ -58,18 +60,38 @@ def _grid_cluster(
     return ids
 
 
-def _count_cells(size: Tensor, start: Tensor, end: Tensor) -> list[int]:
-    # On the host, in the points' dtype: the point at `end` must land in the last cell.
-    size, start, end = torch.stack([size, start, end]).cpu()
+def _count_cells(size: Tensor, start: Tensor, end: Tensor, low: Tensor, high: Tensor) -> list[int]:
+    """The cells on each axis, if int64 can number them and all points from `low` to `high`."""
     if not all(side > 0 for side in size.tolist()):
         raise RuntimeError(f"{_OP}: 'size' must be positive, but it is {size.tolist()}")
-    counts = [last + 1 for last in (end - start).div(size, rounding_mode="trunc").tolist()]
-    if not math.prod(max(abs(count), 1) for count in counts) < 2**63:
+    counts = [last + 1 for last in _cell_of(end, start, size)]
+    *strides, total = accumulate((max(abs(count), 1) for count in counts), mul, initial=1)
+    if not total < 2**63:
         raise RuntimeError(
             f"{_OP}: the grid must be finite, with fewer than 2**63 cells, but it runs from "
             f"{start.tolist()} to {end.tolist()} with 'size' {size.tolist()}"
         )
-    return [int(count) for count in counts]
+    outermost = zip(_cell_of(low, start, size), _cell_of(high, start, size), strict=True)
+    if not sum(map(mul, (max(map(abs, cells)) for cells in outermost), strides)) < 2**63:
+        raise RuntimeError(
+            f"{_OP}: 'pos' must be finite, and near enough to the grid for int64 to number its "
+            f"cells, but it runs from {low.tolist()} to {high.tolist()}, and the grid from "
+            f"{start.tolist()} to {end.tolist()} with 'size' {size.tolist()}"
+        )
+    return counts
+
+
+def _cell_of(point: Tensor, start: Tensor, size: Tensor) -> list[int]:
+    """For each axis. One that is not finite counts as 2**63, which no int64 holds."""
+    if not point.is_floating_point():
+        for at, origin in zip(point.tolist(), start.tolist(), strict=True):
+            if not -(2**63) <= at - origin < 2**63:
+                raise RuntimeError(
+                    f"{_OP}: integer coordinates must differ from 'start' by less than 2**63, but "
+                    f"{at} and {origin} do not"
+                )
+    cells = (point - start).div(size, rounding_mode="trunc").tolist()
+    return [int(cell) if math.isfinite(cell) else 2**63 for cell in cells]
 
 
 def _check(pos: Tensor, *vectors: Tensor | None) -> Tensor:
