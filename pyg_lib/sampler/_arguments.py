@@ -1,6 +1,6 @@
 """The checks on a sampler's tensors that need none of their values."""
 
-from collections.abc import Container, Iterable, Mapping, Sized
+from collections.abc import Collection, Container, Iterable, Mapping, Sized
 
 import torch
 from torch import Tensor
@@ -34,6 +34,14 @@ class Arguments:
     def known_seeds(self, seeds: Iterable[str], node_types: list[str]) -> None:
         if unknown := [key for key in seeds if key not in node_types]:
             raise self.error(f"'seed_dict' must have keys among {node_types}, but it has {unknown}")
+
+    def no_stray_keys(self, argument: str, given: Collection[str], keys: Collection[str]) -> None:
+        """A key outside `keys` may be a misspelling of one of them, unless all are given."""
+        unknown = [key for key in given if key not in keys]
+        if unknown and any(key not in given for key in keys):
+            raise self.error(
+                f"{self.name(argument)} must have keys among {list(keys)}, but it has {unknown}"
+            )
 
     def one_length(self, argument: str, lists: Mapping[str, Sized]) -> None:
         lengths = {key: len(each) for key, each in lists.items()}

@@ -1,5 +1,7 @@
 """The ops with which `torch_geometric.distributed` numbers the hops that it has merged."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -40,18 +42,14 @@ class _Relabeling:
 
     def run(self) -> tuple[Tensors, Tensors]:
         self._check_keys()
-        sources, sizes = self._sources()
+        numbered = {node_type: self._number(node_type) for node_type in self.node_types}
+        sizes = self._sizes()
+        sources = self._sources({key: count for key, (_, count) in numbered.items()})
         targets: dict[_Step, Tensor] = {}
-        dtype = result_dtype(*self.indices)
-        for node_type in self.node_types:
-            positions, shares = self._number(node_type), sizes[node_type]
-            if sum(shares.values()) != len(positions):
-                raise self.check.error(
-                    f"{self.check.name(_COUNTS)} must add up to the length of "
-                    f"{self.check.name(_FOUND, node_type)} ({len(positions)}), but it adds up to "
-                    f"{sum(shares.values())}"
-                )
+        for node_type, (positions, _) in numbered.items():
+            shares = sizes[node_type]
             targets.update(zip(shares, positions.split(list(shares.values())), strict=True))
+        dtype = result_dtype(*self.indices)
 
         def joined(parts: dict[_Step, Tensor]) -> Tensors:
             results = {}
@@ -73,31 +71,50 @@ class _Relabeling:
         self.check.known_seeds(self.seed, self.node_types)
         self.check.one_length(_COUNTS, {key: self.counts[key] for key in self.edge_types})
 
-    def _sources(
-        self,
-    ) -> tuple[dict[_Step, Tensor], dict[str, dict[_Step, int]]]:
-        """By step: each edge's expanded node, and for each type how many it found."""
-        sources = {}
-        sizes: dict[str, dict[_Step, int]] = {key: {} for key in self.node_types}
-        expanded = dict.fromkeys(self.node_types, 0)
+    def _steps(self) -> Iterator[tuple[_Step, str, str, list[int]]]:
+        """Each step in turn, the type that it expands, the one that it finds, and its counts."""
         for hop in range(max((len(self.counts[key]) for key in self.edge_types), default=0)):
-            before = dict(expanded)
             for key, ends in self.edge_types.items():
                 source, target = reversed(ends) if self.csc else ends
-                counts = self.check.integers(self.counts[key][hop])
-                most = self.found[target].numel()
-                if (bad := first_outside(counts, most + 1)) is not None:
-                    raise self.check.error(
-                        f"{self.check.name(_COUNTS, key)} must hold counts from 0 to the length of "
-                        f"{self.check.name(_FOUND, target)} ({most}), but it holds {bad}"
-                    )
-                sources[hop, key] = before[source] + torch.repeat_interleave(counts)
-                sizes[target][hop, key] = len(sources[hop, key])
-                expanded[source] = max(expanded[source], before[source] + len(counts))
-        return sources, sizes
+                yield (hop, key), source, target, self.counts[key][hop]
 
-    def _number(self, node_type: str) -> Tensor:
-        """The position of each found node of a type."""
+    def _sizes(self) -> dict[str, dict[_Step, int]]:
+        """For each type, how many of its nodes each step found."""
+        check = self.check
+        sizes: dict[str, dict[_Step, int]] = {key: {} for key in self.node_types}
+        for step, _, target, counts in self._steps():
+            most = len(self.found[target])
+            if (bad := first_outside(check.integers(counts), most + 1)) is not None:
+                raise check.error(
+                    f"{check.name(_COUNTS, step[1])} must hold counts from 0 to the length of "
+                    f"{check.name(_FOUND, target)} ({most}), but it holds {bad}"
+                )
+            sizes[target][step] = sum(counts)
+        for key, shares in sizes.items():
+            if (total := sum(shares.values())) != len(self.found[key]):
+                raise check.error(
+                    f"{check.name(_COUNTS)} must add up to the length of {check.name(_FOUND, key)} "
+                    f"({len(self.found[key])}), but it adds up to {total}"
+                )
+        return sizes
+
+    def _sources(self, num_sampled: dict[str, int]) -> dict[_Step, Tensor]:
+        """By step, the position of each edge's expanded node."""
+        sources = {}
+        firsts: Counter[tuple[int, str]] = Counter()  # What a hop expands of a type starts here.
+        for (hop, key), source, _, counts in self._steps():
+            first = firsts[hop, source]
+            rows = sources[hop, key] = first + torch.repeat_interleave(self.check.integers(counts))
+            if len(rows) > 0 and (last := int(rows[-1])) >= num_sampled[source]:
+                raise self.check.error(
+                    f"{self.check.name(_COUNTS, key)} must give edges only to the "
+                    f"{num_sampled[source]} sampled nodes, but it gives some to node {last}"
+                )
+            firsts[hop + 1, source] = max(firsts[hop + 1, source], first + len(counts))
+        return sources
+
+    def _number(self, node_type: str) -> tuple[Tensor, int]:
+        """The position of each found node of a type, and how many the type has with its seeds."""
         check, subgraphs = self.check, count_subgraphs(self.seed, self.disjoint)
         limit = min(self.num_nodes[node_type], id_limit(subgraphs))
         given = self.seed.get(node_type, check.integers([]))
@@ -116,7 +133,7 @@ class _Relabeling:
             seeds = seeds * subgraphs + torch.arange(first, first + len(seeds), device=check.device)
             keys = keys * subgraphs + batch.values
         positions: Tensor = kernels_on(check.device).sampler.number_keys(seeds, keys)
-        return positions
+        return positions, max(len(seeds), int(positions.max()) + 1 if len(positions) else 0)
 
 
 def _kernel(

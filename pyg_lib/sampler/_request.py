@@ -143,6 +143,11 @@ class Request:
         for argument in "rowptr", "col", "num_neighbors":
             self.check.has_keys(argument, getattr(self, argument), self.edge_types, "edge type")
         self.check.known_seeds(self.seed, self.node_types)
+        self.check.no_stray_keys("node_time", self.node_time, self.node_types)
+        self.check.no_stray_keys("edge_time", self.edge_time, self.edge_types)
+        # PyG collects the weights by their attribute's name, from the nodes too.
+        weighted = [key for key in self.edge_weight if key not in self.node_types]
+        self.check.no_stray_keys("edge_weight", weighted, self.edge_types)
         fanouts = {key: self.num_neighbors[key] for key in self.edge_types}
         self.check.one_length("num_neighbors", fanouts)
 

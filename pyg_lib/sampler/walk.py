@@ -42,7 +42,7 @@ def _kernel(
             raise check.error(f"'{name}' must be positive and finite, but it is {value}")
 
     graph, seeds = check.graph(rowptr, col), check.seeds("'seed'", seed)
-    seeds.check_yield(len(seeds) * walk_length)
+    seeds.check_yield(max(len(seeds), 1) * walk_length)
     walks = kernels_on(check.device).sampler.random_walk(graph, seeds, walk_length, p, q)
     return walks.to(result_dtype(rowptr, col, seed))
 

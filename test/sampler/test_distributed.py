@@ -112,11 +112,11 @@ def test_subgraphs_are_numbered_through_the_seeds(hetero_relabel):
 def test_the_longest_count_list_advances_the_expanded_nodes(tensors):
     types = [("v", "a", "v"), ("v", "b", "v")]
     counts = {"v__a__v": [[1], [1]], "v__b__v": [[0, 0, 1], [0, 1]]}
-    seed, found = tensors({"v": [0]}, {"v": [5, 6, 7, 5]})
+    seed, found = tensors({"v": [0, 1]}, {"v": [5, 6, 7, 5]})
     out = ops.hetero_relabel_neighborhood(["v"], types, seed, found, counts, {"v": 8})
     assert as_lists(out) == (
         {"v__a__v": [0, 3], "v__b__v": [2, 4]},
-        {"v__a__v": [1, 3], "v__b__v": [2, 1]},
+        {"v__a__v": [2, 4], "v__b__v": [3, 2]},
     )
 
 
@@ -195,6 +195,8 @@ def test_a_bad_merge(merge, arguments, message):
     [
         ({"counts": [1, 2]}, r"'num_sampled_neighbors_per_node' .* \(5\), but it adds up to 3"),
         ({"counts": [-1, 4, 2]}, "'num_sampled_neighbors_per_node' .* holds -1"),
+        ({"counts": [1, 2, 0, 0, 2]}, "'num_sampled.* the 4 sampled nodes, but .* to node 4"),
+        ({"counts": [10**6] * 10**6, "found": [0] * 10**6}, "'num_sampled.* to 1000000000000"),
         ({"found": [2, 2, 1, 0, 4]}, "'sampled_nodes_with_duplicates' .* holds 4"),
         ({"disjoint": True}, "'disjoint' needs 'batch'"),
         ({"disjoint": True, "batch": [0]}, "'batch' must be as long as"),

@@ -119,6 +119,11 @@ def test_dictionaries_may_hold_tensors_whose_memory_is_not_their_value(tensors, 
     assert as_lists(out[2]) == {"u": [0], "i": [1, 0]}
 
 
+def test_dictionaries_may_be_those_of_a_larger_graph(sample):
+    weights = {BUYS: [0.0, 1, 1], BY: [1.0] * 3, LIKES: [1.0]}
+    assert sample({"u": [0]}, [2], edge_weight=weights)[3] == {BUYS: [1], BY: []}
+
+
 def test_the_op_refuses_seeds_of_an_unknown_type():
     with pytest.raises(RuntimeError, match=r"'seed_dict' .* \['u'\], but it has \['x'\]"):
         torch.ops.pyg.hetero_neighbor_sample(["u"], [], {}, {}, {"x": torch.tensor([0])}, {})
@@ -130,6 +135,9 @@ def test_the_op_refuses_seeds_of_an_unknown_type():
         ({"seed": {"u": [2]}}, r"seed_dict\['u'\] .* \[0, 2\), but it holds 2"),
         ({"col": {BUYS: [1, 5, 1], BY: [0, 0, 1]}}, r"col_dict\['u__buys__i'\] .* holds 5"),
         ({"col": {BUYS: [1, 0, 1]}}, r"'col_dict' .* lacks \['i__by__u'\]"),
+        ({"node_time": {"item": [0]}, "disjoint": True}, r"'node_time_dict' .* has \['item'\]"),
+        ({"edge_time": {LIKES: [0]}, "disjoint": True}, r"'edge_time_dict' .* \['u__likes__i'\]"),
+        ({"edge_weight": {LIKES: [1.0]}}, r"'edge_weight_dict' .* has \['u__likes__i'\]"),
         ({"fanouts": {BUYS: [1]}}, r"'num_neighbors_dict' .* lacks \['i__by__u'\]"),
         (
             {"fanouts": {BUYS: [1], BY: [1, 1]}},

@@ -123,3 +123,12 @@ def test_dropout_path(data, device):
     kept, mask = dropout_path(edge_index, p=0.1)
     assert 0 < kept.size(1) < EDGES
     assert torch.equal(kept, edge_index[:, mask])
+
+
+def test_nodes_may_have_the_weights_attribute_too(data):
+    typed = HeteroData()
+    typed["v"].update({"weight": torch.ones(NODES), "num_nodes": NODES})
+    typed["v", "a", "v"].update({"edge_index": data.edge_index, "weight": data.edge_weight})
+    typed["v", "b", "v"].edge_index = data.edge_index
+    loader = NeighborLoader(typed, [3], input_nodes="v", batch_size=NODES, weight_attr="weight")
+    assert next(iter(loader))["v", "a", "v"].weight.unique().tolist() == [1]

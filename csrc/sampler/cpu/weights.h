@@ -16,6 +16,7 @@ class Weights : public Named {
   explicit operator bool() const { return static_cast<bool>(tensor_); }
 
   void prefetch(Range range) const {
+    if (range.count == 0) return;
     const int64_t step = tensor_.stride(0) * tensor_.element_size();
     __builtin_prefetch(tensor_.data<char>() + range.start * step);
     __builtin_prefetch(tensor_.data<char>() + (range.start + range.count - 1) * step);
