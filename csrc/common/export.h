@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <new>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
@@ -95,6 +96,9 @@ int call(Result (*function)(Parameters...), ArgumentReader reader, TVMFFIAny* re
     return 0;
   } catch (const PythonError& error) {
     return error.status;
+  } catch (const std::bad_alloc&) {
+    TVMFFIErrorSetRaisedFromCStr("RuntimeError", "pyg_lib: a kernel ran out of host memory");
+    return -1;
   } catch (const std::exception& error) {
     TVMFFIErrorSetRaisedFromCStr("RuntimeError", error.what());
     return -1;

@@ -1,6 +1,7 @@
 """Plans: the sorting that an op needs, done once. Pickles name this module."""
 
 from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeVar
 
 import torch
@@ -151,3 +152,5 @@ class RelationPlan(_Plan):
 
 for _plan in TypePlan, RelationPlan:
     register_container(_plan, lambda plan: plan._tensors, _plan._of)
+    # A plan that a worker hands over was never stored. Checking it would cost much of the sorting.
+    ForkingPickler.register(_plan, lambda plan: (plan._of, (plan._tensors,)))
