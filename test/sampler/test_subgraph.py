@@ -49,3 +49,9 @@ def test_shape_function(tensors):
 def test_bad_input(tensors, col, nodes, message):
     with pytest.raises(RuntimeError, match=f"^subgraph: {message}"):
         subgraph(*tensors(ROWPTR, col, nodes))
+
+
+def test_offsets_that_fall_between_the_nodes_cannot_wrap_around(device):
+    rowptr = torch.tensor([0, 100, 0, 100], dtype=torch.int8, device=device)
+    with pytest.raises(RuntimeError, match=r"^subgraph: 'rowptr' must ascend, .* 200 overlapping"):
+        subgraph(rowptr, rowptr.new_zeros(100), rowptr.new_tensor([0, 2]))
