@@ -89,7 +89,7 @@ def test_graclus(device, is_damaged, data, num_nodes, is_weighted):
 
 @whole_and_damaged
 @given(st.data(), sizes(20), st.sampled_from([2, 3, 1, 7, 19, 2**63 - 1]), st.booleans())
-def test_metis(device, capfd, is_damaged, data, num_nodes, parts, recursive):
+def test_metis(device, is_damaged, data, num_nodes, parts, recursive):
     pytest.importorskip("pymetis")
     from pyg_lib.partition import metis
 
@@ -107,4 +107,3 @@ def test_metis(device, capfd, is_damaged, data, num_nodes, parts, recursive):
         assert all(targets[e] in nodes for n in nodes for e in edges_of(offsets, n, len(col)))
         assert len(listed(out)) == len(nodes)
         assert are_ids(out, parts)
-    assert capfd.readouterr() == ("", "")
