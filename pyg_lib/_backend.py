@@ -1,15 +1,19 @@
 """Chooses between the native kernels and the reference, for every op."""
 
 import functools
-import sys
 import warnings
 from types import ModuleType
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from pyg_lib import _native
+from pyg_lib import _native, cpu, cuda, reference
 from pyg_lib._config import config
+
+_NATIVE = {"cpu": cpu, "cuda": cuda}
+_NO_CURE = "PYG_LIB_BACKEND=reference chooses the fallback without a warning"
+_warned: dict[str | None, object] = {}
 
 
 class Backend(NamedTuple):
@@ -24,25 +28,30 @@ class Backend(NamedTuple):
 def backend(device: torch.device | str = "cpu") -> Backend:
     """The backend that serves `device` under the present `config`."""
     device = torch.device(device)
-    if device.type == "cuda" and device.index is None:
+    if device.type == "cuda" and device.index is None and torch.cuda.is_available():
         device = torch.device("cuda", torch.cuda.current_device())
     return _resolve(device, config.backend)
 
 
 def kernels_on(device: torch.device) -> ModuleType:
-    """A package with one module for each family of kernels, as far as those are imported."""
-    return sys.modules[f"pyg_lib.{select(device, config.backend)}"]
+    """The package that serves `device`: `cpu`, `cuda` or `reference`."""
+    return _package(device, config.backend)
+
+
+def kernels_for(tensor: Tensor) -> ModuleType:
+    return _package(tensor.device, config.backend)
 
 
 @functools.cache
-def select(device: torch.device, wanted: str) -> str:
-    """The package that serves `device` with the backend `wanted`: "cpu", "cuda" or "reference"."""
+def _package(device: torch.device, wanted: str) -> ModuleType:
     name, cause = _resolve(device, wanted)
     if name != "reference":
-        return device.type
-    if wanted == "auto" and device.type in ("cpu", "cuda"):
+        return _NATIVE[device.type]
+    # Several GPUs, or threads, may meet the same cause. Only the first leaves its token.
+    token = object()
+    if wanted == "auto" and device.type in _NATIVE and _warned.setdefault(cause, token) is token:
         warnings.warn(f"pyg_lib uses its pure-torch fallback on {device}: {cause}", stacklevel=2)
-    return name
+    return reference
 
 
 @functools.cache
@@ -64,18 +73,34 @@ def _native_family(device: torch.device, wanted: str) -> str:
         _native.load("cpu")
         return "cpu"
     if device.type != "cuda" or torch.version.hip:
-        raise _native.Unavailable("the native kernels are for CPUs and NVIDIA GPUs")
+        raise _native.Unavailable(f"the native kernels are for CPUs and NVIDIA GPUs. {_NO_CURE}")
+    if not torch.cuda.is_available():
+        raise _native.Unavailable("torch finds no GPU. Install NVIDIA's driver and a CUDA torch")
     major, minor = torch.cuda.get_device_capability(device)
     if major < 8:
-        raise _native.Unavailable(f"the kernels need compute capability 8.0, not {major}.{minor}")
-    library = _native.load("cuda")
-    try:
-        has_sm90 = library.has_sm90(device.index)
-    except RuntimeError as error:
         raise _native.Unavailable(
-            f"{error}. Reinstall pyg_lib with TORCH_CUDA_ARCH_LIST={major}.{minor} and a CUDA "
-            "toolkit that the driver supports"
-        ) from error
+            f"the kernels need compute capability 8.0, not {major}.{minor}. {_NO_CURE}"
+        )
+    has_sm90 = _probe(device, f"{major}.{minor}")
     if wanted == "sm90" and not has_sm90:
         raise _native.Unavailable("the SM90 kernels need compute capability 9.0 and a build for it")
     return "sm90" if has_sm90 and wanted != "sm80" else "sm80"
+
+
+def _probe(device: torch.device, capability: str) -> bool:
+    """Whether the CUDA library runs its SM90 code on `device`. Raises if it can run none."""
+    library = _native.load("cuda")
+    try:
+        return bool(library.has_sm90(device.index))
+    except RuntimeError as error:
+        cause = str(error).removeprefix("pyg_lib: ")
+        if "out of memory" in cause:
+            raise  # That passes, but the choice of a backend would last.
+        cure = f"Reinstall pyg_lib with TORCH_CUDA_ARCH_LIST={capability} and pip's --no-cache-dir"
+        if "driver" in cause or "toolchain" in cause:
+            major, minor = divmod(library.cuda_version() // 10, 100)
+            cure = (
+                f"Install an NVIDIA driver for CUDA {major}.{minor}, or reinstall pyg_lib with a "
+                "CUDA toolkit that the driver supports"
+            )
+        raise _native.Unavailable(f"{cause}. {cure}") from error

@@ -1,8 +1,16 @@
 """Loads the compiled libraries. No other file imports tvm_ffi."""
 
 import functools
+import re
+import struct
 from pathlib import Path
 from typing import Any
+
+_PACKAGE = Path(__file__).parent
+_SOURCES = _PACKAGE.with_name("csrc")  # Only a clone has them.
+
+_OLDEST_FFI, _TOO_NEW_FFI = "0.1.5", "0.2"
+FFI_REQUIREMENT = f"apache-tvm-ffi>={_OLDEST_FFI},<{_TOO_NEW_FFI}"
 
 _WHY_NOT_BUILT = {
     "cpu": "no C++ compiler was found at install time. Install g++ or clang++, then reinstall "
@@ -20,21 +28,63 @@ class Unavailable(RuntimeError):
 @functools.cache
 def load(device_type: str) -> Any:
     """The library for "cpu" or "cuda", whose attributes are its exported functions."""
-    path = Path(__file__).with_name(f"libpyg_{device_type}.so")
+    path = _PACKAGE / f"libpyg_{device_type}.so"
     if not path.exists():
         cause = _WHY_NOT_BUILT[device_type]
-        if path.parent.with_name("csrc").is_dir():
+        if _SOURCES.is_dir():
             cause = f"this is a clone, where only `pip install -e .` puts it. Or else {cause}"
-        raise Unavailable(f"the {device_type.upper()} library is not in {path.parent}: {cause}")
+        raise Unavailable(f"the {device_type.upper()} library is not in {_PACKAGE}: {cause}")
+    tvm_ffi = _import_tvm_ffi()
     try:
-        import tvm_ffi
-    except Exception as error:
-        raise Unavailable(
-            f"tvm_ffi cannot be imported ({error}). Reinstall apache-tvm-ffi"
-        ) from error
-    try:
-        return tvm_ffi.load_module(str(path))
+        _check_length(path)
+        library = tvm_ffi.load_module(str(path))
     except Exception as error:
         raise Unavailable(
             f"{path} cannot be loaded ({error}). Reinstall pyg_lib from source on this machine"
         ) from error
+    # An install brings the Python and the library together, but `git pull` only the Python.
+    if missing := [name for name in _exports(device_type) if not hasattr(library, name)]:
+        raise Unavailable(
+            f"{path} was built from older sources and lacks {', '.join(missing)}. Run "
+            "`pip install -e .` again"
+        )
+    return library
+
+
+def _import_tvm_ffi() -> Any:
+    cure = f"Reinstall {FFI_REQUIREMENT}"
+    try:
+        import tvm_ffi
+
+        version = tvm_ffi.__version__
+    except Exception as error:
+        raise Unavailable(f"tvm_ffi cannot be imported ({error}). {cure}") from error
+    # Another release may load the library and then misread its arguments.
+    if not _numbers(_OLDEST_FFI) <= _numbers(version) < _numbers(_TOO_NEW_FFI):
+        raise Unavailable(f"tvm_ffi has the unsupported version {version}. {cure}")
+    return tvm_ffi
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", version)]
+
+
+def _check_length(path: Path) -> None:
+    """Linux maps a file that was cut short, and kills the process when it reads the lost part."""
+    with path.open("rb") as file:
+        header = file.read(64)
+    if len(header) == 64 and header.startswith(b"\x7fELF\x02\x01"):  # 64 bits, little-endian.
+        sections_start, section_size, sections = struct.unpack_from("<40xQ10xHH", header)
+        expected, actual = sections_start + sections * section_size, path.stat().st_size
+        if actual < expected:
+            raise OSError(f"it is cut short, at {actual} of {expected} bytes")
+
+
+def _exports(device_type: str) -> list[str]:
+    """The functions that a library built from the clone's sources would have."""
+    return sorted(
+        name.decode()
+        for pattern in ("*.cpp", "*.cu")
+        for source in _SOURCES.glob(f"*/{device_type}/{pattern}")
+        for name in re.findall(rb"^PYG_EXPORT\((\w+)", source.read_bytes(), re.MULTILINE)
+    )

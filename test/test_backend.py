@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import warnings
@@ -8,7 +9,7 @@ import torch
 from oracle import offsets
 
 import pyg_lib
-from pyg_lib import _backend, _native
+from pyg_lib import _backend, _native, reference
 from pyg_lib._config import Config
 
 
@@ -23,7 +24,8 @@ def libraries(monkeypatch):
         return present[device_type]
 
     def forget():
-        _backend.select.cache_clear()
+        _backend._warned.clear()
+        _backend._package.cache_clear()
         _backend._resolve.cache_clear()
 
     forget()
@@ -54,27 +56,79 @@ def test_a_forced_backend_never_falls_back(libraries):
         product()
 
 
-def no_code(_):
-    raise RuntimeError("no kernel image is available")
+@pytest.fixture
+def pretend_gpu(libraries, monkeypatch):
+    def pretend(capability, library):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        libraries["cuda"] = library
+
+    return pretend
+
+
+def failing_with(text):
+    def has_sm90(_):
+        raise RuntimeError(f"pyg_lib: CUDA error: {text}")
+
+    return SimpleNamespace(has_sm90=has_sm90, cuda_version=lambda: 12080)
+
+
+def warning_of_two_gpus():
+    with pytest.warns(UserWarning, match="pure-torch fallback on cuda:0") as caught:
+        chosen = {_backend.kernels_on(torch.device("cuda", index)) for index in (0, 1, 0)}
+    assert chosen == {reference}
+    (warning,) = caught
+    return str(warning.message)
 
 
 @pytest.mark.parametrize(
-    ("capability", "has_sm90", "wanted", "name", "cause"),
+    ("capability", "has_sm90", "wanted", "name"),
+    [((9, 0), 1, "auto", "sm90"), ((9, 0), 1, "sm80", "sm80"), ((8, 6), 0, "auto", "sm80")],
+)
+def test_the_choice_for_a_gpu(pretend_gpu, capability, has_sm90, wanted, name):
+    pretend_gpu(capability, SimpleNamespace(has_sm90=lambda _: has_sm90))
+    with pyg_lib.config.override(backend=wanted):
+        assert pyg_lib.backend("cuda:0") == (name, None)
+
+
+@pytest.mark.parametrize(
+    ("error", "cure"),
     [
-        ((9, 0), lambda _: 1, "auto", "sm90", ""),
-        ((9, 0), lambda _: 1, "sm80", "sm80", ""),
-        ((8, 6), lambda _: 0, "auto", "sm80", ""),
-        ((7, 5), None, "auto", "reference", "need compute capability 8.0, not 7.5"),
-        ((12, 0), no_code, "auto", "reference", "TORCH_CUDA_ARCH_LIST=12.0"),
+        ("no kernel image is available for execution on the device", "TORCH_CUDA_ARCH_LIST=12.0"),
+        ("CUDA driver version is insufficient for CUDA runtime version", "driver for CUDA 12.8"),
+        ("the provided PTX was compiled with an unsupported toolchain", "driver for CUDA 12.8"),
     ],
 )
-def test_the_choice_for_a_gpu(libraries, monkeypatch, capability, has_sm90, wanted, name, cause):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    libraries["cuda"] = SimpleNamespace(has_sm90=has_sm90)
-    with pyg_lib.config.override(backend=wanted):
-        backend = pyg_lib.backend("cuda:0")
-    assert backend.name == name
-    assert cause in (backend.cause or "")
+def test_a_library_that_cannot_run_on_the_gpu(pretend_gpu, error, cure):
+    pretend_gpu((12, 0), failing_with(error))
+    assert re.search(f"{error}.*{cure}", warning_of_two_gpus())
+
+
+def test_an_old_gpu(pretend_gpu):
+    pretend_gpu((7, 5), None)
+    assert "capability 8.0, not 7.5. PYG_LIB_BACKEND=reference" in warning_of_two_gpus()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_the_real_library_without_a_driver(request):
+    if pyg_lib.cuda_version() < 0:
+        pytest.skip("needs the CUDA library")
+    library = _native.load("cuda")
+    request.getfixturevalue("pretend_gpu")((9, 0), library)
+    assert re.search("CUDA error: .*(driver for CUDA|no CUDA-capable)", warning_of_two_gpus())
+
+
+def test_asking_about_a_gpu_that_torch_cannot_reach(libraries, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "torch finds no GPU. Install" in pyg_lib.backend("cuda").cause
+
+
+def test_a_full_gpu_decides_nothing(pretend_gpu):
+    pretend_gpu((9, 0), failing_with("out of memory"))
+    with pytest.raises(RuntimeError, match="out of memory"):
+        pyg_lib.backend("cuda:0")
+    pretend_gpu((9, 0), SimpleNamespace(has_sm90=lambda _: 1))
+    assert pyg_lib.backend("cuda:0").name == "sm90"
 
 
 def test_switches_come_from_the_environment(monkeypatch):

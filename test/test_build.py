@@ -1,4 +1,4 @@
-"""The build logic and the loader, on a project with one tiny source file."""
+"""The build logic, on a project with one tiny source file."""
 
 import importlib.util
 import os
@@ -198,18 +198,3 @@ def test_a_build_in_place_removes_the_libraries_that_it_skips(project, environme
         (project / f"pyg_lib/libpyg_{device}.so").touch()
     build(project, **environment).check_returncode()
     assert [path.name for path in project.glob("pyg_lib/*.so")] == expected
-
-
-def test_the_loader_gives_the_cause_and_the_cure(project, monkeypatch):
-    native = loader(project)
-    with pytest.raises(native.Unavailable, match=r"no C\+\+ compiler.*Install g\+\+"):
-        native.load("cpu")
-    with pytest.raises(native.Unavailable, match=r"no nvcc.*FORCE_CUDA=1"):
-        native.load("cuda")
-
-    (project / "pyg_lib/libpyg_cpu.so").write_text("not a library")
-    with pytest.raises(native.Unavailable, match=r"(?s)libpyg_cpu.so cannot be loaded.*Reinstall"):
-        native.load("cpu")
-    monkeypatch.setitem(sys.modules, "tvm_ffi", None)
-    with pytest.raises(native.Unavailable, match="Reinstall apache-tvm-ffi"):
-        native.load("cpu")

@@ -7,8 +7,8 @@ plus one. The pure-torch one is a matrix with the sorted keys in one row and the
 import torch
 from torch import Tensor
 
-from pyg_lib import _backend, _native
-from pyg_lib._config import config
+from pyg_lib import _native, cpu
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments
 
@@ -21,7 +21,7 @@ def _build(key: Tensor, device_type: str) -> Tensor:
         raise check.error(f"'key' must be int16, int32 or int64, but it is {key.dtype}")
     key = check.vector("'key'", key).values
 
-    if key.is_cpu and _backend.select(key.device, config.backend) == "cpu":
+    if key.is_cpu and kernels_for(key) is cpu:
         table = key.new_empty(2 * (2 * len(key) + 1), dtype=torch.int64)
         repeat = _native.load("cpu").build_table(key, table)
         repeats = key[repeat:] if repeat >= 0 else key[:0]

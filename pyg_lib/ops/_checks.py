@@ -5,8 +5,7 @@ import numbers
 import torch
 from torch import Tensor
 
-from pyg_lib import reference
-from pyg_lib._backend import select
+from pyg_lib import cuda, reference
 from pyg_lib._config import config
 from pyg_lib._dtypes import FLOATS, INTEGERS
 from pyg_lib.ops._kernels import kernels_for
@@ -129,7 +128,7 @@ def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
         check_offsets(op, "ptr", ptr, rows_name, rows.shape[0])
         # The driver reads pageable memory before it returns; pinned memory might change first.
         return ptr.to(rows.device, non_blocking=rows.is_cuda and not ptr.is_pinned())
-    if config.debug or select(ptr.device, config.backend) != "cuda":
+    if config.debug or kernels_for(ptr) is not cuda:
         check_offsets(op, "ptr", ptr.cpu(), rows_name, rows.shape[0])
     return ptr
 

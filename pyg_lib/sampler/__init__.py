@@ -1,8 +1,5 @@
 """Graph sampling. Importing this package registers its ops under `torch.ops.pyg`."""
 
-import pyg_lib.cpu.sampler
-import pyg_lib.cuda.sampler
-import pyg_lib.reference.sampler  # noqa: F401
 from pyg_lib.sampler import _distributed, _relabel  # noqa: F401
 from pyg_lib.sampler.edges import edge_sample
 from pyg_lib.sampler.induced import subgraph

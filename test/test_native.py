@@ -1,0 +1,84 @@
+"""Each way in which a library fails to load. A new process meets it, since some could crash one."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pyg_lib import _native
+
+PROGRAM = """
+import warnings, torch, pyg_lib
+
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    for device in "cpu", "cpu:0":
+        x, ids = torch.ones(2, 2, device=device, requires_grad=True), torch.tensor([1, 0])
+        pyg_lib.ops.typed_matmul(x, ids, torch.ones(2, 2, 3)).sum().backward()
+        assert x.grad.tolist() == [[3, 3], [3, 3]]
+        assert pyg_lib.sampler.random_walk(torch.arange(3), ids, ids, 1)[0].tolist() == [1, 0]
+        assert pyg_lib.classes.CPUHashMap(ids, 0).get(ids).tolist() == [0, 1]
+assert pyg_lib.backend("cpu").name == "reference"
+(warning,) = caught
+print(warning.message)
+"""
+
+
+@pytest.fixture
+def library(tmp_path):
+    """The CPU library in a copy of the package."""
+    unwanted = shutil.ignore_patterns("libpyg_cuda.so")
+    shutil.copytree(Path(_native.__file__).parent, tmp_path / "pyg_lib", ignore=unwanted)
+    return tmp_path / "pyg_lib/libpyg_cpu.so"
+
+
+def only_warning(library):
+    environment = {**os.environ, "PYG_LIB_BACKEND": "auto"}
+    command = [sys.executable, "-c", PROGRAM]
+    return subprocess.check_output(command, cwd=library.parents[1], env=environment, text=True)
+
+
+def test_a_missing_library(library):
+    library.unlink()
+    assert re.search(r"CPU library is not in .*no C\+\+ compiler.*Install g", only_warning(library))
+
+
+def test_a_missing_cuda_library_in_a_clone(monkeypatch, tmp_path):
+    monkeypatch.setattr(_native, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(_native, "_SOURCES", tmp_path)
+    with pytest.raises(_native.Unavailable, match=r"pip install -e.*no nvcc.*FORCE_CUDA=1"):
+        _native.load.__wrapped__("cuda")
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_library_that_was_cut_short(library, kept):
+    os.truncate(library, int(library.stat().st_size * kept))
+    assert re.search(r"(?s)libpyg_cpu.so cannot be loaded.*short.*Reinstall", only_warning(library))
+
+
+def test_a_library_that_is_older_than_its_clone(library, tmp_path, pytestconfig):
+    shutil.copytree(pytestconfig.rootpath / "csrc", tmp_path / "csrc")
+    (tmp_path / "csrc/sort/cpu/shuffle.cpp").write_text("PYG_EXPORT(shuffle, shuffle)\n")
+    assert "older sources and lacks shuffle. Run `pip install -e .`" in only_warning(library)
+
+
+@pytest.mark.parametrize(
+    ("tvm_ffi", "cause"),
+    [
+        ("raise ImportError('undefined symbol')", "cannot be imported (undefined symbol)"),
+        ("__version__ = '0.1.4'", "unsupported version 0.1.4"),
+        ("__version__ = '0.2.0rc1'", "unsupported version 0.2.0rc1"),
+    ],
+    ids=["broken", "old", "new"],
+)
+def test_another_tvm_ffi(library, tmp_path, tvm_ffi, cause):
+    (tmp_path / "tvm_ffi.py").write_text(tvm_ffi)
+    assert f"{cause}. Reinstall apache-tvm-ffi>=" in only_warning(library)
+
+
+def test_the_loader_accepts_the_tvm_ffi_that_pip_installs(pytestconfig):
+    assert f'"{_native.FFI_REQUIREMENT}"' in (pytestconfig.rootpath / "pyproject.toml").read_text()
