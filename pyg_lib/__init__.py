@@ -2,6 +2,7 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from pyg_lib import _metis, classes, ops, optim, sampler
 from pyg_lib._backend import Backend, backend
@@ -11,7 +12,7 @@ from pyg_lib.home import get_home_dir, set_home_dir
 
 # PyG takes the presence of `partition` for a promise that METIS works.
 if _metis.is_installed():
-    from pyg_lib import partition  # noqa: F401
+    from pyg_lib import partition as partition
 
 __version__ = "1.0.0"
 
@@ -30,9 +31,13 @@ __all__ = [
     "set_home_dir",
 ]
 
+# A type checker that saw `__getattr__` would know nothing of `nn`, and accept any misspelt name.
+if TYPE_CHECKING:
+    from pyg_lib import nn as nn
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    # `nn` needs PyG, which imports us while it is half initialised.
-    if name == "nn":
-        return importlib.import_module("pyg_lib.nn")
-    raise AttributeError(f"module 'pyg_lib' has no attribute {name!r}")
+    def __getattr__(name: str) -> ModuleType:
+        # `nn` needs PyG, which imports us while it is half initialised.
+        if name == "nn":
+            return importlib.import_module("pyg_lib.nn")
+        raise AttributeError(f"module 'pyg_lib' has no attribute {name!r}")
