@@ -1,6 +1,8 @@
 """Loads the compiled libraries. No other file imports tvm_ffi."""
 
+import contextlib
 import functools
+import importlib.metadata
 import re
 import struct
 from pathlib import Path
@@ -53,15 +55,15 @@ def load(device_type: str) -> Any:
 
 def _import_tvm_ffi() -> Any:
     cure = f"Reinstall {FFI_REQUIREMENT}"
+    # Another release may misread the library, and some start a long compile on import.
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        version = importlib.metadata.version("apache-tvm-ffi")
+        if not _numbers(_OLDEST_FFI) <= _numbers(version) < _numbers(_TOO_NEW_FFI):
+            raise Unavailable(f"tvm_ffi has the unsupported version {version}. {cure}")
     try:
         import tvm_ffi
-
-        version = tvm_ffi.__version__
     except Exception as error:
         raise Unavailable(f"tvm_ffi cannot be imported ({error}). {cure}") from error
-    # Another release may load the library and then misread its arguments.
-    if not _numbers(_OLDEST_FFI) <= _numbers(version) < _numbers(_TOO_NEW_FFI):
-        raise Unavailable(f"tvm_ffi has the unsupported version {version}. {cure}")
     return tvm_ffi
 
 

@@ -67,16 +67,18 @@ def test_a_library_that_is_older_than_its_clone(library, tmp_path, pytestconfig)
 
 
 @pytest.mark.parametrize(
-    ("tvm_ffi", "cause"),
+    ("version", "cause"),
     [
-        ("raise ImportError('undefined symbol')", "cannot be imported (undefined symbol)"),
-        ("__version__ = '0.1.4'", "unsupported version 0.1.4"),
-        ("__version__ = '0.2.0rc1'", "unsupported version 0.2.0rc1"),
+        ("0.1.10", "cannot be imported (undefined symbol)"),
+        ("0.1.4", "unsupported version 0.1.4"),
+        ("0.2.0rc1", "unsupported version 0.2.0rc1"),
     ],
-    ids=["broken", "old", "new"],
 )
-def test_another_tvm_ffi(library, tmp_path, tvm_ffi, cause):
-    (tmp_path / "tvm_ffi.py").write_text(tvm_ffi)
+def test_another_tvm_ffi(library, tmp_path, version, cause):
+    (tmp_path / "tvm_ffi.py").write_text("raise ImportError('undefined symbol')")
+    record = tmp_path / f"apache_tvm_ffi-{version}.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text(f"Name: apache-tvm-ffi\nVersion: {version}\n")
     assert f"{cause}. Reinstall apache-tvm-ffi>=" in only_warning(library)
 
 
