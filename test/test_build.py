@@ -11,7 +11,7 @@ import pytest
 
 from builder import backend, toolchain
 
-HEADER = "pyg_lib/include/pyg_lib/copy.cuh"
+DATA = ["pyg_lib/include/pyg_lib/copy.cuh", "pyg_lib/py.typed"]
 SM80 = "-gencode=arch=compute_80,code=sm_80"
 SM86 = "-gencode=arch=compute_86,code=sm_86"
 SM90A = "-gencode=arch=compute_90a,code=sm_90a"
@@ -103,7 +103,7 @@ def test_a_forced_cuda_build_says_what_is_wrong(machine, setting, message):
 def project(tmp_path, pytestconfig):
     root, copy = pytestconfig.rootpath, tmp_path / "a project"
     shutil.copytree(root / "builder", copy / "builder")
-    copied = ["setup.py", "pyproject.toml", "MANIFEST.in", "LICENSE", "pyg_lib/_native.py", HEADER]
+    copied = ["setup.py", "pyproject.toml", "MANIFEST.in", "LICENSE", "pyg_lib/_native.py", *DATA]
     files = {name: (root / name).read_text() for name in copied} | {
         "README.md": "",
         "pyg_lib/__init__.py": '__version__ = "1.0.0"',
@@ -180,14 +180,15 @@ def test_a_wheel_holds_only_what_its_own_build_made(project):
 
 
 @pytest.mark.parametrize("environment", [{}, {"CXX": "no-such-compiler"}])
-def test_the_header_reaches_a_wheel_made_from_the_sdist(project, tmp_path, environment):
+def test_the_data_files_reach_a_wheel_made_from_the_sdist(project, tmp_path, environment):
     build(project, "sdist").check_returncode()
     shutil.unpack_archive(project / "dist/pyg_lib-1.0.0.tar.gz", tmp_path)
     unpacked = tmp_path / "pyg_lib-1.0.0"
     build(unpacked, "bdist_wheel", **environment).check_returncode()
     (wheel,) = unpacked.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        assert archive.read(HEADER) == (project / HEADER).read_bytes()
+        for name in DATA:
+            assert archive.read(name) == (project / name).read_bytes()
 
 
 @pytest.mark.parametrize(
