@@ -5,10 +5,10 @@ import numbers
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.ops._blocking import Blocking
 from pyg_lib.ops._checks import Sizes, check_alike, check_device
-from pyg_lib.ops._kernels import kernels_for
 from pyg_lib.ops._links import links_of
 from pyg_lib.ops._pairs import PairIndex
 from pyg_lib.ops.plans import RelationPlan

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib import cuda, reference
+from pyg_lib._backend import kernels_for
 from pyg_lib._config import config
 from pyg_lib._dtypes import FLOATS, INTEGERS
-from pyg_lib.ops._kernels import kernels_for
 
 
 def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...] | None = None) -> torch.Size:

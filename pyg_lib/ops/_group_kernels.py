@@ -12,9 +12,9 @@ from typing import Any
 from torch import Tensor
 
 from pyg_lib import cuda, reference
+from pyg_lib._backend import kernels_for
 from pyg_lib._config import config
 from pyg_lib.ops._checks import check_range
-from pyg_lib.ops._kernels import kernels_for
 from pyg_lib.ops._sort import as_keys, checked_ids
 from pyg_lib.reference import groups as general
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib._arguments import Arguments
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import Primitive, autocast, define_composite
 from pyg_lib.ops._checks import check_alike, check_dtype, shape_of
-from pyg_lib.ops._kernels import kernels_for
 
 _OP = "grouped_matmul"
 _MATRIX = ("rows", "columns")

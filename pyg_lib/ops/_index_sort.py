@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import Operator
 from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import check_ids
-from pyg_lib.ops._kernels import kernels_for
 
 
 def index_sort(inputs: Tensor, max_value: int | None = None) -> tuple[Tensor, Tensor]:

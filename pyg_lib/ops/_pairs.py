@@ -5,9 +5,9 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import Operator
 from pyg_lib.ops._checks import check_count, check_ids, check_range
-from pyg_lib.ops._kernels import kernels_for
 from pyg_lib.ops._sort import count_up
 
 _OP = "RelationPlan"

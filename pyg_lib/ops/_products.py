@@ -10,9 +10,9 @@ from torch import Tensor
 
 from pyg_lib import cuda
 from pyg_lib._arguments import Arguments
+from pyg_lib._backend import kernels_for
 from pyg_lib._config import config
 from pyg_lib._dispatch import Primitive
-from pyg_lib.ops._kernels import kernels_for
 
 
 class Matmul(Primitive):

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from pyg_lib._backend import kernels_for
 from pyg_lib.ops._checks import prepare_ptr
-from pyg_lib.ops._kernels import kernels_for
 from pyg_lib.ops._trilinear import Form, Operand
 
 _OP = "relational_matmul"

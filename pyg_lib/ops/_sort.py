@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from pyg_lib import cpu, cuda
+from pyg_lib._backend import kernels_for
 from pyg_lib._config import config
 from pyg_lib._dispatch import Operator
 from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import check_count, check_ids, check_range, check_rising
-from pyg_lib.ops._kernels import kernels_for
 
 
 def sort_types(op: str, types: Tensor, num_types: int) -> tuple[Tensor, Tensor]:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from pyg_lib import cuda
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import Operator, define_composite, is_readable, may_need_derivatives
 from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import Sizes, check_alike, check_device, check_floating, check_ids
-from pyg_lib.ops._kernels import kernels_for
 
 # No memory holds more, but they grow axis by axis, and would fill it before an allocation failed.
 _MOST_PRODUCTS = 1 << 40

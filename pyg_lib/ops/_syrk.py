@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._arguments import Arguments
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import Primitive
 from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import (
@@ -16,7 +17,6 @@ from pyg_lib.ops._checks import (
     prepare_ptr,
     shape_of,
 )
-from pyg_lib.ops._kernels import kernels_for
 from pyg_lib.ops._segment import segment_matmul, segment_outer
 from pyg_lib.reference.matmul import mirrored
 

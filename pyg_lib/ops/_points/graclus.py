@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.ops._checks import (
     Sizes,
@@ -12,7 +13,6 @@ from pyg_lib.ops._checks import (
     check_range,
     count_segments,
 )
-from pyg_lib.ops._kernels import kernels_for
 from pyg_lib.ops._points.arguments import read_offsets
 
 _OP = "graclus_cluster"

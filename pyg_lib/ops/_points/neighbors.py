@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.ops._checks import Sizes, check_alike, count_segments
-from pyg_lib.ops._kernels import kernels_for
 from pyg_lib.ops._points.arguments import as_matrix, read_offsets, widen
 
 

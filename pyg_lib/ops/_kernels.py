@@ -1,1 +1,0 @@
-from pyg_lib._backend import kernels_for  # noqa: F401
