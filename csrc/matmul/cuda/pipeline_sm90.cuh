@@ -110,7 +110,7 @@ class TmaPipeline {
     const int loading_warps = block.gathers() ? kGatherWarps : 1;
     if (threadIdx.x < kStages) {
       storage_.loaded[threadIdx.x].init(loading_warps);
-      storage_.used[threadIdx.x].init(Tiling::kWarps);
+      storage_.used[threadIdx.x].init(Tiling::kThreads);
       cutlass::arch::fence_view_async_shared();
     }
     __syncthreads();
@@ -150,8 +150,8 @@ class TmaPipeline {
       // `wgmma` reads by the copy engine's path, which does not see `cp.async` by itself.
       if (block.gathers()) cutlass::arch::fence_view_async_shared();
       block.multiply(stage_, note);
-      __syncwarp();
-      if (lane() == 0) storage_.used[stage_].arrive();
+      // One lane could speak for its warp, but that is no faster, and racecheck cannot follow it.
+      storage_.used[stage_].arrive();
       if (note.ends_tile) block.store(note, storage_.scratch);
     }
   }
