@@ -154,7 +154,7 @@ class Chunk {
     const int shift = plan_.groups.log2_lanes;
     return {segment, unsigned(end - begin),
             unsigned(max(begin, start() - segment)) + (threadIdx.x >> shift),
-            unsigned(max(min(end, stop() - segment), int64_t{0})), unsigned(kThreads >> shift)};
+            unsigned(max(min(end, stop() - segment), int64_t{0})), blockDim.x >> shift};
   }
 
   // Sets to zero the rows of `out` before the first segment and after the last.

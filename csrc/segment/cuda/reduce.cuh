@@ -87,10 +87,12 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+constexpr int kFinishThreads = 256;
+
 // Hands the merged cells back to every piece of a cut segment. Nothing is added up here, so a whole
 // block shares each chunk: its short runs fill the device to the end.
 template <class Op, class Cells = typename Op::Cells>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kFinishThreads)
     finish_cuts_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Op op,
                        const Partials<Cells> partials) {
   const Chunk chunk(plan, blockIdx.x);
@@ -126,7 +128,7 @@ int64_t reduce_segments(const Op& op, Tensor ptr, const Label& label, int64_t en
   }
   if constexpr (Op::kWritesRows) {
     if (plan.chunks > 1)
-      device.launch(finish_cuts_kernel<Op>, plan.shares(), kThreads, 0, plan, op, partials);
+      device.launch(finish_cuts_kernel<Op>, plan.shares(), kFinishThreads, 0, plan, op, partials);
   }
   return 0;
 }
