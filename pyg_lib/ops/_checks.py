@@ -121,6 +121,11 @@ def count_segments(op: str, name: str, ptr: Tensor, axis: str = "segments + 1") 
     return length - 1
 
 
+def checks_on_host(tensor: Tensor) -> bool:
+    """Otherwise our CUDA kernels run, and check the indices on its device as they go."""
+    return config.debug or kernels_for(tensor) is not cuda
+
+
 def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
     """`ptr`, contiguous and with `rows`. Its values are checked here unless a kernel will."""
     ptr = ptr.contiguous()
@@ -128,7 +133,7 @@ def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
         check_offsets(op, "ptr", ptr, rows_name, rows.shape[0])
         # The driver reads pageable memory before it returns; pinned memory might change first.
         return ptr.to(rows.device, non_blocking=rows.is_cuda and not ptr.is_pinned())
-    if config.debug or kernels_for(ptr) is not cuda:
+    if checks_on_host(ptr):
         check_offsets(op, "ptr", ptr.cpu(), rows_name, rows.shape[0])
     return ptr
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from pyg_lib import cuda
 from pyg_lib._arguments import Arguments
 from pyg_lib._backend import kernels_for
-from pyg_lib._config import config
 from pyg_lib._dispatch import Primitive
+from pyg_lib.ops._checks import checks_on_host
 
 
 class Matmul(Primitive):
@@ -47,7 +47,7 @@ class Matmul(Primitive):
     def run_backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         # On a GPU a small backward pass is mostly Python, so the usual one is a single call.
         (x, ptr, weight, _, *order), (grad,) = saved, grads
-        if not needs[2] or config.debug or kernels_for(grad) is not cuda:
+        if not needs[2] or checks_on_host(grad):
             return self.backward(needs, saved, grad)
         grad_x, *rest = cuda.matmul.segment_matmul_backward(x, ptr, weight, grad, needs[3], *order)
         return grad_x, None, *rest, *_none_for(order)

@@ -7,10 +7,17 @@ from torch import Tensor
 
 from pyg_lib._dispatch import autocast_all, define_composite, has_values
 from pyg_lib.ops import _relational_forms as forms
-from pyg_lib.ops._checks import Sizes, check_alike, check_device, check_floating, check_ids
+from pyg_lib.ops._checks import (
+    Sizes,
+    check_alike,
+    check_device,
+    check_floating,
+    check_ids,
+    checks_on_host,
+)
 from pyg_lib.ops._pairs import PairIndex
 from pyg_lib.ops._plan_checks import PAIR_VECTORS, check_values, name_vectors
-from pyg_lib.ops._sort import checked_ids, checks_on_host, count_up, sort_types
+from pyg_lib.ops._sort import checked_ids, count_up, sort_types
 from pyg_lib.ops._typed import typed_matmul
 from pyg_lib.ops.plans import RelationPlan
 

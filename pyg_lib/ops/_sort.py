@@ -7,10 +7,9 @@ from torch import Tensor
 
 from pyg_lib import cpu, cuda
 from pyg_lib._backend import kernels_for
-from pyg_lib._config import config
 from pyg_lib._dispatch import Operator
 from pyg_lib.ops import _vmap
-from pyg_lib.ops._checks import check_count, check_ids, check_range, check_rising
+from pyg_lib.ops._checks import check_count, check_ids, check_range, check_rising, checks_on_host
 
 
 def sort_types(op: str, types: Tensor, num_types: int) -> tuple[Tensor, Tensor]:
@@ -84,10 +83,6 @@ def count_up(count: int, like: Tensor) -> Tensor:
 
 def as_keys(ids: Tensor) -> Tensor:
     return (ids if ids.dtype == torch.int64 else ids.int()).contiguous()
-
-
-def checks_on_host(ids: Tensor) -> bool:
-    return config.debug or kernels_for(ids) is not cuda
 
 
 _sort = _Sort("_sort_types(str op, Tensor types, SymInt num_types) -> (Tensor, Tensor)")

@@ -13,9 +13,8 @@ from torch import Tensor
 from pyg_lib._arguments import Arguments
 from pyg_lib._dispatch import Primitive
 from pyg_lib.ops import _vmap
-from pyg_lib.ops._checks import Sizes, check_alike, check_floating, split_axis
+from pyg_lib.ops._checks import Sizes, check_alike, check_floating, checks_on_host, split_axis
 from pyg_lib.ops._plan_checks import AXES, check_bounds, name_vectors
-from pyg_lib.ops._sort import checks_on_host
 
 
 class Operand(NamedTuple):

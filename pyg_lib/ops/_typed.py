@@ -8,9 +8,16 @@ from torch import Tensor
 from pyg_lib._arguments import Arguments
 from pyg_lib._dispatch import Primitive, define_composite
 from pyg_lib.ops import _products, _vmap
-from pyg_lib.ops._checks import Sizes, check_alike, check_dtype, prepare_ptr, shape_of
+from pyg_lib.ops._checks import (
+    Sizes,
+    check_alike,
+    check_dtype,
+    checks_on_host,
+    prepare_ptr,
+    shape_of,
+)
 from pyg_lib.ops._plan_checks import TYPE_VECTORS, check_values, name_vectors
-from pyg_lib.ops._sort import checked_ids, checks_on_host, sort_types
+from pyg_lib.ops._sort import checked_ids, sort_types
 from pyg_lib.ops.plans import TypePlan
 
 _OP = "typed_matmul"
