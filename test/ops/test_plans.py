@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,11 @@ def test_plans_move_copy_and_pickle(device):
     problem.solves(both, [plan.to(device) for plan in torch.load(file, weights_only=True)])
     problem.solves(both, pickle.loads(pickle.dumps(problem.plans)))
     problem.solves(both, copy.deepcopy(problem.plans))
+
+
+def test_plans_pass_through_the_pickler_of_multiprocessing():
+    problem = Problem("cpu")
+    problem.solves(both, ForkingPickler.loads(ForkingPickler.dumps(problem.plans)))
 
 
 def test_plans_of_format_1_still_open():
