@@ -23,6 +23,7 @@ struct ExtremeOp {
   Matrix<int64_t> arg;
 
   PYG_INLINE void reduce(const Piece& piece, Span span, Cell* cells) const {
+    if (!arg.data && reduce_values(piece, span, cells)) return;
     // Apart, they fill vectors.
     C values[Span::kMostColumns];
     int32_t rows[Span::kMostColumns];
@@ -38,6 +39,21 @@ struct ExtremeOp {
       }
     });
     for (int64_t j = 0; j < span.columns; ++j) cells[j] = {values[j], rows[j]};
+  }
+
+  // Without the rows. It gives up at a result of -inf, which may stand for no row at all.
+  PYG_INLINE bool reduce_values(const Piece& piece, Span span, Cell* cells) const {
+    C values[Span::kMostColumns];
+    std::fill_n(values, span.columns, Cell().value);
+    x.for_each(piece, span.left, [&](int64_t, const T* __restrict row) PYG_INLINE_LAMBDA {
+      for (int64_t j = 0; j < span.columns; ++j) values[j] = std::max(values[j], sign * C(row[j]));
+    });
+    bool found = true;
+    for (int64_t j = 0; j < span.columns; ++j) {
+      cells[j] = {values[j], 0};
+      found &= values[j] > Cell().value;
+    }
+    return found;
   }
 
   PYG_INLINE void finish(const Piece& piece, int64_t, Span span, const Cell* cells) const {
