@@ -105,11 +105,12 @@ def main(backend, *precisions):
     pyg_lib.config.backend = backend
     for name in precisions:
         with Precision(name).active() as precision:
-            # The last shape is the least that takes the SM90 kernels.
-            for rows, width in (700, 3), (700, 64), (700, 100), (700, 128), (7300, 384):
-                for op, call in every_call("cuda", rows, width, precision.dtype).items():
+            sizes = [(every_call, 700, width) for width in (3, 64, 100, 128)]
+            # The last is the least that takes the SM90 kernels, which only the products have.
+            for family, rows, width in *sizes, (products, 7300, 384):
+                for op, call in family("cuda", rows, width, precision.dtype).items():
                     assert all(result.isfinite().all() for result in call()), (op, name, width)
-                print(backend, name, rows, width, flush=True)
+                    print(backend, name, op, rows, width, flush=True)
 
 
 if __name__ == "__main__":
