@@ -1,4 +1,4 @@
-"""Runs a reduction over groups: on the segment kernels where they pay, and else on torch's.
+"""Runs a reduction over groups: on the segment kernels where they pay, and else by scattering.
 
 `reference.groups` describes the arguments, except that values and offsets drop a first axis of one
 entry. Only such values suit the segment kernels. `label` names the op and its index, for errors.
@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_lib import cuda, reference
+from pyg_lib import cpu, cuda, reference
 from pyg_lib._backend import kernels_for
 from pyg_lib._config import config
 from pyg_lib.ops._checks import check_range
@@ -24,16 +24,18 @@ Label = tuple[str, str]
 # outweighs the launches. A plain sum has the best rival: one pass of atomic additions.
 _SORT_FOR_SUM = {"cpu": (16, 1 << 14), "cuda": (32, 1 << 24)}
 _SORT_FOR_OTHERS = {"cpu": (4, 0), "cuda": (4, 0)}
+# Below this width, the CPU's own scatter kernels beat torch's.
+_NARROW = 16
 
 
 def total(label: Label, x: Tensor, groups: Tensor, size: int, mean: bool) -> Tensor:
     if reduce := _on_segments("gather_sum", label, x, groups, size, _SORT_FOR_SUM):
         return reduce(mean=mean)
-    return _in_torch(label, general.total, x.shape[-2], size, x, groups, size, mean)
+    return _by_scatter("total", label, x.shape[-2], size, x, groups, size, mean)
 
 
 def product(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
-    return _in_torch(label, general.product, x.shape[-2], size, x, groups, size)
+    return _by_scatter("product", label, x.shape[-2], size, x, groups, size)
 
 
 def extreme(
@@ -42,26 +44,26 @@ def extreme(
     if reduce := _on_segments("extreme", label, x, groups, size, _SORT_FOR_OTHERS):
         values, arg = reduce(is_max, with_arg)
     else:
-        values, arg = _in_torch(label, general.extreme, x.shape[-2], size, x, groups, size, is_max)
+        values, arg = _by_scatter("extreme", label, x.shape[-2], size, x, groups, size, is_max)
     return (values, arg) if with_arg else values
 
 
 def peak(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
     if reduce := _on_segments("extreme", label, x, groups, size, _SORT_FOR_OTHERS):
         return reduce(is_max=True, with_arg=False)[0]
-    return _in_torch(label, general.peak, x.shape[-2], size, x, groups, size)
+    return _by_scatter("peak", label, x.shape[-2], size, x, groups, size)
 
 
 def softmax(label: Label, x: Tensor, groups: Tensor, size: int) -> Tensor:
     if reduce := _on_segments("softmax", label, x, groups, size, _SORT_FOR_OTHERS):
         return reduce()
-    return _in_torch(label, general.softmax, x.shape[-2], size, x, groups, size)
+    return _by_scatter("softmax", label, x.shape[-2], size, x, groups, size)
 
 
 def spread(label: Label, values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
     if groups.dim() == 1 and (kernels := _native_kernels(values, rows)):
         return kernels.segment.spread(values, _checked_offsets(label, groups, rows), rows, mean)
-    return _in_torch(label, general.spread, rows, values.shape[-2], values, groups, rows, mean)
+    return _by_scatter("spread", label, rows, values.shape[-2], values, groups, rows, mean)
 
 
 def _native_kernels(x: Tensor, count: int) -> ModuleType | None:
@@ -92,24 +94,21 @@ def _checked_offsets(label: Label, ptr: Tensor, rows: int) -> Tensor:
     return checked_ids.run(*label, ptr, rows + 1, rising=True)
 
 
-def _in_torch(
-    label: Label,
-    kernel: Callable[..., Any],
-    rows: int,
-    size: int,
-    x: Tensor,
-    groups: Tensor,
-    *rest: Any,
+def _by_scatter(
+    name: str, label: Label, rows: int, size: int, x: Tensor, groups: Tensor, *rest: Any
 ) -> Any:
+    is_narrow = groups.shape[2:] == (1,) and x.shape[-1] < _NARROW
+    family = cpu.narrow if is_narrow and _native_kernels(x, max(rows, size)) is cpu else general
+    kernel = getattr(family, name)
     if groups.dim() == 1:
         groups = _checked_offsets(label, groups, rows).unsqueeze(0)
     elif groups.dim() == 2:
-        op, name = label
-        groups = checked_ids.run(op, name, groups.flatten(), rows + 1).view(groups.shape)
-        checked_ids.run(op, f"{name}.diff()", groups.diff().flatten(), rows + 1)
+        op, argument = label
+        groups = checked_ids.run(op, argument, groups.flatten(), rows + 1).view(groups.shape)
+        checked_ids.run(op, f"{argument}.diff()", groups.diff().flatten(), rows + 1)
     elif config.debug or not (x.is_cpu or x.is_cuda) or (size == 0 and rows > 0):
         check_range(*label, groups.flatten(), size)
-    # Torch checks an index as it reads it. Only its error costs a second look.
+    # The kernels check an index as they read it. Only an error costs a second look.
     try:
         result = kernel(x.detach() if x.dim() == 3 else x.detach().unsqueeze(0), groups, *rest)
     except (RuntimeError, IndexError):

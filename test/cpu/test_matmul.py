@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 import pytest
 import torch
+from oracle import using_threads
 
 from pyg_lib import _native
 from pyg_lib.cpu.matmul import first_fall, segment_matmul, segment_outer
@@ -26,11 +27,9 @@ half_dtypes = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], 
 
 @pytest.fixture(autouse=True)
 def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
     torch.manual_seed(0)
-    yield
-    torch.set_num_threads(before)
+    with using_threads(2):
+        yield
 
 
 @pytest.fixture(params=VECTOR_BYTES)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from oracle import Precision, poison_allocator
+from oracle import Precision, poison_allocator, using_threads
 from reductions import loop_reduce, skewed_offsets, slots_of
 from torch.testing import assert_close
 
@@ -123,6 +123,28 @@ def test_hubs_and_runs_of_empty_segments(anywhere, always_sort, dtype, width):
     assert torch.equal(spread, values[slots].where(slots[:, None] >= 0, 0)[: len(spread)])
 
 
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("how", [*HOWS, "mul"])
+def test_narrow_rows_in_several_runs(how, width):
+    """Enough rows for several threads, and values that tie."""
+    torch.manual_seed(0)
+    index, op = torch.randint(5000, (70_001,)), getattr(ops, f"scatter_{how}")
+    src = small((len(index), width), torch.float32, "cpu")
+    expected = loop_reduce(how, src, index[:, None].expand_as(src), 0, 5001)
+    agree(op(src, index, 0, dim_size=5001), expected, src)
+    assert torch.equal(ops.gather_coo(src[:5000], index), src[index])
+
+    src, results = torch.randn(src.shape), []
+    for threads in 1, 3:
+        with using_threads(threads):
+            results.append(op(src, index, 0))
+    assert_close(*results, rtol=0, atol=0)
+
+    index[-1] = 5000
+    with using_threads(3), pytest.raises(RuntimeError, match=f"scatter_{how}: 'index'.* 5000"):
+        op(src, index, 0, dim_size=5000)
+
+
 @pytest.mark.parametrize("width", [1, 8])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_infinities_win_and_nan_does_not(anywhere, dtype, width):
@@ -134,6 +156,7 @@ def test_infinities_win_and_nan_does_not(anywhere, dtype, width):
         expected = loop_reduce(how, src, index[:, None].expand_as(src), 0, 6)
         agree(getattr(ops, f"scatter_{how}")(src, index, 0), expected, src)
         agree(getattr(ops, f"segment_{how}_coo")(src, index), expected, src)
+        agree(ops.segment_coo(src, index, reduce=how), expected[0], src)
 
 
 def test_the_extremes_of_integers_win(anywhere):

@@ -6,6 +6,7 @@ from oracle import (
     loop_relational,
     poison_allocator,
     random_edges,
+    using_threads,
     with_gradients,
 )
 
@@ -169,13 +170,10 @@ def test_the_number_of_threads_changes_no_bit():
     ids = (torch.rand(3, 30_000) ** 7 * 50).long()
     plan = RelationPlan(ids[:2], ids[2], 50, size=(50, 50))
     leaves = [torch.randn(shape).requires_grad_() for shape in [(50, 20), (50, 20, 9), (30_000,)]]
-    grad, before, results = torch.randn(50, 9), torch.get_num_threads(), []
-    try:
-        for threads in 1, 3:
-            torch.set_num_threads(threads)
+    grad, results = torch.randn(50, 9), []
+    for threads in 1, 3:
+        with using_threads(threads):
             results.append(
                 with_gradients(lambda x, *rest: relational_matmul(x, plan, *rest), leaves, grad)
             )
-    finally:
-        torch.set_num_threads(before)
     assert all(map(torch.equal, *results))

@@ -116,3 +116,13 @@ def with_gradients(function, leaves, grad):
 
 def raises(message, kind=RuntimeError):
     return pytest.raises(kind, match=re.escape(message))
+
+
+@contextmanager
+def using_threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
