@@ -4,6 +4,8 @@ Values have the shape [A, rows, K], and results [A, size, K]. `groups` is an ind
 [A or 1, rows, K or 1], or offsets [A or 1, size + 1], which may leave out rows at both ends.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -84,7 +86,9 @@ class _Slots:
         self.index = groups if groups.dtype == torch.int32 and not groups.is_cpu else groups.long()
 
     def reduce(self, x: Tensor, how: str, start: float) -> Tensor:
-        out = x.new_full((x.shape[0], self.size, x.shape[2]), start)
+        shape = x.shape[0], self.size, x.shape[2]
+        # CUDA's atomics take whole words, so the storage must reach the end of the last one.
+        out = x.new_full((math.prod(shape) + 3 // x.element_size(),), start).resize_(shape)
         # Torch has faster kernels for the first axis of a matrix, and for a vector.
         units = [axis for axis in (0, 2) if x.shape[axis] == 1]
         target, index, source = (t.squeeze(units) for t in (out, self.index.expand_as(x), x))
