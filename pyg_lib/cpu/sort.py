@@ -24,4 +24,4 @@ def stable_sort(keys: Tensor) -> tuple[Tensor, Tensor]:
 def offsets_of(ids: Tensor, count: int) -> Tensor | None:
     """Where the rows of each id start, in int32. None unless the ids rise within [0, `count`)."""
     ptr = ids.new_empty(count + 1, dtype=torch.int32)
-    return ptr if _native.load("cpu").offsets_of(ids, ptr) else None
+    return ptr if _native.load("cpu").offsets_of(ids, ptr, torch.get_num_threads()) else None

@@ -145,6 +145,22 @@ def test_narrow_rows_in_several_runs(how, width):
         op(src, index, 0, dim_size=5000)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("size", [1, 3, 5000, 200_000])
+def test_a_sorted_index_in_several_runs(size, dtype):
+    """Slots that span several threads' rows, or lie empty between them."""
+    torch.manual_seed(0)
+    index, ones = torch.randint(1, size + 1, (70_001,), dtype=dtype).sort()[0], torch.ones(70_001)
+    with using_threads(3):
+        counts = ops.segment_sum_coo(ones, index, dim_size=size + 2)
+        assert torch.equal(counts.long(), index.bincount(minlength=size + 2))
+        for row in 0, 100, 2**14 - 1, 2**14, 70_000:
+            for bad in torch.iinfo(dtype).min, -1, 0 if row else size + 1, torch.iinfo(dtype).max:
+                damaged = index.index_fill(0, torch.tensor(row), bad)
+                with pytest.raises(RuntimeError, match="segment_sum_coo: 'index' must"):
+                    ops.segment_sum_coo(ones, damaged, dim_size=size + 2)
+
+
 @pytest.mark.parametrize("width", [1, 8])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_infinities_win_and_nan_does_not(anywhere, dtype, width):
