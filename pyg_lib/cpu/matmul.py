@@ -15,6 +15,8 @@ _NATIVE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _BLAS_SIDE = 384
 # BLAS adds up its blocks one after another, so the error of a much longer sum would grow.
 _BLAS_SUM_ROWS = 16_384
+# A strip of this many rows stays in the cache while it is transposed.
+_MIRROR_ROWS = 64
 
 # A list costs a Python step for each pair in any case, so BLAS serves them one by one.
 grouped_matmul = reference.grouped_matmul
@@ -71,7 +73,12 @@ def segment_outer(
 
 
 def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
-    return reference.mirrored(segment_outer(x, ptr, x, False)[0])
+    out = segment_outer(x, ptr, x, False)[0]
+    for start in range(0, x.size(1), _MIRROR_ROWS):
+        strip, rest = slice(start, start + _MIRROR_ROWS), slice(start + _MIRROR_ROWS, None)
+        out[:, strip, strip] = reference.mirrored(out[:, strip, strip])
+        out[:, rest, strip] = out[:, strip, rest].mT
+    return out
 
 
 def first_fall(ptr: Tensor) -> int:
