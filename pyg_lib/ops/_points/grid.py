@@ -42,10 +42,8 @@ def _grid_cluster(
     given = [tensor.dtype for tensor in (pos, size, start, end) if tensor is not None]
     dtype = functools.reduce(torch.promote_types, given)
     dtype = torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int64)
-    if pos.is_cpu:  # Torch's CPU kernels are slow along a short last axis, so each axis gets a row.
-        axes = pos.T.to(dtype, memory_format=torch.contiguous_format, copy=True)
-    else:
-        axes = pos.T.to(dtype)
+    # Torch's CPU kernels are slow along a short last axis, and so is a copy of `pos.T`.
+    axes = (torch.stack(pos.unbind(1)) if pos.is_cpu else pos.T).to(dtype)
     low, high = (axes.amin(1), axes.amax(1)) if pos.is_cpu else axes.aminmax(dim=1)
     start = low if start is None else start.to(dtype)
     end = high if end is None else end.to(dtype)
