@@ -88,7 +88,8 @@ CASES = {
 
 class Case:
     def __init__(self, function, device):
-        self.function, self.ptr = function, STRUCTURES.get(function, PTR).to(device)
+        # A copy, since torch 2.10 marks what a compiled graph saves as dynamic for good.
+        self.function, self.ptr = function, STRUCTURES.get(function, PTR).to(device, copy=True)
         shapes, self.loop = CASES[function]
         self.inputs = tuple(
             torch.randn(shape, device=device, dtype=torch.float64, requires_grad=True)
