@@ -11,6 +11,7 @@ from pyg_lib._arguments import Arguments
 from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import Primitive, autocast, define_composite
 from pyg_lib.ops._checks import check_alike, check_dtype, shape_of
+from pyg_lib.reference.matmul import for_mm
 
 _OP = "grouped_matmul"
 _MATRIX = ("rows", "columns")
@@ -235,12 +236,12 @@ def _matmul_in_torch(
     inputs: list[Tensor], others: list[Tensor], biases: list[Tensor]
 ) -> list[Tensor]:
     _matmul.check(inputs, others, biases)
-    outs = [x @ other for x, other in zip(inputs, others, strict=True)]
+    outs = [for_mm(x) @ for_mm(other) for x, other in zip(inputs, others, strict=True)]
     return [out + bias for out, bias in zip(outs, biases, strict=True)] if biases else outs
 
 
 def _outer_in_torch(a: list[Tensor], b: list[Tensor], with_sums: bool, _: bool) -> list[Tensor]:
-    outs = [left.T @ right for left, right in zip(a, b, strict=True)]
+    outs = [for_mm(left.T) @ for_mm(right) for left, right in zip(a, b, strict=True)]
     return outs + [right.sum(0) for right in b if with_sums]
 
 

@@ -86,10 +86,17 @@ def first_fall(ptr: Tensor) -> int:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:
+    x, weight = for_mm(x), for_mm(weight)
     if bias is None:
         torch.mm(x, weight, out=out)
     else:
         torch.addmm(bias, x, weight, out=out)
+
+
+def for_mm(matrix: Tensor) -> Tensor:
+    """On a CPU, torch 2.10 ignores the stride of a bfloat16 operand with one row or column."""
+    is_misread = matrix.is_cpu and matrix.dtype == torch.bfloat16 and 1 in matrix.shape
+    return matrix.contiguous() if is_misread else matrix
 
 
 def _slices(ptr: Tensor) -> Iterator[slice]:
@@ -101,6 +108,6 @@ def _take(matrix: Tensor, index: Tensor | None, rows: slice) -> Tensor:
 
 
 def _outer(a: Tensor, b: Tensor, out: Tensor, sums: Tensor | None) -> None:
-    torch.mm(a.T, b, out=out)
+    torch.mm(for_mm(a.T), for_mm(b), out=out)
     if sums is not None:
         torch.sum(b, 0, out=sums)

@@ -83,3 +83,16 @@ def test_only_used_pairs_get_gradients(device):
 
 def test_no_pairs():
     assert grouped_matmul([], []) == []
+
+
+@pytest.mark.parametrize("function", [grouped_matmul, torch.ops.pyg.grouped_matmul])
+def test_strided_vectors(device, precision, function):
+    a, b = precision.randn(2, 136, 136, device=device)
+    xs, weights = [a.T[:1], a], [b, b[:, :1]]
+    leaves = [tensor.detach().requires_grad_() for tensor in xs + weights]
+    exact, grads = doubles(*leaves), [b.T[:1], a[:, :1]]
+    outs, expected = function(leaves[:2], leaves[2:]), [exact[0] @ exact[2], exact[1] @ exact[3]]
+    actual = *outs, *torch.autograd.grad(outs, leaves, grads)
+    wanted = *expected, *torch.autograd.grad(expected, exact, [grad.double() for grad in grads])
+    for tensor, reference in zip(actual, wanted, strict=True):
+        precision.assert_close(tensor, reference)
