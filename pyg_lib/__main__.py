@@ -28,6 +28,10 @@ def main() -> int:
     except ImportError:
         print("The check trains a PyG model: pip install torch_geometric", file=sys.stderr)
         return 2
+    except AttributeError as error:
+        cure = "PyG 2.8 needs a torch below 2.16"
+        print(f"The check needs PyG, which fails to import: {error}. {cure}.", file=sys.stderr)
+        return 2
     if not torch_geometric.typing.WITH_SEGMM:
         print("PyG did not take up pyg_lib", file=sys.stderr)
         return 1

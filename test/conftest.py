@@ -4,9 +4,14 @@ import sysconfig
 
 import pytest
 import torch
+import without_torchscript
 from oracle import Precision
 
 import pyg_lib
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(without_torchscript)
 
 
 def _use(device, backend):

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch_geometric
 
@@ -23,6 +25,14 @@ def test_it_names_the_cause_of_a_fallback(capsys):
     with pyg_lib.config.override(backend="reference"):
         assert self_check.main() == 0
     assert "cpu: pure-torch fallback: pyg_lib.config.backend asks" in capsys.readouterr().out
+
+
+def test_it_explains_a_pyg_that_does_not_import(monkeypatch, tmp_path, capsys):
+    (tmp_path / "torch_geometric.py").write_text("import torch; torch.jit.removed")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torch_geometric")
+    assert self_check.main() == 2
+    assert "no attribute 'removed'. PyG 2.8 needs a torch below 2.16" in capsys.readouterr().err
 
 
 def test_a_wrong_gradient_fails_it(monkeypatch, capsys):

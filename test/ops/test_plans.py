@@ -91,7 +91,8 @@ def test_plans_open_from_the_legacy_file_format(device):
     problem, file = Problem(device), io.BytesIO()
     torch.save(problem.plans, file, _use_new_zipfile_serialization=False)
     file.seek(0)
-    problem.solves(both, torch.load(file))
+    # Torch 2.16 opens this format only with full trust.
+    problem.solves(both, torch.load(file, weights_only=torch.__version__ < "2.16"))
 
 
 def test_a_later_format_is_refused():
