@@ -1,6 +1,7 @@
 """Values and gradients of grouped_matmul against a loop in float64."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -20,14 +21,18 @@ def check_all(precision, device, shapes, transposed, with_bias):
     weights = [w.T.contiguous().T if transposed(i) else w for i, w in enumerate(weights)]
     biases = [precision.randn(m, device=device) for *_, m in shapes if with_bias]
     grads = [precision.randn(n, m, device=device) for n, _, m in shapes]
-    leaves = [tensor.requires_grad_() for tensor in xs + weights + biases]
-    poison_allocator(device)
-    outs = grouped_matmul(xs, weights, biases or None)
+    check(precision, partial(grouped_matmul, biases=biases or None), xs, weights, biases, grads)
 
-    exact, count = doubles(*leaves), len(shapes)
+
+def check(precision, function, xs, weights, biases, grads):
+    """`function` takes `xs` and `weights`, and adds `biases` itself."""
+    leaves = [tensor.requires_grad_() for tensor in xs + weights + biases]
+    poison_allocator(xs[0].device)
+    outs = function(xs, weights)
+
+    exact, count = doubles(*leaves), len(xs)
     expected = [
-        exact[i] @ exact[count + i] + (exact[2 * count + i] if with_bias else 0)
-        for i in range(count)
+        exact[i] @ exact[count + i] + (exact[2 * count + i] if biases else 0) for i in range(count)
     ]
     actual = *outs, *torch.autograd.grad(outs, leaves, grads)
     wanted = *expected, *torch.autograd.grad(expected, exact, [grad.double() for grad in grads])
@@ -88,11 +93,5 @@ def test_no_pairs():
 @pytest.mark.parametrize("function", [grouped_matmul, torch.ops.pyg.grouped_matmul])
 def test_strided_vectors(device, precision, function):
     a, b = precision.randn(2, 136, 136, device=device)
-    xs, weights = [a.T[:1], a], [b, b[:, :1]]
-    leaves = [tensor.detach().requires_grad_() for tensor in xs + weights]
-    exact, grads = doubles(*leaves), [b.T[:1], a[:, :1]]
-    outs, expected = function(leaves[:2], leaves[2:]), [exact[0] @ exact[2], exact[1] @ exact[3]]
-    actual = *outs, *torch.autograd.grad(outs, leaves, grads)
-    wanted = *expected, *torch.autograd.grad(expected, exact, [grad.double() for grad in grads])
-    for tensor, reference in zip(actual, wanted, strict=True):
-        precision.assert_close(tensor, reference)
+    xs, weights = [a.T[:1].detach(), a.detach()], [b.detach(), b[:, :1].detach()]
+    check(precision, function, xs, weights, [], [b.T[:1], a[:, :1]])
