@@ -11,7 +11,8 @@ import pyg_lib
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(without_torchscript)
+    if not hasattr(torch.jit, "script"):
+        config.pluginmanager.register(without_torchscript)
 
 
 def _use(device, backend):

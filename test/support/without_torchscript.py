@@ -16,8 +16,7 @@ def _lacks_torchscript(error):
     if not (isinstance(error, AttributeError) and error.obj is torch.jit):
         return False
     culprit = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    is_ours = culprit.is_relative_to(Path(pyg_lib.__file__).parent)
-    return not hasattr(torch.jit, "script") and not is_ours
+    return not culprit.is_relative_to(Path(pyg_lib.__file__).parent)
 
 
 def _excuse(report, call):
