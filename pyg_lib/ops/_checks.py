@@ -9,6 +9,7 @@ from pyg_lib import cuda, reference
 from pyg_lib._backend import kernels_for
 from pyg_lib._config import config
 from pyg_lib._dtypes import FLOATS, INTEGERS
+from pyg_lib._upload import upload
 
 
 def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...] | None = None) -> torch.Size:
@@ -131,8 +132,7 @@ def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
     ptr = ptr.contiguous()
     if ptr.is_cpu:
         check_offsets(op, "ptr", ptr, rows_name, rows.shape[0])
-        # The driver reads pageable memory before it returns; pinned memory might change first.
-        return ptr.to(rows.device, non_blocking=rows.is_cuda and not ptr.is_pinned())
+        return upload(op, "ptr", ptr, rows.device)
     if checks_on_host(ptr):
         check_offsets(op, "ptr", ptr.cpu(), rows_name, rows.shape[0])
     return ptr

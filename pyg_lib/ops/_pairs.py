@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_lib._backend import kernels_for
 from pyg_lib._dispatch import Operator
+from pyg_lib._upload import upload
 from pyg_lib.ops._checks import check_count, check_ids, check_range
 from pyg_lib.ops._sort import count_up
 
@@ -81,7 +82,7 @@ class _FindPairs(Operator):
             refuse_bad_ids()
         # Until the one synchronisation tells whether the ids are valid, they are forced to be.
         given = torch.cat([edge_type.unsqueeze(0), edge_index]).long()
-        bounds = torch.tensor(counts, device="cpu").to(given.device, non_blocking=given.is_cuda)
+        bounds = upload(_OP, "size", torch.tensor(counts, device="cpu"), given.device)
         ids = given % bounds.unsqueeze(1)
         is_invalid, ids = (ids != given).any(), ids.int()
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from pyg_lib._arguments import Arguments
-from pyg_lib._dispatch import Primitive, define_composite
+from pyg_lib._dispatch import Primitive, define_composite, has_values
+from pyg_lib._upload import upload
 from pyg_lib.ops import _products, _vmap
 from pyg_lib.ops._checks import (
     Sizes,
@@ -62,8 +63,8 @@ def _typed_matmul(
                 f"{_OP}: 'types' must be on the CPU or with 'x' on {x.device}, but it is on "
                 f"{types.device}"
             )
-        # The checked copy is pageable and ours alone, so the transfer need not wait for the GPU.
-        types = checked_ids(_OP, "types", types, num_types).to(x.device, non_blocking=x.is_cuda)
+        types = checked_ids(_OP, "types", types, num_types)
+        types = upload(_OP, "types", types, x.device) if has_values(types) else types.to(x.device)
     ptr, order = sort_types(_OP, types, num_types)
     return _matmul(x, ptr, weight, bias, order)
 
