@@ -1,0 +1,55 @@
+"""What each release stored opens whole, and computes what it did. See support/stored.py."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+import torch
+from stored import outcome
+from torch.testing import assert_close
+
+DATA = Path(__file__).with_name("data")
+
+
+def each_file(pattern):
+    paths = sorted(DATA.glob(f"stored_*/{pattern}"))
+    assert paths
+    return pytest.mark.parametrize(
+        "path", paths, ids=lambda path: f"{path.parent.name}-{path.stem}"
+    )
+
+
+def expectations(path):
+    return torch.load(path.with_name("expected.pt"))
+
+
+def assert_computes_as_it_did(model, path, device="cpu"):
+    inputs, expected = expectations(path)["cases"][path.name]
+    actual = outcome(model, [each.to(device) for each in inputs])
+    assert_close(actual, expected, check_device=False, rtol=1e-5, atol=1e-5)
+
+
+@each_file("pickled_*")
+def test_pickled_models(path, device):
+    assert_computes_as_it_did(torch.load(path, device, weights_only=False), path, device)
+
+
+@each_file("pickled_functions*")
+def test_stored_functions_are_the_public_ones(path):
+    functions = torch.load(path, weights_only=False).functions
+    assert len(functions) > 50
+    for (module, name), function in functions.items():
+        assert function is getattr(importlib.import_module(module), name)
+
+
+@each_file("scripted_*")
+def test_scripted_programs(path):
+    assert_computes_as_it_did(torch.jit.load(path), path)
+
+
+@pytest.mark.slow
+@each_file("*.pt2")
+def test_exported_programs(path):
+    if torch.__version__ < (writer := expectations(path)["torch"].partition("+")[0]):
+        pytest.skip(f"torch promises to open its exports of {writer} only in later releases")
+    assert_computes_as_it_did(torch.export.load(path).module(), path)
