@@ -207,16 +207,32 @@ def define_composite(schema: str, function: Callable[..., Any]) -> None:
 
 
 def register_container(
-    kind: type, tensors_of: Callable[[Any], list[Tensor]], rebuild: Callable[[list[Tensor]], Any]
+    kind: type,
+    tensors_of: Callable[[Any], list[Tensor]],
+    rebuild: Callable[[list[Tensor]], Any],
+    varying: tuple[int, ...] = (),
 ) -> None:
-    """Lets `torch.export` and `torch.func` look inside a class, and `torch.load` open it."""
+    """Lets `torch.export` and `torch.func` look inside a class, and `torch.load` open it.
+
+    An exported program takes any length for the tensors at the positions in `varying`.
+    """
+
+    def leaves(value: Any) -> list[Tensor]:
+        tensors = tensors_of(value)
+        # Export wipes these marks from its inputs, and then flattens them once more to trace them.
+        if not torch.compiler.is_dynamo_compiling() and _is_intercepted():
+            for position in varying:
+                if type(tensors[position]) is Tensor:
+                    torch._dynamo.maybe_mark_dynamic(tensors[position], 0)
+        return tensors
+
     _pytree.register_pytree_node(
         kind,
-        lambda value: (tensors_of(value), None),
+        lambda value: (leaves(value), None),
         lambda tensors, _: rebuild(list(tensors)),
         serialized_type_name=f"{kind.__module__}.{kind.__name__}",
         flatten_with_keys_fn=lambda value: (
-            [(_pytree.SequenceKey(i), tensor) for i, tensor in enumerate(tensors_of(value))],
+            [(_pytree.SequenceKey(i), tensor) for i, tensor in enumerate(leaves(value))],
             None,
         ),
     )
@@ -253,6 +269,11 @@ def is_readable(tensor: Tensor) -> bool:
 def has_values(tensor: Tensor) -> bool:
     """Whether its values can be read here, with no tracer or transform watching."""
     return not _is_intercepted() and is_readable(tensor)
+
+
+def is_jit_tracing() -> bool:
+    """Whether `torch.jit.trace` is recording. Sizes are then tensors."""
+    return not torch.compiler.is_compiling() and torch._C._is_tracing()
 
 
 def may_need_derivatives(tensor: Tensor) -> bool:
