@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from pyg_lib import _metis, classes, ops, optim, sampler
+from pyg_lib import _metis, _stock_pyg, classes, ops, optim, sampler
 from pyg_lib._backend import Backend, backend
 from pyg_lib._build import cuda_version, include_dir
 from pyg_lib._config import config
@@ -13,6 +13,8 @@ from pyg_lib.home import get_home_dir, set_home_dir
 # PyG takes the presence of `partition` for a promise that METIS works.
 if _metis.is_installed():
     from pyg_lib import partition as partition
+
+_stock_pyg.mend_on_import()
 
 __version__ = "1.0.0"
 

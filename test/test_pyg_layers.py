@@ -1,32 +1,62 @@
-"""PyG's own layers give on our ops what they give on their loops."""
+"""PyG's own code gives what it gives without us, and `HeteroLinear` runs on our kernel."""
+
+import functools
+import pickle
+import subprocess
+import sys
+import warnings
+from types import ModuleType
 
 import pytest
+import stock_programs
 import torch
 import torch_geometric
-from torch_geometric.nn import HeteroDictLinear, HeteroLinear, HGTConv, RGCNConv
+from torch.utils._pytree import tree_flatten
+from torch_geometric.nn import HeteroLinear
 
 import pyg_lib
+from pyg_lib import _backend, _stock_pyg
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
 
-@pytest.fixture
-def compare(anywhere, monkeypatch):
-    def compare(layer, inputs, ops):
-        layer.to(anywhere)
-        called, results = set(), []
-        for name in "segment_matmul", "grouped_matmul":
-            op = getattr(pyg_lib.ops, name)
-            monkeypatch.setattr(
-                pyg_lib.ops, name, lambda *args, op=op: called.add(op.__name__) or op(*args)
-            )
-        for use in False, True:
-            monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", use)
-            out = layer(*inputs)
-            loss = sum(y.sin().sum() for y in (out.values() if isinstance(out, dict) else [out]))
-            results.append((out, torch.autograd.grad(loss, list(layer.parameters()))))
-            assert called == (ops if use else set())
-        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    @functools.cache
+    def outcomes(first, device):
+        file = tmp_path_factory.mktemp("stock") / "outcomes.pt"
+        subprocess.run([sys.executable, stock_programs.__file__, first, device, file], check=True)
+        return torch.load(file, weights_only=False)
 
-    return compare
+    return outcomes
+
+
+def assert_same(outcome, expected):
+    (leaves, structure), (expected_leaves, expected_structure) = map(
+        tree_flatten, (outcome, expected)
+    )
+    assert structure == expected_structure
+    for leaf, expected_leaf in zip(leaves, expected_leaves, strict=True):
+        if isinstance(expected_leaf, torch.Tensor):
+            torch.testing.assert_close(leaf, expected_leaf, equal_nan=True)
+        else:
+            assert repr(leaf) == repr(expected_leaf)  # NaN equals itself here.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", stock_programs.PROGRAMS)
+def test_a_program_gives_what_it_gives_without_us(outcomes, device, program):
+    for first in "torch_geometric", "pyg_lib":
+        for setting, expected in outcomes("alone", device.type).items():
+            assert_same(outcomes(first, device.type)[setting][program], expected[program])
+
+
+@pytest.mark.slow
+def test_the_programs_fail_only_on_bad_input(outcomes):
+    """Two errors would compare as equal."""
+    results = outcomes("alone", "cpu")[True]
+    failed = {name.split("-")[0] for name, (result, _) in results.items() if type(result) is str}
+    assert failed == {"hetero_linear_with_wrong", "softmax_with_wrong"}
 
 
 def test_pyg_takes_us_up():
@@ -34,47 +64,78 @@ def test_pyg_takes_us_up():
     assert all(getattr(torch_geometric.typing, f"WITH_{flag}") for flag in flags)
 
 
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    calls, op = [], pyg_lib.ops.segment_matmul
+    monkeypatch.setattr(pyg_lib.ops, "segment_matmul", lambda *args: calls.append(1) or op(*args))
+    return calls
+
+
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
-def test_hetero_linear(compare, anywhere, dtype):
-    x = torch.randn(200, 12, device=anywhere)
-    types = torch.randint(6, (200,), device=anywhere, dtype=dtype)
-    compare(HeteroLinear(12, 20, num_types=7), (x, types), {"segment_matmul"})
+def test_hetero_linear_takes_the_kernel_unless_told(device, kernel_calls, monkeypatch, dtype):
+    layer, x = HeteroLinear(12, 20, num_types=7).to(device), torch.randn(200, 12, device=device)
+    types, results = torch.randint(6, (200,), device=device, dtype=dtype), []
+    for setting, calls_so_far in (False, 0), (None, 1), (True, 2):
+        monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", setting)
+        results.append(stock_programs.with_gradients(layer, x, types)[::2])
+        assert len(kernel_calls) == calls_so_far
+    torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(results[2], results[1], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("bias", [False, True])
-def test_hetero_dict_linear(compare, anywhere, bias):
-    widths = {f"type{i}": 3 + 5 * i for i in range(12)}
-    xs = {key: torch.randn(2 * width, width, device=anywhere) for key, width in widths.items()}
-    compare(HeteroDictLinear(widths, 16, bias=bias), (xs,), {"grouped_matmul"})
+def test_offsets_that_fall_give_what_the_loop_gives(device, kernel_calls):
+    layer = HeteroLinear(4, 5, num_types=5, is_sorted=True).to(device)
+    inputs = torch.randn(9, 4, device=device), torch.tensor([0, 6, 2, 8, 4, 9], device=device)
+    torch.testing.assert_close(layer.forward_segmm(*inputs), layer.forward_naive(*inputs))
+    assert kernel_calls
 
 
-def test_rgcn_conv(compare, anywhere):
-    x = torch.randn(30, 8, device=anywhere)
-    edges = torch.randint(30, (2, 200), device=anywhere), torch.randint(5, (200,), device=anywhere)
-    compare(RGCNConv(8, 12, num_relations=5, aggr="add"), (x, *edges), {"segment_matmul"})
+def test_without_a_native_library_the_loop_runs_in_silence(kernel_calls, monkeypatch):
+    monkeypatch.setattr(_backend, "_resolve", lambda *_: pyg_lib.Backend("reference", "not built"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert HeteroLinear(4, 6, 3)(torch.randn(3, 4), torch.arange(3)).shape == (3, 6)
+    assert not kernel_calls
 
 
-def test_hgt_conv(compare, anywhere):
-    xs = {key: torch.randn(20, 16, device=anywhere) for key in "ab"}
-    edge_types = [("a", "to", "b"), ("b", "to", "a"), ("a", "to", "a")]
-    edges = {key: torch.randint(20, (2, 50), device=anywhere) for key in edge_types}
-    layer = HGTConv(16, 16, (list(xs), edge_types), heads=2)
-    compare(layer, (xs, edges), {"segment_matmul", "grouped_matmul"})
-
-
-@pytest.mark.parametrize(("use", "expected"), [(True, 1), (False, 2)])
-def test_rgcn_mean_and_its_cure_are_as_the_readme_says(monkeypatch, use, expected):
-    monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", use)
-    layer = RGCNConv(1, 1, num_relations=2, root_weight=False, bias=False)
-    torch.nn.init.ones_(layer.weight)
-    out = layer(torch.ones(3, 1), torch.tensor([[1, 2], [0, 0]]), torch.tensor([0, 1]))
-    assert out[0].item() == expected
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_scripted_layer(monkeypatch):
-    monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", True)
-    layer, x, types = HeteroLinear(4, 6, num_types=3), torch.randn(9, 4), torch.randint(3, (9,))
+@pytest.mark.parametrize("setting", [None, False, True])
+def test_a_scripted_layer_needs_us_only_if_asked(monkeypatch, setting):
+    monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", setting)
+    # TorchScript compiles a class once, under the setting of that moment.
+    layer = type("Fresh", (HeteroLinear,), {})(4, 6, num_types=3)
+    x, types = torch.randn(9, 4), torch.randint(3, (9,))
     scripted = torch.jit.script(layer)
-    assert "pyg::_segment_matmul" in str(scripted.inlined_graph)
+    assert bool(stock_programs.foreign_ops(scripted)) == bool(setting)
     torch.testing.assert_close(scripted(x, types), layer(x, types))
+
+
+@pytest.mark.parametrize("dim", [1, -1])
+def test_softmax_takes_offsets_along_any_axis(device, dim):
+    src, softmax = torch.randn(2, 5, 5, device=device), torch_geometric.utils.softmax
+    src[0, 0, 0] = -torch.inf
+    index, ptr = torch.tensor([[0, 2, 2, 2, 3], [0, 1, 1, 4, 5]], device=device)
+    expected = softmax(src.nan_to_num(), index, dim=dim).masked_fill(src.isinf(), 0)
+    for function in softmax, torch.jit.script(softmax):
+        torch.testing.assert_close(function(src, None, ptr, None, dim), expected)
+
+
+def test_a_hash_tensor_stored_without_us_opens(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch_geometric.typing, "WITH_CPU_HASH_MAP", False)
+        stored = pickle.dumps(torch_geometric.HashTensor(torch.tensor([10**9, -5, 7])))
+    assert b"pyg_lib" not in stored
+    assert pickle.loads(stored)[[7, 8, 10**9]].tolist() == [2, -1, 0]
+
+
+@pytest.mark.parametrize("mend", _stock_pyg._MENDS.values(), ids=_stock_pyg._MENDS)
+def test_an_unknown_pyg_still_imports(mend):
+    mend(module := ModuleType("rewritten"))
+    assert not [name for name in vars(module) if not name.startswith("__")]
+
+
+def test_an_unknown_hetero_linear_keeps_to_its_loop():
+    module = ModuleType("rewritten")
+    module.torch_geometric, module.HeteroLinear = torch_geometric, torch.nn.Module
+    _stock_pyg._mend_linear(module)
+    flags = module.torch_geometric.typing
+    assert (flags.WITH_SEGMM, flags.WITH_GMM, flags.WITH_PYG_LIB) == (False, False, True)
