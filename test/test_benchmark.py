@@ -52,7 +52,7 @@ def layers(script, monkeypatch):
     return importlib.import_module("layers")
 
 
-def test_the_layers_table_shows_who_is_wrong(layers, monkeypatch, tmp_path, capsys):
+def test_the_layers_table_shows_every_contender_right(layers, monkeypatch, tmp_path, capsys):
     (tmp_path / "edges.tsv").write_text("head\trelation\ttail\n0\t0\t2\n1\t1\t2\n")
     arguments = ["--device", "cpu", "--suites", "rgcn", "--edges", str(tmp_path / "edges.tsv")]
     monkeypatch.setattr(sys, "argv", ["layers.py", *arguments, "--out", str(tmp_path)])
@@ -61,9 +61,9 @@ def test_the_layers_table_shows_who_is_wrong(layers, monkeypatch, tmp_path, caps
         "runs"
     ].items()
     assert name == "RGCNConv, 4 edges of 4 relations"
-    assert [key for key, result in row.items() if result["error"] > 0.01] == ["PyG on our ops"]
+    assert max(result["error"] for result in row.values()) < 1e-4
     assert list(whole_step) == list(row)
-    assert capsys.readouterr().out.count("% off") == 2
+    assert "% off" not in capsys.readouterr().out
 
 
 def test_the_random_graph_has_the_sizes_of_fb15k237(layers):
