@@ -3,21 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
+from pyg_lib._counts import as_count
 from pyg_lib.optim import _newton_schulz
 
 Group = dict[str, Any]
 
-# What multiplies the learning rate for a matrix of these rows and columns.
+# What multiplies the learning rate for a map of these widths.
 _LR_SCALES: dict[str | None, Callable[[int, int], float]] = {
-    **dict.fromkeys([None, "original"], lambda rows, columns: math.sqrt(max(1, rows / columns))),
-    "match_rms_adamw": lambda rows, columns: 0.2 * math.sqrt(max(rows, columns)),
+    **dict.fromkeys(
+        [None, "original"], lambda inputs, outputs: math.sqrt(max(1, outputs / inputs))
+    ),
+    "match_rms_adamw": lambda inputs, outputs: 0.2 * math.sqrt(max(inputs, outputs)),
 }
 
 
@@ -27,8 +29,8 @@ class Muon(Optimizer):
     Within a group, all slices of one shape are orthogonalised together, in bfloat16.
 
     Args:
-        params: Floating-point parameters of shape [rows, columns] or [types, rows, columns], or
-            groups of them.
+        params: Floating-point parameters, or groups of them. A matrix is [out, in], as in
+            `torch.nn.Linear`, and a stack has the types first.
         lr: The learning rate.
         weight_decay: Each step first multiplies the parameters by ``1 - lr * weight_decay``.
         momentum: The share of the running mean of gradients that each step keeps.
@@ -36,10 +38,12 @@ class Muon(Optimizer):
         ns_coefficients: Of s, s³ and s⁵, in the Newton–Schulz map of each singular value s.
         eps: The least norm that an update is divided by.
         ns_steps: How often the map is applied.
-        adjust_lr_fn: Scales the step by ``sqrt(max(1, rows / columns))`` if None or
-            ``"original"``, or by ``0.2 * sqrt(max(rows, columns))`` if ``"match_rms_adamw"``.
+        adjust_lr_fn: Scales the step by ``sqrt(max(1, out / in))`` if None or
+            ``"original"``, or by ``0.2 * sqrt(max(in, out))`` if ``"match_rms_adamw"``.
         use_syrk: Whether the symmetric products run on `pyg_lib.ops.batched_syrk`. By default they
             do where that is faster.
+        layout: ``"in_out"`` for stacks of [types, in, out], as in PyG's layers, or ``"out_in"`` for
+            stacks of torch's matrices.
     """
 
     def __init__(
@@ -55,6 +59,7 @@ class Muon(Optimizer):
         adjust_lr_fn: str | None = None,
         *,
         use_syrk: bool | None = None,
+        layout: str = "in_out",
     ) -> None:
         defaults = {
             "lr": lr,
@@ -66,13 +71,16 @@ class Muon(Optimizer):
             "ns_steps": ns_steps,
             "adjust_lr_fn": adjust_lr_fn,
             "use_syrk": use_syrk,
+            "layout": layout,
         }
         super().__init__(params, defaults)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for group in self.param_groups:  # The state of torch's Muon lacks it.
+        # Torch's Muon stores neither option. A state without a layout ran in torch's.
+        for group in self.defaults, *self.param_groups:
             group.setdefault("use_syrk", self.defaults["use_syrk"])
+            group.setdefault("layout", "out_in")
 
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
@@ -130,8 +138,10 @@ class Muon(Optimizer):
         lr = float(group["lr"])
         if decay := lr * group["weight_decay"]:
             torch._foreach_mul_(params, 1 - decay)
-        scale = _LR_SCALES[group["adjust_lr_fn"]](rows, columns)
-        torch._foreach_add_(params, updates, alpha=-lr * scale)
+        scales = [_lr_scale(group, param) for param in params]
+        for scale in set(scales):  # A matrix and a stack of one shape may differ.
+            pairs = [(p, u) for p, u, s in zip(params, updates, scales, strict=True) if s == scale]
+            torch._foreach_add_(*zip(*pairs, strict=True), alpha=-lr * scale)
 
     def _directions(self, group: Group, params: list[Tensor]) -> Any:
         """Moves the running means on, and returns what is to be orthogonalised."""
@@ -142,6 +152,13 @@ class Muon(Optimizer):
         grads: list[Any] = [param.grad for param in params]
         torch._foreach_lerp_(means, grads, 1 - group["momentum"])
         return torch._foreach_lerp(grads, means, group["momentum"]) if group["nesterov"] else means
+
+
+def _lr_scale(group: Group, param: Tensor) -> float:
+    rows, columns = param.shape[-2:]
+    scale = _LR_SCALES[group["adjust_lr_fn"]]
+    is_in_out = param.dim() == 3 and group["layout"] == "in_out"
+    return scale(rows, columns) if is_in_out else scale(columns, rows)
 
 
 def _check_group(group: Group) -> None:
@@ -163,9 +180,11 @@ def _check_options(group: Group) -> None:
     for name in "lr", "weight_decay", "momentum", "eps":
         require(name, group[name] >= 0, "at least 0")
     require("ns_coefficients", len(group["ns_coefficients"]) == 3, "three numbers")
-    steps = group["ns_steps"]
-    require(
-        "ns_steps", isinstance(steps, Integral) and 0 <= int(steps) < 100, "an integer in [0, 100)"
-    )
+    try:
+        group["ns_steps"] = as_count("Muon", "ns_steps", group["ns_steps"])
+    except TypeError as error:  # Every bad option is a ValueError, as in torch.
+        raise ValueError(*error.args) from None
+    require("ns_steps", 0 <= group["ns_steps"] < 100, "in [0, 100)")
+    require("layout", group["layout"] in ("in_out", "out_in"), "'in_out' or 'out_in'")
     require("adjust_lr_fn", group["adjust_lr_fn"] in _LR_SCALES, f"one of {list(_LR_SCALES)}")
     require("use_syrk", group["use_syrk"] in (None, False, True), "None, False or True")

@@ -4,6 +4,7 @@ import copy
 import inspect
 import io
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -46,7 +47,7 @@ def test_the_arguments_are_torchs():
         [(p.name, p.default) for p in inspect.signature(kind).parameters.values()]
         for kind in (Muon, torch.optim.Muon)
     )
-    assert ours == [*torchs, ("use_syrk", None)]
+    assert ours == [*torchs, ("use_syrk", None), ("layout", "in_out")]
 
 
 @pytest.mark.parametrize("use_syrk", [None, False, True])
@@ -64,7 +65,8 @@ def test_the_arguments_are_torchs():
 def test_each_slice_gets_torchs_update(anywhere, options, use_syrk):
     params = parameters(anywhere)
     twins = [Parameter(matrix.detach().clone()) for matrix in slices(params)]
-    ours, torchs = Muon(params, **options, use_syrk=use_syrk), torch.optim.Muon(twins, **options)
+    ours = Muon(params, **options, use_syrk=use_syrk, layout="out_in")
+    torchs = torch.optim.Muon(twins, **options)
     for _ in range(3):
         grads = [torch.randn_like(param) for param in params]
         for actual, expected in zip(
@@ -77,11 +79,41 @@ def test_each_slice_gets_torchs_update(anywhere, options, use_syrk):
         torch.testing.assert_close(slices(means), expected)
 
 
+@pytest.mark.parametrize("adjust_lr_fn", [None, "match_rms_adamw"])
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 4), (4, 64)])
+def test_a_stack_steps_as_torchs_linear_layers_do(device, inputs, outputs, adjust_lr_fn):
+    # The matrix shares the stack's shape, but is [out, in] itself.
+    params = parameters(device, [(3, inputs, outputs), (inputs, outputs)])
+    twins = parameters(device, [(outputs, inputs)] * 3 + [(inputs, outputs)])
+    grads, options = (
+        [torch.randn_like(p) for p in params],
+        {"weight_decay": 0, "adjust_lr_fn": adjust_lr_fn},
+    )
+    stack, matrix = step(Muon(params, **options), grads)
+    expected = step(torch.optim.Muon(twins, **options), [*grads[0].mT.contiguous(), grads[1]])
+    for actual, torchs in zip([*stack.mT, matrix], expected, strict=True):
+        assert (actual - torchs).norm() <= 0.05 * torchs.norm()
+
+
+@pytest.mark.parametrize("form", ["state_dict", "optimizer"])
+def test_a_state_stored_by_release_1_0_resumes_as_it_ran(form):
+    stored = torch.load(Path(__file__).parents[1] / "data/muon_1_0.pt", weights_only=False)
+    optimizer = stored["optimizer"]
+    if form == "state_dict":
+        optimizer = Muon([Parameter(param) for param in stored["params"]])
+        optimizer.load_state_dict(stored["state_dict"])
+    for change, expected in zip(step(optimizer, stored["grads"]), stored["changes"], strict=True):
+        assert (change - expected).norm() <= 0.05 * expected.norm()
+    assert optimizer.state_dict()["param_groups"][0]["layout"] == "out_in"
+
+
 @pytest.mark.parametrize("use_syrk", [False, True])
 @pytest.mark.parametrize("shape", [(3, 136, 264), (3, 264, 136), (2, 100, 101)], ids=str)
 def test_it_is_as_accurate_as_torchs(device, shape, use_syrk):
     grad, options = torch.randn(shape, device=device), {"lr": 1, "weight_decay": 0, "momentum": 0}
-    (ours,) = step(Muon(parameters(device, [shape]), **options, use_syrk=use_syrk), [grad])
+    (ours,) = step(
+        Muon(parameters(device, [shape]), **options, use_syrk=use_syrk, layout="out_in"), [grad]
+    )
     twins = parameters(device, [shape[1:]] * shape[0])
     torchs = torch.stack(step(torch.optim.Muon(twins, **options), grad))
     exact = -(max(1, shape[1] / shape[2]) ** 0.5) * torch.stack([exact_update(g) for g in grad])
@@ -151,7 +183,7 @@ def test_state_moves_between_this_and_torchs(kinds):
     [
         ("lr", -1), ("lr", torch.ones(2)), ("weight_decay", -1), ("momentum", float("nan")),
         ("eps", -1), ("ns_coefficients", (1, 2)), ("ns_steps", 100), ("ns_steps", 2.5),
-        ("ns_steps", 2.0), ("adjust_lr_fn", "other"), ("use_syrk", "auto"),
+        ("ns_steps", 2.0), ("adjust_lr_fn", "other"), ("use_syrk", "auto"), ("layout", "in"),
     ],
 )  # fmt: skip
 def test_a_bad_option_is_refused(name, value):
