@@ -3,6 +3,8 @@ import math
 import pytest
 import torch
 from oracle import offsets, raises
+from torch_geometric.data import Batch, Data
+from torch_geometric.transforms import GridSampling
 
 import pyg_lib
 from pyg_lib.ops import graclus_cluster, grid_cluster
@@ -13,9 +15,25 @@ def test_grid_cells(device):
     size = pos.new_ones(2)
     assert grid_cluster(pos, size).tolist() == [0, 2, 3]
     assert grid_cluster(pos, size.long(), end=pos.new_tensor([9, 9])).tolist() == [0, 2, 10]
-    assert grid_cluster(pos, size, start=pos.new_tensor([1.5, 0])).tolist() == [-1, 1, 1]
+    assert grid_cluster(pos, size, start=pos.new_tensor([1.5, 0])).tolist() == [4, 1, 8]
     assert grid_cluster(pos[:, 0], size[:1]).tolist() == [0, 2, 0]
     assert pos.tolist() == [[0, 0], [2.5, 0], [0, 1.5]]
+
+
+def test_points_outside_the_grid_get_cells_of_their_own(device):
+    pos = torch.tensor([[0.5, 0.5], [0.5, 1.5], [2.5, 0.5], [2.7, 0.7], [-0.5, 0.5], [-0.5, 1.5]])
+    pos, size = pos.to(device), torch.ones(2, device=device)
+    cells = grid_cluster(pos, size, 0 * size, 1.9 * size).tolist()
+    assert cells[:2] == [0, 2]
+    assert cells[2] == cells[3]
+    assert len(set(cells[2:]) - set(range(4))) == 3
+
+
+def test_grid_sampling_keeps_an_outlier_apart_from_the_next_example(device):
+    clouds = [Data(pos=torch.tensor(pos, device=device)) for pos in ([[0.5], [2.5]], [[0.25]])]
+    sampled = GridSampling(1.0, start=0.0, end=1.9)(Batch.from_data_list(clouds))
+    found = zip(sampled.batch.tolist(), sampled.pos[:, 0].tolist(), strict=True)
+    assert sorted(found) == [(0, 0.5), (0, 2.5), (1, 0.25)]
 
 
 def test_grid_ids_are_exact_beyond_float32(device):

@@ -14,16 +14,22 @@ from strategies import EXTREMES, FLOATS, INTEGERS, are_ids, are_offsets, indices
 from pyg_lib.ops import graclus_cluster, grid_cluster
 
 
-def exact_cells(pos, size, start, end):
-    ids, stride = [0] * len(pos), 1
+def check_cells(ids, pos, size, start, end):
+    """Points share a number only if they share a cell, and the grid's own cells come first."""
+    cells, counts = [()] * len(pos), []
     for axis, values in enumerate(pos.T.tolist() if len(pos) else []):
         values, side = list(map(Fraction, values)), Fraction(size[axis].item())
         low = min(values) if start is None else Fraction(start[axis].item())
         high = max(values) if end is None else Fraction(end[axis].item())
         assert side > 0
-        ids = [id_ + int((v - low) / side) * stride for id_, v in zip(ids, values, strict=True)]
-        stride *= int((high - low) / side) + 1
-    return ids
+        cells = [(*cell, (v - low) // side) for cell, v in zip(cells, values, strict=True)]
+        counts.append(max((high - low) // side + 1, 0))
+    assert len(set(ids)) == len(set(cells)) == len(set(zip(ids, cells, strict=True)))
+    for id_, cell in zip(ids, cells, strict=True):
+        if all(0 <= at < count for at, count in zip(cell, counts, strict=True)):
+            assert id_ == sum(at * math.prod(counts[:axis]) for axis, at in enumerate(cell))
+        else:
+            assert id_ >= math.prod(counts)
 
 
 def grid(draw, dtype, device, coordinates, sides):
@@ -42,7 +48,7 @@ def grid(draw, dtype, device, coordinates, sides):
 def test_grid(device, data, dtype):
     coordinates = st.integers(-100 if dtype.is_signed else 0, 100)
     arguments = grid(data.draw, dtype, device, coordinates, st.sampled_from([1, 2, 8, 64]))
-    assert listed(grid_cluster(*arguments)) == exact_cells(*arguments)
+    check_cells(listed(grid_cluster(*arguments)), *arguments)
 
 
 @given(st.data())
@@ -51,7 +57,7 @@ def test_grids_of_extreme_integers(device, data):
     sides = st.sampled_from([2**62, 2**63 - 1, 2**32, 1, 0, -1])
     arguments = grid(data.draw, torch.int64, device, numbers, sides)
     for cells in outcomes("grid_cluster", True, grid_cluster, *arguments):
-        assert listed(cells) == exact_cells(*arguments)
+        check_cells(listed(cells), *arguments)
 
 
 @given(st.data(), st.sampled_from([math.nan, math.inf, -math.inf, 2.0**63, -(2.0**100)]))

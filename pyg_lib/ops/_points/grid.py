@@ -2,8 +2,6 @@
 
 import functools
 import math
-from itertools import accumulate
-from operator import mul
 
 import torch
 from torch import Tensor
@@ -13,6 +11,8 @@ from pyg_lib.ops._checks import Sizes, check_device, check_numbers
 from pyg_lib.ops._points.arguments import as_matrix
 
 _OP = "grid_cluster"
+
+Box = list[range]  # The cells on each axis, counted from `start`.
 
 
 def grid_cluster(
@@ -27,7 +27,8 @@ def grid_cluster(
         end: Its high corner, likewise.
 
     Returns:
-        The cells, [N]. Empty cells keep their numbers, and points outside are not clamped.
+        The cells, [N]. Empty cells keep their numbers. The cells go on beyond the grid, where
+        they have higher numbers than any within it.
     """
     return torch.ops.pyg.grid_cluster(pos, size, start, end)
 
@@ -49,34 +50,57 @@ def _grid_cluster(
     end = high if end is None else end.to(dtype)
 
     # On the host, in the points' dtype: the point at `end` must land in the last cell.
-    counts = _count_cells(*torch.stack([size.to(dtype), start, end, low, high]).cpu())
+    grid, around = _boxes(*torch.stack([size.to(dtype), start, end, low, high]).cpu())
     offsets = torch.sub(axes, start.unsqueeze(1), out=axes if pos.is_cpu else None)
-    cells = offsets.div_(size.unsqueeze(1), rounding_mode="trunc")
-    ids = cells[-1].to(torch.int64, copy=True)
-    for axis in reversed(range(len(counts) - 1)):
-        torch.add(cells[axis].long(), ids, alpha=counts[axis], out=ids)
+    cells = _floor_divide_(offsets, size.unsqueeze(1))
+    if around is None:
+        return _number(cells, grid)
+    cells = cells.long()
+    is_inside = torch.stack(
+        [(at >= 0) & (at < axis.stop) for at, axis in zip(cells, grid, strict=True)]
+    )
+    return _number(cells, grid).where(is_inside.all(0), _volume(grid) + _number(cells, around))
+
+
+def _number(cells: Tensor, box: Box) -> Tensor:
+    """With axis 0 running fastest."""
+    rows = [
+        at.long() - axis.start if axis.start else at for at, axis in zip(cells, box, strict=True)
+    ]
+    ids = rows[-1].to(torch.int64, copy=True)
+    for at, axis in zip(rows[-2::-1], box[-2::-1], strict=True):
+        torch.add(at.long(), ids, alpha=_volume([axis]), out=ids)
     return ids
 
 
-def _count_cells(size: Tensor, start: Tensor, end: Tensor, low: Tensor, high: Tensor) -> list[int]:
-    """The cells on each axis, if int64 can number them and all points from `low` to `high`."""
+def _volume(box: Box) -> int:
+    return math.prod(max(axis.stop - axis.start, 0) for axis in box)
+
+
+def _boxes(
+    size: Tensor, start: Tensor, end: Tensor, low: Tensor, high: Tensor
+) -> tuple[Box, Box | None]:
+    """The grid, and if points lie outside it, the cells from `low` to `high`. Both fit int64."""
     if not all(side > 0 for side in size.tolist()):
         raise RuntimeError(f"{_OP}: 'size' must be positive, but it is {size.tolist()}")
-    counts = [last + 1 for last in _cell_of(end, start, size)]
-    *strides, total = accumulate((max(abs(count), 1) for count in counts), mul, initial=1)
-    if not total < 2**63:
+    last = _cell_of(end, start, size)
+    if not math.prod(max(abs(cell + 1), 1) for cell in last) < 2**63:
         raise RuntimeError(
             f"{_OP}: the grid must be finite, with fewer than 2**63 cells, but it runs from "
             f"{start.tolist()} to {end.tolist()} with 'size' {size.tolist()}"
         )
-    outermost = zip(_cell_of(low, start, size), _cell_of(high, start, size), strict=True)
-    if not sum(map(mul, (max(map(abs, cells)) for cells in outermost), strides)) < 2**63:
+    grid = [range(cell + 1) for cell in last]
+    lowest, highest = _cell_of(low, start, size), _cell_of(high, start, size)
+    if all(cell in axis for cell, axis in zip(lowest + highest, grid * 2, strict=True)):
+        return grid, None
+    around = [range(first, final + 1) for first, final in zip(lowest, highest, strict=True)]
+    if not max(_volume(grid) + _volume(around), *map(abs, lowest + highest)) < 2**63:
         raise RuntimeError(
             f"{_OP}: 'pos' must be finite, and near enough to the grid for int64 to number its "
             f"cells, but it runs from {low.tolist()} to {high.tolist()}, and the grid from "
             f"{start.tolist()} to {end.tolist()} with 'size' {size.tolist()}"
         )
-    return counts
+    return grid, around
 
 
 def _cell_of(point: Tensor, start: Tensor, size: Tensor) -> list[int]:
@@ -88,8 +112,15 @@ def _cell_of(point: Tensor, start: Tensor, size: Tensor) -> list[int]:
                     f"{_OP}: integer coordinates must differ from 'start' by less than 2**63, but "
                     f"{at} and {origin} do not"
                 )
-    cells = (point - start).div(size, rounding_mode="trunc").tolist()
+    cells = _floor_divide_(point - start, size).tolist()
     return [int(cell) if math.isfinite(cell) else 2**63 for cell in cells]
+
+
+def _floor_divide_(offsets: Tensor, size: Tensor) -> Tensor:
+    # Torch's own floors the exact quotient of floats, which would put 1.0 in cell 9 at size 0.1.
+    if offsets.is_floating_point():
+        return offsets.div_(size).floor_()
+    return offsets.div_(size, rounding_mode="floor")
 
 
 def _check(pos: Tensor, *vectors: Tensor | None) -> Tensor:
