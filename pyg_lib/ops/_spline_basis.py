@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_lib import cuda
 from pyg_lib._backend import kernels_for
+from pyg_lib._counts import as_count
 from pyg_lib._dispatch import Operator, define_composite, is_readable, may_need_derivatives
 from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import Sizes, check_alike, check_device, check_floating, check_ids
@@ -31,6 +32,7 @@ def spline_basis(
         The products, [E, S], and their control points, [E, S]. Axis 0 runs fastest in both.
     """
     if not torch.jit.is_scripting():
+        degree = as_count("spline_basis", "degree", degree)
         return _basis(pseudo, kernel_size, is_open_spline, degree)
     return torch.ops.pyg.spline_basis(pseudo, kernel_size, is_open_spline, degree)
 

@@ -19,6 +19,9 @@ from pyg_lib.ops._checks import (
 from pyg_lib.ops._relational_forms import _edges, _pairs, matmul_into_destinations, sum_into_pairs
 from pyg_lib.ops._sort import checked_ids, count_up, sort_types
 
+# Up to this many columns of `x`, as in a first layer, sums are faster than matrix products.
+_NARROW = 3
+
 _AXES = {
     "x": ("edges", "in"),
     "grad_out": ("edges", "out"),
@@ -71,16 +74,25 @@ class _Entries:
 def _weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
     op = "spline_weighting"
     x, weight, basis = _checked(op, weight_index, x=x, weight=weight, basis=basis)
-    (kernel_size, in_width, out_width), (rows, products) = weight.shape, basis.shape
-    if 2 * kernel_size * in_width >= products * (in_width + out_width):
-        return _Entries(op, weight_index, kernel_size).blend(x, weight, basis)
-    # For narrow rows, as in a first layer, one dense product moves far less memory.
+    kernel_size, in_width, out_width = weight.shape
+    if 0 < in_width <= _NARROW and in_width < out_width:
+        return _sum_weight_rows(op, x, weight, basis, weight_index)
+    return _Entries(op, weight_index, kernel_size).blend(x, weight, basis)
+
+
+def _sum_weight_rows(
+    op: str, x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor
+) -> Tensor:
+    """The same as one weighted sum of rows of `weight`, which stores no product for each entry."""
+    (kernel_size, in_width, _), (rows, products) = weight.shape, basis.shape
     ids = checked_ids(op, "weight_index", weight_index.flatten(), kernel_size)
-    scaled = x.unsqueeze(2) * basis.unsqueeze(1)
-    places = ids.view_as(basis).long().unsqueeze(1).expand_as(scaled)
-    # The zeros are a view, so the result is the only large tensor.
-    spread = scaled.new_zeros(()).expand(rows, in_width, kernel_size).scatter_add(2, places, scaled)
-    return spread.flatten(1) @ weight.transpose(0, 1).flatten(0, 1)
+    source = (ids.unsqueeze(1) * in_width + count_up(in_width, ids)).flatten()
+    source_ptr, order = sort_types(op, source, kernel_size * in_width)
+    terms = products * in_width
+    row_ptr, row = count_up(rows + 1, ids) * terms, count_up(rows * terms, ids) // terms
+    structure = row_ptr, source, row, source_ptr, order, order // terms, False
+    factors = (basis.unsqueeze(2) * x.unsqueeze(1)).flatten()
+    return sum_into_pairs.call_planned((factors, weight.flatten(0, 1)), structure)
 
 
 def _backward_x(grad: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:

@@ -115,6 +115,23 @@ def test_weighting_and_its_backward_ops(anywhere, sizes):
     assert_close(ops.spline_weighting_backward_basis(grad, x, weight, index), grads[2])
 
 
+@pytest.mark.parametrize("inputs", [1, 2, 8])
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+@pytest.mark.parametrize("place", ["unused matrix", "matrix", "x", "basis", "grad"])
+def test_nan_and_infinity_reach_only_what_uses_them(anywhere, place, value, inputs):
+    (x, weight, basis), index = operands(anywhere, inputs=inputs, outputs=32)
+    index, grad = index % 11, torch.randn(len(x), 32, dtype=x.dtype, device=anywhere)
+    spoilt = {"unused matrix": weight[11], "matrix": weight[int(index[0, 0])]}
+    spoilt |= {"x": x[0], "basis": basis[0], "grad": grad[0]}
+    spoilt[place].detach().view(-1)[0] = value
+    found, expected = (
+        with_gradients(lambda *leaves, f=f: f(*leaves, index), (x, weight, basis), grad)
+        for f in (spline_weighting, gathered_weighting)
+    )
+    assert any(not each.isfinite().all() for each in found) == (place != "unused matrix")
+    assert_close(*([each.nan_to_num(9, 9, 9) for each in all_] for all_ in (found, expected)))
+
+
 def test_weighting_takes_any_strides_and_int32(anywhere):
     leaves, index = operands(anywhere)
     strided = [t.mT.contiguous().mT for t in (*leaves, index.int())]
