@@ -18,11 +18,6 @@
 
 namespace pyg {
 
-// A call into Python has failed, and its exception is waiting to be raised.
-struct PythonError {
-  int status;
-};
-
 class ArgumentReader {
  public:
   ArgumentReader(const TVMFFIAny* arguments, int count)
@@ -43,9 +38,7 @@ class ArgumentReader {
       check(!done(), "pyg_lib: a kernel got too few arguments; rebuild the package");
       const TVMFFIAny& value = *next_++;
       const int type = value.type_index;
-      if constexpr (std::is_same_v<T, TVMFFIAny>) {
-        return value;
-      } else if constexpr (std::is_same_v<T, double>) {
+      if constexpr (std::is_same_v<T, double>) {
         if (type == kTVMFFIFloat) return value.v_float64;
       } else if constexpr (std::is_same_v<T, std::string_view>) {
         if (type == kTVMFFIRawStr) return value.v_c_str;
@@ -79,40 +72,47 @@ struct List : std::vector<T> {
   }
 };
 
+// Runs `body`, and returns the status that tells Python whether to raise what it has thrown.
+template <class Body>
+int report_errors(Body body) noexcept {
+  try {
+    body();
+    return 0;
+  } catch (const std::bad_alloc&) {
+    TVMFFIErrorSetRaisedFromCStr("RuntimeError", "pyg_lib: a kernel ran out of host memory");
+  } catch (const std::exception& error) {
+    TVMFFIErrorSetRaisedFromCStr("RuntimeError", error.what());
+  }
+  return -1;
+}
+
 namespace detail {
 
 template <class Result, class... Parameters>
-int call(Result (*function)(Parameters...), ArgumentReader reader, TVMFFIAny* result) noexcept {
-  try {
-    // Braces evaluate from left to right.
-    std::tuple<std::decay_t<Parameters>...> arguments{reader.read<std::decay_t<Parameters>>()...};
-    check(reader.done(), "pyg_lib: a kernel got too many arguments; rebuild the package");
-    if constexpr (std::is_void_v<Result>) {
-      std::apply(function, std::move(arguments));
-    } else {
-      result->v_int64 = std::apply(function, std::move(arguments));
-      result->type_index = kTVMFFIInt;
-    }
-    return 0;
-  } catch (const PythonError& error) {
-    return error.status;
-  } catch (const std::bad_alloc&) {
-    TVMFFIErrorSetRaisedFromCStr("RuntimeError", "pyg_lib: a kernel ran out of host memory");
-    return -1;
-  } catch (const std::exception& error) {
-    TVMFFIErrorSetRaisedFromCStr("RuntimeError", error.what());
-    return -1;
+void call(Result (*function)(Parameters...), ArgumentReader reader, TVMFFIAny* result) {
+  // Braces evaluate from left to right.
+  std::tuple<std::decay_t<Parameters>...> arguments{reader.read<std::decay_t<Parameters>>()...};
+  check(reader.done(), "pyg_lib: a kernel got too many arguments; rebuild the package");
+  if constexpr (std::is_void_v<Result>) {
+    std::apply(function, std::move(arguments));
+  } else if constexpr (std::is_class_v<Result>) {
+    std::apply(function, std::move(arguments)).return_to(result);
+  } else {
+    result->v_int64 = std::apply(function, std::move(arguments));
+    result->type_index = kTVMFFIInt;
   }
 }
 
 }  // namespace detail
 }  // namespace pyg
 
-// Makes `function` callable as `library.name(...)`. It returns nothing or an integer, and takes
-// tensors, numbers, booleans, enums, strings, and classes that build themselves from an
-// `ArgumentReader`. A last parameter of `std::vector<Tensor>` takes all the rest.
+// Makes `function` callable as `library.name(...)`. It returns nothing, an integer or a
+// `cpu::Writer`, and takes tensors, numbers, booleans, enums, strings, and classes that build
+// themselves from an `ArgumentReader`. A last parameter of `std::vector<Tensor>` takes all the
+// rest.
 #define PYG_EXPORT(name, function)                                           \
   extern "C" __attribute__((visibility("default"))) int __tvm_ffi_##name(    \
       void*, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) { \
-    return ::pyg::detail::call(function, {arguments, count}, result);        \
+    return ::pyg::report_errors(                                             \
+        [&] { ::pyg::detail::call(function, {arguments, count}, result); }); \
   }

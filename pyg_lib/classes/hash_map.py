@@ -6,6 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from pyg_lib._counts import as_count
 from pyg_lib.classes import _table  # noqa: F401
 
 T = TypeVar("T")
@@ -57,6 +58,8 @@ class CPUHashMap(_HashMap):
     """
 
     def __init__(self, key: Tensor, num_submaps: int) -> None:
+        if not torch.jit.is_scripting():
+            num_submaps = as_count("CPUHashMap", "num_submaps", num_submaps)
         is_power = 2 <= num_submaps <= 4096 and num_submaps & (num_submaps - 1) == 0
         if not (is_power or num_submaps in [-1, 0]):
             raise RuntimeError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pyg_lib._counts import as_count
 from pyg_lib.reference.sampler.budget import sample_on_budgets
 from pyg_lib.reference.sampler.neighbor import Options
 from pyg_lib.sampler import neighbor_sample
@@ -66,12 +67,16 @@ class HeteroNeighborSampler:
         return_edge_id: bool,
     ) -> tuple[Tensors, Tensors, Tensors, Tensors | None, Tensors, Counts, Counts]:
         """The results of `NeighborSampler.sample` by type. Edge counts start with a 0."""
+        fanouts = {
+            key: [as_count("HeteroNeighborSampler", "num_neighbors", fanout) for fanout in each]
+            for key, each in num_neighbors.items()
+        }
         options = Options(
             disjoint=disjoint, temporal_strategy=temporal_strategy, return_edge_id=return_edge_id
         )
         row, col, nodes, edge_id, nodes_per_hop, edges_per_hop = Request.typed(
             "HeteroNeighborSampler", list(self.node_types), self.edge_types, self.rowptr, self.col,
-            seed_node, num_neighbors, self.node_time, self.edge_time, seed_time, self.edge_weight,
+            seed_node, fanouts, self.node_time, self.edge_time, seed_time, self.edge_weight,
             *options,
         ).run(sample_on_budgets)  # fmt: skip
         batch, node_id = {}, {}

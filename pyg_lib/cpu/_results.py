@@ -1,10 +1,16 @@
+"""Results whose size only a kernel finds out: the other half of results.h."""
+
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
 
-class Results(list[Tensor]):
-    """Tensors whose size only a kernel finds out: `Results` in results.h."""
-
-    def add(self, length: int) -> int:
-        self.append(torch.empty(length, dtype=torch.int64, device="cpu"))
-        return self[-1].data_ptr()
+def collect(count: int, kernel: Callable[..., Any], *arguments: Any) -> list[Tensor]:
+    """The `count` int64 vectors of a kernel that reports their lengths and returns their writer."""
+    lengths = torch.empty(count, dtype=torch.int64, device="cpu")
+    write = kernel(lengths, *arguments)
+    results = [lengths.new_empty(length) for length in lengths.tolist()]
+    write(*results)
+    return results

@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from pyg_lib import _native
-from pyg_lib.cpu._results import Results
+from pyg_lib.cpu._results import collect
+from pyg_lib.reference.points import OwnRow
 
 
 def neighbors(
-    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, skip_same: bool
+    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, own_row: OwnRow
 ) -> Tensor:
-    results = Results()
-    search = x.contiguous(), y.contiguous(), ptr_x, ptr_y, k, -1.0 if r is None else r, skip_same
-    _native.load("cpu").neighbors(results.add, *search, torch.get_num_threads())
-    return results[0].view(2, -1)
+    search = x.contiguous(), y.contiguous(), ptr_x, ptr_y, k, -1.0 if r is None else r, own_row
+    (pairs,) = collect(1, _native.load("cpu").neighbors, *search, torch.get_num_threads())
+    return pairs.view(2, -1)
 
 
 def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, starts: Tensor) -> Tensor:

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from pyg_lib import _native
-from pyg_lib.cpu._results import Results
-from pyg_lib.reference.sampler.graph import Graph, Vector
+from pyg_lib.cpu._results import collect
+from pyg_lib.reference.sampler.graph import SIGNED_TWINS, Graph, Vector
 from pyg_lib.reference.sampler.neighbor import Edges, Options, Sample, count_subgraphs
 from pyg_lib.reference.sampler.relation import Relation
+from pyg_lib.reference.sampler.times import as_instants
 
 
 def neighbor_sample(
@@ -32,10 +33,11 @@ def neighbor_sample(
         )
     ]
     # Without hops nothing is drawn, and `subgraph` must leave torch's generator as it is.
-    results, context = Results(), _context(_draw_key() if hops else 0, seeds, bounds, options)
+    context = _context(_draw_key() if hops else 0, seeds, bounds, options)
     node_counts, edge_counts = _empty(len(seeds), hops + 1), _empty(len(relations), hops)
-    _native.load("cpu").neighbor_sample(
-        results.add, *context, options.directed, options.disjoint,
+    results = collect(
+        len(seeds) + 3 * len(relations), _native.load("cpu").neighbor_sample,
+        *context, options.directed, options.disjoint,
         node_counts, edge_counts, len(seeds), *seeds.values(), len(relations), *edge_types,
     )  # fmt: skip
 
@@ -53,11 +55,9 @@ def neighbor_sample(
 def expand_seeds(
     seeds: Tensor, bounds: Tensor | None, relation: Relation, options: Options
 ) -> tuple[Tensor, ...]:
-    results, context = Results(), _context(_draw_key(), {"": seeds}, bounds, options)
-    _native.load("cpu").expand_seeds(
-        results.add, *context, seeds, relation.fanouts[0], *_relation(relation)
-    )
-    return tuple(results)
+    context = _context(_draw_key(), {"": seeds}, bounds, options)
+    arguments = *context, seeds, relation.fanouts[0], *_relation(relation)
+    return tuple(collect(3, _native.load("cpu").expand_seeds, *arguments))
 
 
 def number_keys(seeds: Tensor, keys: Tensor) -> Tensor:
@@ -74,12 +74,8 @@ def take_ranges(values: Tensor, start: Tensor, count: Tensor) -> Tensor:
 
 
 def edge_sample(rowptr: Vector, num_edges: int, nodes: Tensor, count: int, factor: float) -> Tensor:
-    results = Results()
-    _native.load("cpu").edge_sample(
-        results.add, *_named(rowptr), num_edges, nodes, count, factor, _draw_key(),
-        torch.get_num_threads(),
-    )  # fmt: skip
-    return results[0]
+    arguments = *_named(rowptr), num_edges, nodes, count, factor, _draw_key()
+    return collect(1, _native.load("cpu").edge_sample, *arguments, torch.get_num_threads())[0]
 
 
 def random_walk(
@@ -109,16 +105,24 @@ def _context(
     key: int, seeds: dict[str, Tensor], bounds: Tensor | None, options: Options
 ) -> tuple[Any, ...]:
     subgraphs = count_subgraphs(seeds, options.disjoint)
-    return key, torch.get_num_threads(), options.replace, options.latest, subgraphs, bounds
+    instants = None if bounds is None else as_instants(bounds).contiguous()
+    return key, torch.get_num_threads(), options.replace, options.latest, subgraphs, instants
 
 
 def _relation(relation: Relation) -> tuple[Any, ...]:
-    name, weight = _named(relation.weight)
-    if weight is not None:
-        # The kernels know no 8-bit floats.
-        weight = weight.detach() if weight.element_size() > 1 else weight.detach().float()
-    times = *_named(relation.target_time), *_named(relation.edge_time)
-    return *_graph(relation.graph), *times, name, weight
+    times = *_reals(relation.target_time), *_reals(relation.edge_time)
+    return *_graph(relation.graph), *times, *_reals(relation.weight)
+
+
+def _reals(vector: Vector | None) -> tuple[str, Tensor | None, bool]:
+    name, values = _named(vector)
+    if values is None:
+        return name, None, False
+    if values.dtype in SIGNED_TWINS:
+        return name, values.view(SIGNED_TWINS[values.dtype]), True
+    if values.is_floating_point() and values.element_size() == 1:  # No kernel knows these.
+        values = values.float()
+    return name, values.detach(), False
 
 
 def _graph(graph: Graph) -> tuple[Any, ...]:

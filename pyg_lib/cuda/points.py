@@ -4,15 +4,17 @@ import torch
 from torch import Tensor
 
 from pyg_lib import _native
+from pyg_lib._upload import upload
 from pyg_lib.cuda._launch import launch
+from pyg_lib.reference.points import OwnRow
 
 
 def neighbors(
-    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, skip_same: bool
+    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, own_row: OwnRow
 ) -> Tensor:
     library = _native.load("cuda")
-    pointers = _upload(x, ptr_x, ptr_y)
-    search = x.T.contiguous(), y.contiguous(), *pointers, -1.0 if r is None else r, skip_same
+    pointers = _upload("knn, radius or nearest", x, ptr_x, ptr_y)
+    search = x.T.contiguous(), y.contiguous(), *pointers, -1.0 if r is None else r, own_row
     offsets = y.new_zeros(len(y) + 1, dtype=torch.int64)
     library.count_neighbors(*search, k, offsets[1:])
     offsets = offsets.cumsum(0)
@@ -26,12 +28,12 @@ def neighbors(
 def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, starts: Tensor) -> Tensor:
     out = x.new_empty(int(out_ptr[-1]), dtype=torch.int64)
     largest, steps = int(ptr.diff().max()), int(out_ptr.diff().max())
-    operands = x.T.contiguous(), *_upload(x, ptr, out_ptr, starts), largest, steps, out
+    operands = x.T.contiguous(), *_upload("fps", x, ptr, out_ptr, starts), largest, steps, out
     launch(_native.load("cuda").farthest_points, x, *operands)
     return out
 
 
-def _upload(like: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
-    """In one transfer. The joined copy is pageable, so the driver reads it before it returns."""
-    joined = torch.cat(vectors).to(like.device, non_blocking=True)
+def _upload(op: str, like: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
+    """In one transfer."""
+    joined = upload(op, "ptr", torch.cat(vectors), like.device)
     return joined.split_with_sizes([len(vector) for vector in vectors])

@@ -6,6 +6,7 @@ contiguous int64 vectors on the CPU, wherever the points are.
 
 import math
 from collections.abc import Iterator
+from enum import IntEnum
 from itertools import pairwise
 
 import torch
@@ -15,25 +16,35 @@ from torch import Tensor
 _CPU_PAIRS, _ACCELERATOR_PAIRS = 1 << 17, 1 << 24
 
 
+class OwnRow(IntEnum):
+    """What query i makes of point i."""
+
+    ORDINARY = 0
+    FIRST_IF_EQUAL = 1
+    """If the two are equal, NaN for NaN, the point wins every tie."""
+    SKIPPED = 2
+
+
 def neighbors(
-    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, skip_same: bool
+    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, own_row: OwnRow
 ) -> Tensor:
     """Pairs each row of `y` with its `k` nearest rows of `x`, by rising distance and then index.
 
-    A NaN distance counts as infinite. With `r`, only rows nearer than that count, and `skip_same`
-    may leave out the row with the query's own index.
+    A NaN distance counts as infinite. With `r`, only rows nearer than that count. Its square
+    must not vanish, unless `k` is 0.
     """
     bound = None if r is None else x.new_tensor(r).square()
     found = [torch.empty(2, 0, dtype=torch.int64, device=x.device)]
     if k == 0:
         return found[0]
+    is_special, own_distance = _own_rows(x, y, own_row, has_radius=r is not None)
     for of_x, of_y in zip(pairwise(ptr_x.tolist()), pairwise(ptr_y.tolist()), strict=True):
         example = (torch.arange(*rows, device=x.device) for rows in (of_x, of_y))
-        for points, queries in _groups(x, y, k + skip_same, bound, *example):
+        for points, queries in _groups(x, y, k + (own_row == OwnRow.SKIPPED), bound, *example):
             gaps = (a[:, None] - b for a, b in zip(y[queries].T, x[points].T, strict=True))
             distances = _add_squares(gaps, x.new_zeros(len(queries), len(points)), math.inf)
-            if skip_same:
-                distances.masked_fill_(queries[:, None] == points, math.inf)
+            own = queries.where(is_special[queries], -1)
+            distances.masked_fill_(own[:, None] == points, own_distance)
             distances, columns = _lowest(distances, min(k, len(points)))
             pairs = torch.stack([queries[:, None].expand_as(columns), points[columns]])
             found.append(pairs.flatten(1) if bound is None else pairs[:, distances < bound])
@@ -42,7 +53,7 @@ def neighbors(
 
 
 def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, starts: Tensor) -> Tensor:
-    """For each example: its start, then always the first of its rows farthest from those chosen."""
+    """For each example: its start, then always the first other row farthest from those chosen."""
     out = torch.empty(int(out_ptr[-1]), dtype=torch.int64, device=x.device)
     examples = zip(pairwise(ptr.tolist()), pairwise(out_ptr.tolist()), starts.tolist(), strict=True)
     for (begin, end), steps, start in examples:
@@ -53,8 +64,20 @@ def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, starts: Tensor) -> 
             out[step : step + 1] = chosen + begin
             gaps = iter(axes - axes.index_select(1, chosen))
             distances = distances.minimum(_add_squares(gaps, torch.zeros_like(distances), math.inf))
-            chosen = distances.argmax(0, keepdim=True)
+            chosen = distances.index_fill_(0, chosen, -1).argmax(0, keepdim=True)
     return out
+
+
+def _own_rows(x: Tensor, y: Tensor, own_row: OwnRow, has_radius: bool) -> tuple[Tensor, float]:
+    """Which queries treat their own row apart, and the distance that then puts it in its place."""
+    is_special = y.new_full((len(y),), own_row == OwnRow.SKIPPED, dtype=torch.bool)
+    if own_row != OwnRow.FIRST_IF_EQUAL:
+        return is_special, math.inf
+    x, y = x[: len(y)], y[: len(x)]
+    # A radius holds no point that is not finite.
+    agree = x - y == 0 if has_radius else (x == y) | (x.isnan() & y.isnan())
+    is_special[: len(y)] = agree.all(1)
+    return is_special, -1
 
 
 def _groups(

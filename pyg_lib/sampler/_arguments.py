@@ -50,14 +50,14 @@ class Arguments:
                 f"{self.name(argument)} must have lists of one length, but has {lengths}"
             )
 
-    def vector(self, name: str, values: Tensor, floating: bool = False) -> Vector:
+    def vector(self, name: str, values: Tensor, real: bool = False) -> Vector:
         vector = Vector(self.op, name, values)
         if values.layout != torch.strided:
             raise vector.error(f"must be dense, but its layout is {values.layout}")
         if values.dim() != 1:
             raise vector.error(f"must have one dimension, but its shape is {list(values.shape)}")
-        if not (values.is_floating_point() if floating else values.dtype in INTEGERS):
-            kind = "floating-point numbers" if floating else "integers"
+        if values.is_complex() if real else values.dtype not in INTEGERS:
+            kind = "real numbers" if real else "integers"
             raise vector.error(f"must hold {kind}, but its dtype is {values.dtype}")
         if values.device != self.device:
             raise vector.error(
@@ -87,10 +87,8 @@ class Arguments:
         if size - 1 > torch.iinfo(dtype).max:
             raise self.error(f"{dtype} cannot number {size} sampled nodes: pass int64 seeds")
 
-    def parallel_to(
-        self, other: Vector, name: str, values: Tensor, floating: bool = False
-    ) -> Vector:
-        vector = self.vector(name, values, floating)
+    def parallel_to(self, other: Vector, name: str, values: Tensor, real: bool = False) -> Vector:
+        vector = self.vector(name, values, real)
         if len(vector) != len(other):
             raise vector.error(
                 f"must be as long as {other.name} ({len(other)}), but its length is {len(vector)}"

@@ -24,6 +24,8 @@ def _sample(
     check, options = request.check, request.options
     if not options.directed:
         raise check.error("'directed' must be True: one hop on one partition induces no subgraph")
+    # PyG passes the seeds' times with every edge type of a temporal sample, which is disjoint.
+    request.may_lack_times = options.disjoint
     seeds, bounds, relations = request.checked()
     offsets, targets, edges = kernels_on(check.device).sampler.expand_seeds(
         seeds[""], bounds, relations[""], options

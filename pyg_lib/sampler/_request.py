@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._backend import kernels_on
+from pyg_lib.reference.sampler import times
 from pyg_lib.reference.sampler.graph import Graph, Vector
 from pyg_lib.reference.sampler.neighbor import Options, Sample, count_subgraphs
 from pyg_lib.reference.sampler.relation import Relation
@@ -37,6 +38,8 @@ class Request:
     seed_time: Tensors
     edge_weight: Tensors
     options: Options
+    may_lack_times: bool = False
+    """Whether this may be one relation without times, of a graph whose others have them."""
 
     @classmethod
     def plain(
@@ -126,7 +129,7 @@ class Request:
         bounds = [self._bounds(*item) for item in seeds.items() if self.node_time or self.edge_time]
         none = torch.empty(0, dtype=torch.int64, device=self.check.device)
         seeds |= {key: none for key in self.node_types if key not in seeds}
-        return seeds, torch.cat(bounds) if bounds else None, relations
+        return seeds, times.join(bounds) if bounds else None, relations
 
     def _check_options(self) -> None:
         error, strategy = self.check.error, self.options.temporal_strategy
@@ -138,6 +141,12 @@ class Request:
         if (self.node_time or self.edge_time) and not self.options.disjoint:
             time = node_time if self.node_time else edge_time
             raise error(f"{time} needs disjoint subgraphs, but 'disjoint' is False")
+        if not (self.node_time or self.edge_time or self.may_lack_times):
+            neither = f"needs {node_time} or {edge_time}, but neither is given"
+            if self.seed_time:
+                raise error(f"{self.check.name('seed_time')} {neither}")
+            if self.options.latest:
+                raise error(f"'temporal_strategy' 'last' {neither}")
 
     def _check_keys(self) -> None:
         for argument in "rowptr", "col", "num_neighbors":
@@ -148,6 +157,11 @@ class Request:
         # PyG collects the weights by their attribute's name, from the nodes too.
         weighted = [key for key in self.edge_weight if key not in self.node_types]
         self.check.no_stray_keys("edge_weight", weighted, self.edge_types)
+        if self.edge_weight and self.edge_weight.keys().isdisjoint(self.edge_types):
+            raise self.check.error(
+                f"{self.check.name('edge_weight')} must weigh an edge type, but it has only the "
+                f"keys {list(self.edge_weight)}"
+            )
         fanouts = {key: self.num_neighbors[key] for key in self.edge_types}
         self.check.one_length("num_neighbors", fanouts)
 
@@ -170,10 +184,12 @@ class Request:
         rowptr = self.check.pointer(self.check.name("rowptr", key), self.rowptr[key])
         col = self.check.vector(self.check.name("col", key), self.col[key])
 
-        def per_edge(argument: str, given: Tensors, floating: bool = False) -> Vector | None:
+        def per_edge(argument: str, given: Tensors) -> Vector | None:
             if key not in given:
                 return None
-            return self.check.parallel_to(col, self.check.name(argument, key), given[key], floating)
+            return self.check.parallel_to(
+                col, self.check.name(argument, key), given[key], real=True
+            )
 
         return Relation(
             source,
@@ -182,11 +198,11 @@ class Request:
             self.num_neighbors[key],
             self._node_time(target) if target in self.node_time else None,
             per_edge("edge_time", self.edge_time),
-            per_edge("edge_weight", self.edge_weight, floating=True),
+            per_edge("edge_weight", self.edge_weight),
         )
 
     def _node_time(self, key: str) -> Vector:
-        return self.check.vector(self.check.name("node_time", key), self.node_time[key])
+        return self.check.vector(self.check.name("node_time", key), self.node_time[key], real=True)
 
     def _seed(self, key: str) -> Vector:
         return self.check.seeds(self.check.name("seed", key), self.seed[key])
@@ -195,8 +211,14 @@ class Request:
         """The latest time that each seed of a type may see."""
         name = self.check.name("seed_time", key)
         if key in self.seed_time:
-            times = self.seed_time[key].to(self.check.device)
-            return self.check.parallel_to(self._seed(key), name, times).values.long()
-        if key in self.node_time and not self.seed_time:
-            return self._node_time(key).of_nodes(seeds)
-        raise self.check.error(f"Seed time is needed to sample by time, but {name} is missing")
+            given = self.seed_time[key].detach().to(self.check.device)
+            source = self.check.parallel_to(self._seed(key), name, given, real=True)
+            bounds = source.values
+        elif key in self.node_time and not self.seed_time:
+            source = self._node_time(key)
+            bounds = source.of_nodes(seeds)
+        else:
+            raise self.check.error(f"Seed time is needed to sample by time, but {name} is missing")
+        if bounds.is_floating_point() and (is_nan := bounds.isnan()).any():
+            raise source.error(f"must not be NaN, but it is for the seed {int(seeds[is_nan][0])}")
+        return bounds

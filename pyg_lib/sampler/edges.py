@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._backend import kernels_on
+from pyg_lib._counts import as_count
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
 
@@ -22,6 +23,8 @@ def edge_sample(start: Tensor, rowptr: Tensor, count: int = 0, factor: float = 1
     Returns:
         The positions of the edges, node after node.
     """
+    if not torch.jit.is_scripting():
+        count = as_count("edge_sample", "count", count)
     edges: Tensor = torch.ops.pyg.edge_sample(start, rowptr, count, factor)
     return edges
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from pyg_lib._counts import as_count
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.sampler._request import Request, TypedSample
 from pyg_lib.sampler._types import EdgeType, key_of
@@ -47,8 +48,9 @@ def neighbor_sample(
         node_time: [N]. Only neighbours no later than their seed's time are followed. Needs
             `disjoint`, and each node's edges stored in ascending time.
         edge_time: [E], the same for edges. Needs `seed_time` too.
-        seed_time: [S], the time of each seed, by default its `node_time`.
-        edge_weight: [E]. Edges are drawn in proportion to it, and never at weight 0.
+        seed_time: [S], the time of each seed, by default its `node_time`. Times may have any
+            real dtypes, and are compared exactly.
+        edge_weight: [E]. Edges are drawn in proportion to it, and none of weight 0 is returned.
         csc: Swaps `row` and `col` in the result, for a graph stored by columns.
         replace: Draws with replacement.
         directed: If false, returns all edges among the sampled nodes, not only those followed.
@@ -61,6 +63,8 @@ def neighbor_sample(
         in `node_id`, which starts with the seeds and, with `disjoint`, has the rows (seed position,
         node). `edge_id` holds positions in the given `col`.
     """
+    if not torch.jit.is_scripting():
+        num_neighbors = _as_fanouts("neighbor_sample", "num_neighbors", num_neighbors)
     sample: Sample = torch.ops.pyg.neighbor_sample(
         rowptr, col, seed, num_neighbors, node_time, edge_time, seed_time, edge_weight,
         csc, replace, directed, disjoint, temporal_strategy, return_edge_id,
@@ -98,14 +102,22 @@ def hetero_neighbor_sample(
     def by_type(values: dict[str, T]) -> dict[EdgeType, T]:
         return {edge_types[key]: value for key, value in values.items()}
 
+    fanouts = {
+        key: _as_fanouts("hetero_neighbor_sample", "num_neighbors_dict", each)
+        for key, each in by_key(num_neighbors_dict).items()
+    }
     row, col, node_id, edge_id, nodes_per_hop, edges_per_hop = torch.ops.pyg.hetero_neighbor_sample(
         list(seed_dict), list(rowptr_dict), by_key(rowptr_dict), by_key(col_dict), seed_dict,
-        by_key(num_neighbors_dict), node_time_dict, by_key(edge_time_dict), seed_time_dict,
+        fanouts, node_time_dict, by_key(edge_time_dict), seed_time_dict,
         by_key(edge_weight_dict), csc, replace, directed, disjoint, temporal_strategy,
         return_edge_id,
     )  # fmt: skip
     edge_id = None if edge_id is None else by_type(edge_id)
     return by_type(row), by_type(col), node_id, edge_id, nodes_per_hop, by_type(edges_per_hop)
+
+
+def _as_fanouts(op: str, name: str, fanouts: list[int]) -> list[int]:
+    return [as_count(op, name, fanout) for fanout in fanouts]
 
 
 def _kernel(*arguments: Any) -> tuple[Any, ...]:

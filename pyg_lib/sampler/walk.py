@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._backend import kernels_on
+from pyg_lib._counts import as_count
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
 
@@ -27,6 +28,8 @@ def random_walk(
     Returns:
         [S, walk_length + 1], the visited nodes, starting with the seed.
     """
+    if not torch.jit.is_scripting():
+        walk_length = as_count("random_walk", "walk_length", walk_length)
     walks: Tensor = torch.ops.pyg.random_walk(rowptr, col, seed, walk_length, p, q)
     return walks
 

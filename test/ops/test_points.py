@@ -8,6 +8,7 @@ import torch
 from oracle import offsets, raises
 from torch import Tensor
 from torch.testing import assert_close
+from torch_geometric.nn import knn_graph, radius_graph
 
 import pyg_lib
 from pyg_lib.ops import fps, graclus_cluster, grid_cluster, knn, nearest, radius
@@ -24,12 +25,14 @@ def squared_distances(a, b):
     return (a.cpu().double().unsqueeze(1) - b.cpu().double()).square().sum(2)
 
 
-def sorted_pairs(x, y, ptr_x, ptr_y, k, r=math.inf, skip_same=False):
+def sorted_pairs(x, y, ptr_x, ptr_y, k, r=math.inf, skip_same=False, own_first=True):
     pairs = []
     for (begin, end), rows in zip(pairwise(ptr_x.tolist()), pairwise(ptr_y.tolist()), strict=True):
         distances, order = squared_distances(y[slice(*rows)], x[begin:end]).sort(stable=True)
         for query, near, points in zip(range(*rows), distances < r * r, order + begin, strict=True):
             kept = points[near & (points != (query if skip_same else -1))]
+            if own_first and query in kept and torch.equal(x[query], y[query]):
+                kept = torch.cat([kept[kept == query], kept[kept != query]])
             pairs += [(query, point) for point in kept[:k].tolist()]
     return torch.tensor(pairs, dtype=torch.int64, device=x.device).view(-1, 2).T
 
@@ -38,6 +41,7 @@ def loop_fps(x, start, count):
     chosen, distances = [start], torch.full((len(x),), math.inf)
     while len(chosen) < count:
         distances = distances.minimum(squared_distances(x, x[chosen[-1:]])[:, 0])
+        distances[chosen[-1]] = -1
         chosen.append(int(distances.argmax()))
     return chosen[:count]
 
@@ -57,6 +61,56 @@ def test_radius(anywhere, r, cap, skip_same):
     x, ptr = cloud(X_SIZES, 3, anywhere)
     found = radius(x, x, r, ptr, ptr, cap, ignore_same_index=skip_same)
     assert_close(found, sorted_pairs(x, x, ptr, ptr, cap, r, skip_same))
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize(("points", "width", "k"), [(10, 2, 3), (150, 40, 32), (150, 3, 70)])
+@pytest.mark.parametrize("value", [0, 1, math.nan])
+def test_each_of_many_equal_points_gets_k_neighbours(anywhere, value, points, width, k, cosine):
+    x = torch.full((2 * points, width), value, dtype=torch.float32, device=anywhere)
+    batch = torch.arange(2 * points, device=anywhere) // points
+    neighbor, centre = knn_graph(x, k, batch, cosine=cosine)
+    assert centre.bincount().tolist() == [k] * len(x)
+    assert (neighbor != centre).all()
+    assert torch.equal(batch[neighbor], batch[centre])
+
+
+def test_equal_points_keep_their_loops(anywhere):
+    x = torch.ones(10, 2, device=anywhere)
+    expected = [[i, int(i == 0)] for i in range(10)]
+    assert knn_graph(x, 2, loop=True)[0].view(10, 2).tolist() == expected
+    assert knn(x, x.clone(), 2)[1].view(10, 2).tolist() == expected
+    assert radius_graph(x, 1.0, loop=True, max_num_neighbors=2)[0].view(10, 2).tolist() == expected
+    assert radius_graph(x, 1.0, max_num_neighbors=3)[1].bincount().tolist() == [3] * 10
+    assert knn(x, x + 1, 2)[1].tolist() == [0, 1] * 10
+    assert nearest(x, x).tolist() == [0] * 10
+
+
+@pytest.mark.parametrize("points", [10, 1500])
+def test_fps_takes_coincident_points_once_each(anywhere, points):
+    x = torch.rand(points, 2, device=anywhere)
+    x[: points * 6 // 10] = 0.5
+    assert sorted(fps(x, offsets([points]), 1.0).tolist()) == list(range(points))
+
+
+def test_fps_of_a_large_example_of_equal_points(anywhere):
+    x = torch.ones(40_000, 1, device=anywhere)
+    assert fps(x, offsets([len(x)]), 0.001, False).tolist() == list(range(40))
+
+
+@pytest.mark.parametrize("op", ["knn", "fps"])
+def test_a_cuda_graph_refuses_the_upload_of_offsets(gpu, op):
+    x, ptr = torch.rand(9, 2, device=gpu), offsets([9])
+    kernels = pyg_lib.cuda.points
+    call = {
+        "knn": lambda: knn(x, x, 2, ptr, ptr),
+        "fps": lambda: kernels.farthest_points(x, ptr, ptr, ptr[:1]),
+    }[op]
+    call()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x.add_(1)
+        with raises("a CUDA graph cannot capture the copy of 'ptr' from the CPU"):
+            call()
 
 
 def test_a_point_at_the_radius_is_outside(anywhere):
@@ -81,7 +135,9 @@ def test_the_cap_keeps_no_corner_of_the_ball(anywhere):
 
 def test_nearest(anywhere):
     (x, ptr_x), (y, ptr_y) = cloud([90, 0, 4], 2, anywhere), cloud([200, 0, 3], 2, anywhere)
-    assert_close(nearest(x, y, ptr_x, ptr_y), sorted_pairs(y, x, ptr_y, ptr_x, 1)[1])
+    assert_close(
+        nearest(x, y, ptr_x, ptr_y), sorted_pairs(y, x, ptr_y, ptr_x, 1, own_first=False)[1]
+    )
     assert_close(nearest(x, y).cpu(), squared_distances(x, y).argmin(1))
 
 
@@ -110,10 +166,12 @@ def test_nan_disturbs_no_other_point(anywhere):
     x, ptr = cloud([700], 2, anywhere)
     x[::50, 0], x[7::50, 1] = math.nan, math.inf
     is_finite = x.isfinite().all(1)
-    expected = sorted_pairs(x, x[is_finite], ptr, offsets([int(is_finite.sum())]), 4)[1]
+    expected = sorted_pairs(x.nan_to_num(1e9, 1e9), x.nan_to_num(1e9, 1e9), ptr, ptr, 4)[1]
     found = knn(x, x, 4)[1].view(-1, 4)
-    assert_close(found[is_finite].flatten(), expected)
-    assert (found[~is_finite].cpu() == torch.arange(4)).all()
+    assert_close(found[is_finite], expected.view(-1, 4)[is_finite])
+    for row in (~is_finite).nonzero().flatten().tolist():
+        assert found[row].tolist() == [row, *[other for other in range(4) if other != row][:3]]
+    assert not torch.isin(radius(x, x, 3.0), (~is_finite).nonzero()).any()
 
 
 def test_pointers_of_unequal_length(anywhere):

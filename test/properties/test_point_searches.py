@@ -87,7 +87,10 @@ def test_nearest(device, is_damaged, data):
     check_agreement(results, (ptr_x, x), (ptr_y, y))
     if not is_damaged:
         _, points = knn(y, x, 1, ptr_y, ptr_x)
-        assert_close(results, [points, points] if len(points) == len(x) else [])
+        assert len(results) == (2 if len(points) == len(x) else 0)
+        for found in results:  # Only `knn` prefers a query's own row.
+            is_own = points == torch.arange(len(x), device=device)
+            assert ((found == points) | (is_own & (found < points))).all()
 
 
 @whole_and_damaged
@@ -100,3 +103,4 @@ def test_fps(device, is_damaged, data, count, ratio, random_start):
     ratio = min(ratio, 0.1) if count > 1000 else ratio  # The reference is slow.
     results = outcomes("fps", is_damaged, fps, src, *arguments, ratio, random_start)
     check_agreement(results, (*arguments, src))
+    assert all(len(rows.unique()) == len(rows) for rows in results)

@@ -157,3 +157,19 @@ def test_hops_and_relations_draw_independently(device):
     edges = hetero_neighbor_sample(*graph, seeds, fanouts, disjoint=True)[3]
     choices = torch.cat([edges[edge_type].view(2, TRIALS) % 2 for edge_type in types]).T
     assert_distributed(choices, dict.fromkeys(itertools.product(range(2), repeat=4), 1))
+
+
+@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize("degree", [128, 301])
+def test_subgraphs_that_share_a_hub_each_draw_within_their_time(device, degree, replace):
+    weights = [0.0] * degree
+    weights[3], weights[64], weights[99], weights[100], weights[-1] = 1, 2, 3, 4, 5
+    ends = [100, 101, degree]
+    bounds = [end - 1 for end in ends] * (TRIALS // 3)
+    options = {"edge_time": list(range(degree)), "seed_time": bounds, "disjoint": True}
+    edges = draws(device, degree, 2, edge_weight=weights, replace=replace, **options)
+    for i, end in enumerate(ends):
+        chances = successive_draws(weights[:end], 2)
+        if replace:
+            chances = {(a, b): weights[a] * weights[b] for a in range(end) for b in range(end)}
+        assert_distributed(edges[i::3], {pair: p for pair, p in chances.items() if p})

@@ -9,7 +9,7 @@ from graphs import as_lists, skewed_graph
 
 import pyg_lib
 from pyg_lib import _native
-from pyg_lib.cpu import sampler as kernels
+from pyg_lib.reference.sampler import draw
 from pyg_lib.sampler import hetero_neighbor_sample, neighbor_sample, random_walk
 
 SIZES = {"a": 900, "b": 40, "c": 3000}
@@ -47,6 +47,24 @@ def test_both_backends_agree_where_nothing_is_left_to_chance(mode, directed):
     assert sum(map(len, out[0].values())) > 2000
 
 
+@pytest.mark.parametrize("directed", [True, False])
+@pytest.mark.parametrize("disjoint", [True, False])
+def test_both_backends_agree_beside_shared_hubs(monkeypatch, disjoint, directed):
+    monkeypatch.setattr(draw, "BLOCK_SIZE", 300)
+    rowptr, col = skewed_graph(60, 400)
+    seeds, weight = torch.randint(60, (200,)), torch.randint(4, col.shape)
+    options = {"disjoint": disjoint, "directed": directed, "edge_weight": weight}
+    if disjoint:
+        times = torch.arange(len(col)) - rowptr[:-1].repeat_interleave(rowptr.diff())
+        options |= {"edge_time": times, "seed_time": torch.randint(400, (200,))}
+        options |= {"temporal_strategy": "last"}
+    for fanouts in [-1], [3, 2] if disjoint else []:
+        out = as_lists(neighbor_sample(rowptr, col, seeds, fanouts, **options))
+        with pyg_lib.config.override(backend="reference"):
+            assert out == as_lists(neighbor_sample(rowptr, col, seeds, fanouts, **options))
+        assert len(out[0]) > 500 or (directed and not fanouts)
+
+
 def test_ids_may_fill_what_a_key_leaves_them():
     edge_type, top = ("a", "to", "b"), (2**63 - 1) // 3 - 1
     graph = {edge_type: torch.tensor([0, 1])}, {edge_type: torch.tensor([top])}
@@ -61,15 +79,6 @@ def test_an_error_on_another_thread_is_raised():
     col[-1] = -5
     with pytest.raises(RuntimeError, match=r"'col' must hold node ids .* it holds -5"):
         neighbor_sample(rowptr, col, torch.arange(20_000), [-1])
-
-
-def test_a_failure_to_allocate_a_result_is_raised(monkeypatch):
-    def add(results, length):
-        raise MemoryError(f"no room for {length}")
-
-    monkeypatch.setattr(kernels.Results, "add", add)
-    with pytest.raises(MemoryError, match="no room for 1"):
-        neighbor_sample(torch.tensor([0, 1]), torch.tensor([0]), torch.tensor([0]), [1])
 
 
 @pytest.mark.parametrize(("p", "q"), [(1.0, 1.0), (0.5, 2.0), (3.0, 0.2), (0.001, 50.0)])

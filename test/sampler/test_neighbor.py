@@ -1,11 +1,17 @@
 """The exact results of `neighbor_sample`."""
 
+import math
+
 import pytest
 import torch
 from graphs import COL, ROWPTR, as_lists
 
 from pyg_lib.sampler import neighbor_sample
 
+REALS = [
+    torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32,
+    torch.int64, torch.uint64, torch.float8_e5m2, torch.float16, torch.bfloat16, torch.float64,
+]  # fmt: skip
 EDGE_TIME = [1, 4, 2, 3, 9]
 TWO_HOPS = ([0, 1, 1, 2, 2], [2, 2, 0, 1, 3], [1, 0, 2, 3], [2, 0, 1, 3, 4], [2, 1, 1], [3, 2])
 
@@ -29,8 +35,8 @@ def test_whole_neighbourhoods_come_in_stored_order(sample, fanouts):
     assert sample([1, 0], fanouts) == TWO_HOPS
 
 
-def test_negative_fanout_ignores_replace_and_weights(sample):
-    assert sample([1, 0], [-1, -1], replace=True, edge_weight=[0.0, 1, 0, 1, 1]) == TWO_HOPS
+def test_negative_fanout_ignores_replace(sample):
+    assert sample([1, 0], [-1, -1], replace=True, edge_weight=[0.5, 1, 2, 1, 1]) == TWO_HOPS
 
 
 def test_csc_swaps_row_and_col(sample):
@@ -67,8 +73,8 @@ def test_nothing_to_sample(sample):
     assert sample([], [2], rowptr=[0], col=[], directed=False) == ([], [], [], [], [0, 0], [0])
     assert sample([1], []) == ([], [], [1], [], [1], [])
     assert sample([1], [0, 2]) == ([], [], [1], [], [1, 0, 0], [0, 0])
-    for options in {}, {"edge_weight": [1.0] * 5}, {"edge_time": EDGE_TIME}:
-        out = sample([3], [2], disjoint=True, seed_time=[0], **options)
+    for options in {}, {"edge_weight": [1.0] * 5}, {"edge_time": EDGE_TIME, "seed_time": [0]}:
+        out = sample([3], [2], disjoint=True, **options)
         assert out == ([], [], [[0, 3]], [], [1, 0], [0])
 
 
@@ -96,10 +102,6 @@ def test_last_takes_the_latest_edges(sample):
     assert sample([0], [-1], seed_time=[5], **options)[3] == [0, 1]
 
 
-def test_last_and_seed_time_do_nothing_without_times(sample):
-    assert sample([1, 0], [2, 2], seed_time=[-5, -5], temporal_strategy="last") == TWO_HOPS
-
-
 def test_node_time_bounds_a_seed_unless_seed_time_does(sample):
     options = {"disjoint": True, "node_time": [5, 7, 3, 9]}
     assert sample([0], [-1], **options)[2] == [[0, 0], [0, 2]]
@@ -114,14 +116,65 @@ def test_zero_weights_are_never_drawn(sample):
     assert sample([0], [50], edge_weight=[0.0, 1, 0], replace=True, **graph)[3] == [1] * 50
 
 
+@pytest.mark.parametrize("k", [-1, 1, 5])
+@pytest.mark.parametrize("mode", ["plain", "replace", "disjoint", "undirected", "timed"])
+def test_no_mode_returns_an_edge_of_weight_zero(sample, mode, k):
+    options = {
+        "replace": {"replace": True},
+        "disjoint": {"disjoint": True},
+        "undirected": {"directed": False},
+        "timed": {"disjoint": True, "edge_time": EDGE_TIME, "seed_time": [9, 9, 9]},
+    }.get(mode, {})
+    out = sample([0, 1, 2], [k, k], edge_weight=[False, True, False, False, True], **options)
+    assert set(out[3]) == {1, 4}
+
+
+@pytest.mark.parametrize("dtype", REALS, ids=str)
+def test_times_and_weights_of_any_real_dtype(sample, device, dtype):
+    values = torch.tensor([0, 1, 1, 0, 1], device=device).to(dtype)
+    for k in -1, 2:
+        assert sample([0, 2], [k], edge_weight=values)[3] == [1, 4]
+        assert sample([0, 2], [k], edge_time=values, seed_time=values[:2], disjoint=True)[3] == [
+            0,
+            3,
+            4,
+        ]
+        assert sample([0, 1], [k], col=[0, 1, 2, 0, 3], node_time=values, disjoint=True)[3] == [
+            0,
+            2,
+        ]
+
+
+EXTREME_TIMES = {
+    torch.int64: [-(2**63), 1 - 2**63, -(2**53) - 1, -1, 0, 2**24 + 1, 2**53, 2**53 + 1, 2**63 - 1],
+    torch.uint64: [0, 2**53 + 1, 2**63 - 1, 2**63, 2**63 + 1, 2**64 - 1],
+    torch.uint8: [0, 1, 200],
+    torch.float32: [-math.inf, -(2.0**63), -0.5, 0.0, -0.0, 0.1, 2.0**24, 2.0**63, math.inf],
+    torch.float64: [-1e300, -(2.0**53), 5e-324, 0.1, 2.0**53, 2.0**53 + 2, 2.0**63, 2.0**64],
+}
+
+
+@pytest.mark.parametrize("bound_dtype", EXTREME_TIMES, ids=str)
+@pytest.mark.parametrize("dtype", EXTREME_TIMES, ids=str)
+def test_times_are_compared_exactly(sample, device, dtype, bound_dtype):
+    time, bounds = (
+        torch.tensor(EXTREME_TIMES[d], dtype=d, device=device) for d in (dtype, bound_dtype)
+    )
+    graph = {"rowptr": [0, len(time)], "col": [0] * len(time), "disjoint": True}
+    out = sample([0] * len(bounds), [-1], edge_time=time, seed_time=bounds, **graph)
+    # Python compares its integers and floats exactly.
+    times = list(enumerate(time.tolist()))
+    assert out[3] == [edge for bound in bounds.tolist() for edge, t in times if t <= bound]
+
+
 def test_undirected_adds_the_edges_that_no_hop_followed(sample):
     out = sample([0], [-1], directed=False)
     assert out == ([0, 0, 1, 2], [1, 2, 0, 1], [0, 2, 1], [0, 1, 3, 2], [1, 2], [4])
 
 
 def test_undirected_edges_of_a_hop_stay_within_its_nodes(sample):
-    # The weights hide the edge 0→2 from the first hop, and the second finds node 2 through node 1.
-    out = sample([0], [1, 1], directed=False, edge_weight=[0.0, 1, 1, 1, 1])
+    # The first hop passes over the light edge 0→2, and the second finds node 2 through node 1.
+    out = sample([0], [1, 1], directed=False, edge_weight=[1e-30, 1, 1, 1, 1])
     assert out == ([0, 0, 1, 2], [1, 2, 2, 0], [0, 1, 2], [1, 0, 2, 3], [1, 1, 1], [1, 3])
 
 
@@ -269,16 +322,24 @@ TIMED = {"disjoint": True, "edge_time": EDGE_TIME, "seed_time": [5]}
         ({**TIMED, "seed_time": None}, "Seed time .* 'seed_time' is missing"),
         ({**TIMED, "seed_time": [1, 2]}, r"'seed_time' must be as long as 'seed' \(1\)"),
         ({**TIMED, "edge_time": [1]}, r"'edge_time' must be as long as 'col' \(5\)"),
-        ({**TIMED, "edge_time": [0.5] * 5}, "'edge_time' must hold integers"),
+        ({**TIMED, "edge_time": [1j] * 5}, "'edge_time' must hold real numbers"),
+        ({**TIMED, "edge_time": [torch.nan] * 5}, "'edge_time' must not be NaN, .* of node 0"),
+        ({**TIMED, "edge_time": [1, torch.nan, 1, 1, 1]}, "'edge_time' must not be NaN"),
+        ({**TIMED, "seed_time": [torch.nan]}, "'seed_time' must not be NaN, .* the seed 0"),
+        ({"node_time": [torch.nan, 0, 0, 0], "disjoint": True}, "'node_time' must not be NaN"),
+        ({"node_time": [0, torch.nan, 0, 0], "disjoint": True}, "'node_time' must not be NaN"),
+        ({**TIMED, "edge_time": [0.5, 0.25, 0, 0, 0]}, "'edge_time' .* 0.5 before 0.25"),
+        ({"seed_time": [5], "disjoint": True}, "'seed_time' needs 'node_time' or 'edge_time'"),
+        ({"temporal_strategy": "last"}, "'temporal_strategy' 'last' needs 'node_time' or"),
         (
             {**TIMED, "rowptr": [0, 3, 3, 5, 5], "edge_time": [1, 9, 2, 0, 0]},
             "'edge_time' .* node 0 has a non-sorted temporal neighborhood: 9 before 2",
         ),
         ({"seed": [0] * 4, "fanouts": [2**62], "replace": True}, "'col' would yield a sample of"),
-        ({"edge_weight": [1] * 5}, "'edge_weight' must hold floating-point numbers"),
+        ({"edge_weight": [1j] * 5}, "'edge_weight' must hold real numbers"),
+        ({"edge_weight": [1, -2, 1, 1, 1], "fanouts": [-1]}, "'edge_weight' .* has weight -2"),
         ({"edge_weight": [1.0, -2, 1, 1, 1]}, "'edge_weight' .* edge 1 has weight -2"),
         ({"edge_weight": [torch.nan] * 5}, "'edge_weight' .* edge 0 has weight nan"),
-        ({"edge_weight": [0.0] * 5, "replace": True}, "'edge_weight' .* node 0 have weight 0"),
     ],
 )
 def test_bad_input(sample, arguments, message):

@@ -38,22 +38,27 @@ def test_neighbor_loader(data, layout):
         assert batch.num_sampled_edges == [30, 2 * batch.num_sampled_nodes[1]]
 
 
-def test_node_time(data):
+@pytest.mark.parametrize("scale", [1, 0.37])
+def test_node_time(data, scale):
+    data.time = data.time * scale
     batch = next(iter(NeighborLoader(data, [3, 2], batch_size=10, time_attr="time")))
     assert_edges_exist(batch, data)
     assert (batch.time <= batch.time[batch.batch]).all()
 
 
-def test_edge_time(data):
-    bounds = torch.arange(NODES) + 30
+@pytest.mark.parametrize("scale", [1, 0.37])
+def test_edge_time(data, scale):
+    bounds, data.edge_time = torch.arange(NODES) + 10, data.edge_time * scale
     loader = NeighborLoader(data, [3, 2], batch_size=10, time_attr="edge_time", input_time=bounds)
     batch = next(iter(loader))
     assert_edges_exist(batch, data)
     assert (batch.edge_time <= bounds[batch.batch[batch.edge_index[0]]]).all()
 
 
-def test_weights(data):
-    batch = next(iter(NeighborLoader(data, [3, 2], batch_size=10, weight_attr="edge_weight")))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bool, torch.int64])
+def test_weights(data, dtype):
+    data.edge_weight = data.edge_weight.to(dtype)
+    batch = next(iter(NeighborLoader(data, [3, -1], batch_size=10, weight_attr="edge_weight")))
     assert_edges_exist(batch, data)
     assert (batch.edge_weight == 1).all()
 
@@ -132,3 +137,17 @@ def test_nodes_may_have_the_weights_attribute_too(data):
     typed["v", "b", "v"].edge_index = data.edge_index
     loader = NeighborLoader(typed, [3], input_nodes="v", batch_size=NODES, weight_attr="weight")
     assert next(iter(loader))["v", "a", "v"].weight.unique().tolist() == [1]
+
+
+def test_weights_that_only_nodes_have_are_refused(hub):
+    hub["a"].weight = torch.ones(50)
+    with pytest.raises(RuntimeError, match="'edge_weight_dict' must weigh an edge type"):
+        next(iter(NeighborLoader(hub, [3], input_nodes="hub", weight_attr="weight")))
+
+
+def test_each_type_may_keep_its_times_in_another_dtype(hub):
+    for name, dtype in zip("abc", [torch.int64, torch.float32, torch.float64], strict=True):
+        hub[name].time = torch.arange(50, dtype=dtype)
+    options = {"input_nodes": "hub", "time_attr": "time", "input_time": torch.tensor([2.5])}
+    batch = next(iter(NeighborLoader(hub, [-1], **options)))
+    assert [batch[name].time.tolist() for name in "abc"] == [[0, 1, 2]] * 3

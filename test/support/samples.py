@@ -20,6 +20,11 @@ def listed(index):
     return index.tolist()
 
 
+def listed_times(times):
+    assert times.dim() == 1
+    return times.tolist()
+
+
 def entry(values, position):
     assert 0 <= position < len(values)
     return values[position]
@@ -83,15 +88,17 @@ class Problem:
 
 def problem(draw, device, is_typed=False, hops=None, **options):
     flags = {name: draw(st.booleans()) for name in ("csc", "replace", "directed", "disjoint")}
-    p = Problem(strategy=draw(st.sampled_from(["uniform", "last"])), **flags | options)
+    p = Problem(**flags | options)
     num_nodes = {key: draw(sizes(9)) for key in ("uvw" if is_typed else "u")}
     types = st.sampled_from(list(num_nodes))
     timing = draw(st.sampled_from([None, "nodes", "edges"])) if p.disjoint else None
+    p.strategy = draw(st.sampled_from(["uniform", "last"])) if timing else "uniform"
     hops = draw(sizes(3)) if hops is None else hops
     fanouts = st.sampled_from([2, 1, 3, -1, 0, -(2**63), *([] if p.replace else [2**63 - 1])])
 
     def times(count, rising=False):
-        return draw(indices([count], LATEST_TIME, integer_dtypes(LATEST_TIME), device, rising))
+        whole = draw(indices([count], LATEST_TIME, integer_dtypes(LATEST_TIME), device, rising))
+        return whole.to(draw(floats)) / 2 if draw(st.booleans()) else whole
 
     for key in draw(st.lists(types, min_size=1, unique=True)):
         p.seed[key] = node_ids(draw, num_nodes[key], device)
@@ -103,7 +110,7 @@ def problem(draw, device, is_typed=False, hops=None, **options):
         p.rowptr[key], p.col[key] = graph(draw, num_nodes[source], num_nodes[target], device)
         p.fanouts[key] = [draw(fanouts) for _ in range(hops)]
         if draw(st.booleans()):
-            p.weight[key] = weights(draw, len(p.col[key]), device, least=int(p.replace))
+            p.weight[key] = weights(draw, len(p.col[key]), device)
         if timing == "edges" and (number == 0 or draw(st.booleans())):
             p.edge_time[key] = times(len(p.col[key]), rising=True)
         if timing == "nodes" and (number == 0 or draw(st.booleans())):
@@ -122,10 +129,10 @@ class Rules:
 
     def __init__(self, p):
         self.p = p
-        self.rowptr, self.col, self.edge_time = (
-            {key: listed(values) for key, values in each.items()}
-            for each in (p.rowptr, p.col, p.edge_time)
+        self.rowptr, self.col = (
+            {key: listed(values) for key, values in each.items()} for each in (p.rowptr, p.col)
         )
+        self.edge_time = {key: listed_times(times) for key, times in p.edge_time.items()}
         for key, values in [*p.edge_time.items(), *p.weight.items()]:
             assert values.shape == p.col[key].shape
         self.seeds, self.bounds, first = defaultdict(list), [], 0
@@ -135,10 +142,10 @@ class Rules:
             self.seeds[key] = [(first + i if p.disjoint else 0, id_) for i, id_ in enumerate(ids)]
             first += len(ids)
             if p.seed_time:
-                self.bounds += listed(p.seed_time[key])
+                self.bounds += listed_times(p.seed_time[key])
                 assert len(self.bounds) == first
             elif p.node_time:
-                self.bounds += [entry(listed(p.node_time[key]), id_) for id_ in ids]
+                self.bounds += [entry(listed_times(p.node_time[key]), id_) for id_ in ids]
 
     def target(self, key, subgraph, edge):
         found, id_ = self.p.ends(key)[1], self.col[key][edge]
@@ -152,11 +159,18 @@ class Rules:
         if key in self.edge_time:
             times = [self.edge_time[key][edge] for edge in edges]
         elif (node_time := self.p.node_time.get(self.p.ends(key)[1])) is not None:
-            times = [entry(listed(node_time), self.col[key][edge]) for edge in edges]
+            times = [entry(listed_times(node_time), self.col[key][edge]) for edge in edges]
         else:
             return edges, False
         assert times == sorted(times)
         return edges[: sum(time <= self.bounds[subgraph] for time in times)], True
+
+    def with_weight(self, key, edges):
+        if key not in self.p.weight:
+            return list(edges)
+        weight = self.p.weight[key].tolist()
+        assert all(weight[edge] >= 0 for edge in edges)
+        return [edge for edge in edges if weight[edge] > 0]
 
     def check_picks(self, key, node, k, picks, is_on_budget=False):
         """The edges that one node got at fan-out `k`."""
@@ -165,18 +179,15 @@ class Rules:
             return
         edges, is_timed = self.in_time(key, *node)
         if k < 0:
-            assert picks == list(edges)
+            assert picks == self.with_weight(key, edges)
             return
         if is_on_budget:  # The fan-out bounds only the sum over many nodes.
             assert picks == sorted(set(picks))
-            assert set(picks) <= set(edges)
+            assert set(picks) <= set(self.with_weight(key, edges))
             return
         if is_timed and self.p.strategy == "last":
             edges = edges[-k:]
-        if key in self.p.weight:
-            weight = self.p.weight[key].tolist()
-            assert all(weight[edge] >= 0 for edge in edges)
-            edges = [edge for edge in edges if weight[edge] > 0]
+        edges = self.with_weight(key, edges)
         assert set(picks) <= set(edges)
         if self.p.replace:
             assert len(picks) == (k if edges else 0)
@@ -234,5 +245,6 @@ class Rules:
                 for position, node in enumerate(sources)
                 for edge in self.in_time(key, *node)[0]
                 if (target := self.target(key, node[0], edge)) in targets
+                and self.with_weight(key, [edge])
             ]
             assert sorted(found) == sorted(expected)

@@ -23,12 +23,15 @@ class Farthest {
     }
   }
 
-  uint32_t after_choosing(const T* point) { return ~Keys<T>::index(update(tree_.top(), 0, point)); }
+  // `row` is any at first, and from then on the last result.
+  uint32_t after_choosing(uint32_t row, const T* point) {
+    return ~Keys<T>::index(update(tree_.top(), 0, row, point));
+  }
 
  private:
   using Key = typename Keys<T>::Key;
 
-  Key update(int level, int64_t node, const T* point) {
+  Key update(int level, int64_t node, uint32_t row, const T* point) {
     T distances[kFanout];
     const int slots =
         __builtin_popcount(tree_.measure(level, node, point, kInfinity<T>, distances));
@@ -36,10 +39,12 @@ class Farthest {
     Key highest = 0;
     for (int i = 0; i < slots; ++i) {
       const Key key = Keys<T>::of(distances[i], Keys<T>::index(keys[i]));
+      const bool is_chosen = Keys<T>::index(key) == ~row;
       if (level == 0) {
-        keys[i] = std::min(keys[i], key);
-      } else if (key < keys[i]) {
-        keys[i] = update(level - 1, node * kFanout + i, point);
+        // The lowest key puts it behind even the points that coincide with it.
+        keys[i] = is_chosen ? 0 : std::min(keys[i], key);
+      } else if (key < keys[i] || is_chosen) {
+        keys[i] = update(level - 1, node * kFanout + i, row, point);
       }
       highest = std::max(highest, keys[i]);
     }
@@ -57,7 +62,7 @@ void choose(Tensor x, int64_t begin, int64_t end, int64_t start, int64_t count, 
   Farthest<T> farthest(tree);
   out[0] = start;
   for (int64_t i = 1; i < count; ++i) {
-    out[i] = farthest.after_choosing(x.data<T>() + out[i - 1] * x.size(1));
+    out[i] = farthest.after_choosing(out[i - 1], x.data<T>() + out[i - 1] * x.size(1));
   }
 }
 

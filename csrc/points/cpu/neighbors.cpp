@@ -7,6 +7,7 @@
 #include "common/cpu/results.h"
 #include "common/export.h"
 #include "points/cpu/tree.h"
+#include "points/own_row.h"
 
 namespace pyg::points {
 namespace {
@@ -93,9 +94,17 @@ struct Batch {
   std::vector<uint32_t> queries{}, points{};
 };
 
+template <class Body>
+void for_batches(std::vector<Batch>& batches, int threads, int64_t query_cycles, Body body) {
+  cpu::parallel_for(
+      batches.size(), threads,
+      [&](int64_t i) { return query_cycles * (batches[i].end - batches[i].begin); },
+      [&](int64_t i) { body(batches[i]); });
+}
+
 template <class T>
-void find(const cpu::Results& results, Tensor x, Tensor y, Tensor x_offsets, Tensor y_offsets,
-          int64_t k, T r, bool skip_same, int threads) {
+cpu::Writer find(Tensor length, Tensor x, Tensor y, Tensor x_offsets, Tensor y_offsets, int64_t k,
+                 T r, OwnRow own_row, int threads) {
   const int64_t width = x.size(1), examples = x_offsets.size(0) - 1;
   const int64_t *ptr_x = x_offsets.data<int64_t>(), *ptr_y = y_offsets.data<int64_t>();
   const auto bound = r < 0 ? Keys<T>::of(kInfinity<T>, UINT32_MAX) : Keys<T>::of(r * r, 0);
@@ -116,47 +125,52 @@ void find(const cpu::Results& results, Tensor x, Tensor y, Tensor x_offsets, Ten
       batches.push_back({b, begin, std::min(begin + kBatchQueries, ptr_y[b + 1])});
     }
   }
-  const auto for_batches = [&](int64_t query_cycles, auto body) {
-    cpu::parallel_for(
-        batches.size(), threads,
-        [&](int64_t i) { return query_cycles * (batches[i].end - batches[i].begin); },
-        [&](int64_t i) { body(batches[i]); });
+  const auto own_row_leads = [&](int64_t example, int64_t row) {
+    if (own_row != OwnRow::kFirstIfEqual || k == 0) return false;
+    if (row < ptr_x[example] || row >= ptr_x[example + 1]) return false;
+    const T* query = y.data<T>() + row * width;
+    return std::equal(query, query + width, x.data<T>() + row * width,
+                      [&](T a, T b) { return agree(a, b, r >= 0); });
   };
-  for_batches(2000, [&](Batch& batch) {
+  for_batches(batches, threads, 2000, [&](Batch& batch) {
     const Tree<T>& tree = trees[batch.example];
     std::vector<Search<T>> searches;
-    for (int64_t query = batch.begin; query < batch.end; ++query) {
-      searches.emplace_back(tree, y.data<T>() + query * width, skip_same ? query : -1, k, bound);
+    bool leads[kBatchQueries];
+    for (int64_t query = batch.begin, i = 0; query < batch.end; ++query, ++i) {
+      leads[i] = own_row_leads(batch.example, query);
+      const int64_t skipped = leads[i] || own_row == OwnRow::kSkipped ? query : -1;
+      searches.emplace_back(tree, y.data<T>() + query * width, skipped, k - leads[i], bound);
     }
     const int level = prunes ? tree.top() : 0;
     for (int64_t node = 0; node * kFanout < tree.size(level); ++node) {
       for (Search<T>& search : searches) search.visit(level, node);
     }
-    for (int64_t query = batch.begin; query < batch.end; ++query) {
-      for (const auto key : searches[query - batch.begin].finish()) {
-        batch.queries.push_back(query);
-        batch.points.push_back(Keys<T>::index(key));
-      }
+    for (int64_t query = batch.begin, i = 0; query < batch.end; ++query, ++i) {
+      if (leads[i]) batch.points.push_back(query);
+      for (const auto key : searches[i].finish()) batch.points.push_back(Keys<T>::index(key));
+      batch.queries.resize(batch.points.size(), query);
     }
   });
 
   int64_t pairs = 0;
   for (Batch& batch : batches) batch.offset = std::exchange(pairs, pairs + batch.points.size());
-  int64_t* const out = results.add(2 * pairs);
-  for_batches(50, [&](const Batch& batch) {
-    std::copy(batch.queries.begin(), batch.queries.end(), out + batch.offset);
-    std::copy(batch.points.begin(), batch.points.end(), out + pairs + batch.offset);
+  *length.data<int64_t>() = 2 * pairs;
+  return cpu::Writer([batches = std::move(batches), pairs, threads](cpu::Results results) mutable {
+    int64_t* const out = results.next();
+    for_batches(batches, threads, 50, [&](const Batch& batch) {
+      std::copy(batch.queries.begin(), batch.queries.end(), out + batch.offset);
+      std::copy(batch.points.begin(), batch.points.end(), out + pairs + batch.offset);
+    });
   });
 }
 
 // A negative `r` sets no bound.
-void neighbors(const cpu::Results& results, Tensor x, Tensor y, Tensor ptr_x, Tensor ptr_y,
-               int64_t k, double r, bool skip_same, int threads) {
+cpu::Writer neighbors(Tensor length, Tensor x, Tensor y, Tensor ptr_x, Tensor ptr_y, int64_t k,
+                      double r, OwnRow own_row, int threads) {
   if (x.dtype() == DType::kFloat64) {
-    find<double>(results, x, y, ptr_x, ptr_y, k, r, skip_same, threads);
-  } else {
-    find<float>(results, x, y, ptr_x, ptr_y, k, r, skip_same, threads);
+    return find<double>(length, x, y, ptr_x, ptr_y, k, r, own_row, threads);
   }
+  return find<float>(length, x, y, ptr_x, ptr_y, k, r, own_row, threads);
 }
 
 }  // namespace

@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kMaxThreads)
     auto farthest = Candidate<T>::none();
     for (unsigned point = begin; point < end; point += parts * blockDim.x) {
       const T before = step > 0 ? distances[point] : T(INFINITY);
-      T sum = 0;
+      T sum = point == chosen ? -1 : 0;  // Behind even the points that coincide with it.
       for (int64_t axis = 0; axis < width; ++axis) {
         const T gap = __ldg(x + axis * points + point) - __ldg(x + axis * points + chosen);
         sum = fma(gap, gap, sum);

@@ -7,6 +7,7 @@
 #include "common/cuda/launch.h"
 #include "common/cuda/warp.cuh"
 #include "common/export.h"
+#include "points/own_row.h"
 
 namespace pyg::points {
 namespace {
@@ -33,7 +34,7 @@ struct Problem {
   const int64_t *ptr_x, *ptr_y;
   int64_t points, queries, width, examples;
   T r;  // Negative for no bound.
-  bool skip_same;
+  OwnRow own_row;
 
   __device__ Key<T> bound() const { return r < 0 ? ~Key<T>{0} : key_of(r * r); }
 };
@@ -44,6 +45,7 @@ struct Queries {
   const Problem<T>& problem;
   unsigned row[kQueries];                   // Past the last query, that one repeats.
   unsigned begin[kQueries], end[kQueries];  // The points of its example.
+  bool skips_own[kQueries];
 
   __device__ __forceinline__ explicit Queries(const Problem<T>& problem) : problem(problem) {
 #pragma unroll
@@ -53,7 +55,18 @@ struct Queries {
       const int64_t example = last_that_holds(int64_t{0}, problem.examples,
                                               [&](int64_t b) { return problem.ptr_y[b] <= query; });
       begin[q] = problem.ptr_x[example], end[q] = problem.ptr_x[example + 1];
+      skips_own[q] = problem.own_row == OwnRow::kSkipped;
     }
+  }
+
+  // Whether a query's own row comes before all others. For all lanes together.
+  __device__ __forceinline__ bool own_row_leads(int q) const {
+    bool leads = problem.own_row == OwnRow::kFirstIfEqual && row[q] >= begin[q] && row[q] < end[q];
+    for (int64_t axis = lane(); leads && axis < problem.width; axis += 32) {
+      leads = agree(problem.y[row[q] * problem.width + axis],
+                    problem.x[axis * problem.points + row[q]], problem.r >= 0);
+    }
+    return __all_sync(~0u, leads);
   }
 
   // All lanes together call `visit(q, point, key)`, for 32 consecutive points at a time, in rising
@@ -83,7 +96,7 @@ struct Queries {
         for (int p = 0; p < kPoints; ++p) {
           const unsigned point = base + 32 * p + lane();
           const bool is_candidate =
-              point >= begin[q] && point < end[q] && !(problem.skip_same && point == row[q]);
+              point >= begin[q] && point < end[q] && !(skips_own[q] && point == row[q]);
           visit(q, point, is_candidate ? key_of(sums[q][p]) : ~Key<T>{0});
         }
       }
@@ -150,24 +163,35 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     list_kernel(const __grid_constant__ Problem<T> problem, const int64_t* offsets, int64_t* out) {
   if (warp_index() * kQueries >= problem.queries) return;
-  const Queries<T> queries(problem);
+  Queries<T> queries(problem);
+  const auto write = [&](int q, int64_t column, unsigned point) {
+    out[column] = queries.row[q];
+    out[offsets[problem.queries] + column] = point;
+  };
+  int64_t first[kQueries];  // The first column that the scans fill.
+#pragma unroll
+  for (int q = 0; q < kQueries; ++q) {
+    first[q] = offsets[queries.row[q]];
+    if (queries.own_row_leads(q) && first[q] < offsets[queries.row[q] + 1]) {
+      if (lane() == 0) write(q, first[q], queries.row[q]);
+      ++first[q];
+      queries.skips_own[q] = true;
+    }
+  }
+
   Shortlist<T> lists[kQueries];
   for (int64_t done = 0;; done += 32) {
     bool has_work = false;
 #pragma unroll
     for (int q = 0; q < kQueries; ++q) {
-      lists[q].open(offsets[queries.row[q] + 1] - offsets[queries.row[q]] - done, problem.bound());
+      lists[q].open(offsets[queries.row[q] + 1] - first[q] - done, problem.bound());
       has_work |= lists[q].length > 0;
     }
     if (!has_work) return;
     queries.scan([&](int q, unsigned point, Key<T> key) { lists[q].offer(point, key); });
 #pragma unroll
     for (int q = 0; q < kQueries; ++q) {
-      if (int(lane()) < lists[q].length) {
-        const int64_t column = offsets[queries.row[q]] + done + lane();
-        out[column] = queries.row[q];
-        out[offsets[problem.queries] + column] = lists[q].point;
-      }
+      if (int(lane()) < lists[q].length) write(q, first[q] + done + lane(), lists[q].point);
       lists[q].close();
     }
   }
@@ -177,7 +201,7 @@ __global__ void __launch_bounds__(kThreads)
 struct Search {
   Tensor x, y, ptr_x, ptr_y;
   double r;
-  bool skip_same;
+  OwnRow own_row;
 
   explicit Search(ArgumentReader& reader)
       : x(reader.read<Tensor>()),
@@ -185,7 +209,7 @@ struct Search {
         ptr_x(reader.read<Tensor>()),
         ptr_y(reader.read<Tensor>()),
         r(reader.read<double>()),
-        skip_same(reader.read<bool>()) {}
+        own_row(reader.read<OwnRow>()) {}
 
   template <class T, class... Rest>
   void launch(void (*kernel)(Problem<T>, Rest...), Rest... rest) const {
@@ -198,7 +222,7 @@ struct Search {
                              y.size(1),
                              ptr_x.size(0) - 1,
                              T(r),
-                             skip_same};
+                             own_row};
     Device(y.device())
         .launch(kernel, ceil_div(y.size(0), kQueries * kThreads / 32), kThreads, 0, problem,
                 rest...);

@@ -1,6 +1,7 @@
 // The stages of a hop one by one, for a graph whose partitions lie on several machines.
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "common/cpu/results.h"
 #include "common/export.h"
@@ -17,14 +18,19 @@ Buffer<uint64_t> copy_of(const Indices& values) {
 }
 
 // The results are the offsets of each seed's edges, their targets and their ids.
-void expand_seeds(const cpu::Results& results, Context context, Indices seeds, int64_t k,
-                  Relation relation) {
+cpu::Writer expand_seeds(Tensor length_tensor, Context context, Indices seeds, int64_t k,
+                         Relation relation) {
   const Buffer<uint64_t> keys = context.keys_of(seeds);
-  const Picks picks = relation.pick({keys.data(), seeds.size()}, k, context);
-  std::copy(picks.offsets.begin(), picks.offsets.end(), results.add(seeds.size() + 1));
-  std::transform(picks.targets.begin(), picks.targets.end(), results.add(picks.size()),
-                 [&](uint64_t key) { return context.keying.node(key); });
-  std::copy(picks.edges.begin(), picks.edges.end(), results.add(picks.size()));
+  Picks picks = relation.pick({keys.data(), seeds.size()}, k, context);
+  int64_t* const lengths = length_tensor.data<int64_t>();
+  lengths[0] = picks.offsets.size();
+  lengths[1] = lengths[2] = picks.size();
+  return cpu::Writer([picks = std::move(picks), keying = context.keying](cpu::Results results) {
+    std::copy(picks.offsets.begin(), picks.offsets.end(), results.next());
+    std::transform(picks.targets.begin(), picks.targets.end(), results.next(),
+                   [&](uint64_t key) { return keying.node(key); });
+    std::copy(picks.edges.begin(), picks.edges.end(), results.next());
+  });
 }
 
 // Fills `out` from `offsets[i]` up to `offsets[i + 1]` with the values from `starts[i]` on.

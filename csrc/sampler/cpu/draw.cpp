@@ -56,33 +56,68 @@ void Drawer::subset_by_marking(Range range, int64_t k, Random& random, int64_t* 
   }
 }
 
-double* Drawer::weights(int64_t count) {
-  tree_.resize(2 * count);
-  return tree_.data() + count;
+void Drawer::weigh(Range range, const Weights& weights) {
+  tree_.resize(2 * range.count);
+  double* const tree = tree_.data();
+  weights.copy(range, tree + range.count);
+  rescale(tree + range.count, range.count);
+  for (int64_t node = range.count - 1; node > 0; --node)
+    tree[node] = tree[2 * node] + tree[2 * node + 1];
 }
 
-// The weights are the leaves of a tree of sums, where node i has the children 2i and 2i + 1.
-void Drawer::weighted(Range range, int64_t k, bool replace, Random& random, int64_t* out) {
-  double* const tree = tree_.data();
-  const auto add_up = [tree](int64_t node) { tree[node] = tree[2 * node] + tree[2 * node + 1]; };
-  rescale(tree + range.count, range.count);
-  for (int64_t node = range.count - 1; node > 0; --node) add_up(node);
-
+void Drawer::weighted(Range range, int64_t k, bool replace, bool is_last, Random& random,
+                      int64_t* out) {
+  find_roots(range.count);
+  drawn_.clear();
+  const int64_t leaf_to_edge = range.start - leaves();
   for (int64_t i = 0; i < k; ++i) {
-    int64_t node = 1;
-    for (double level = random.unit() * tree[1]; node < range.count;) {
-      // However the level was rounded, it never leads to a sum of 0.
-      const double left = tree[2 * node];
-      const bool goes_right = (level >= left) & (tree[2 * node + 1] > 0);
-      level -= goes_right * left;
-      node = 2 * node + goes_right;
-    }
-    out[i] = range.start + node - range.count;
+    const int64_t leaf = draw_leaf(random);
+    out[i] = leaf + leaf_to_edge;
     if (replace) continue;
-    // Subtracting a heavy edge from the sums would wipe out the light ones, so add up anew.
-    for (tree[node] = 0; node /= 2;) add_up(node);
+    if (!is_last) drawn_.push_back(tree_[leaf]);
+    set_leaf(leaf, 0);
   }
+  for (size_t i = 0; i < drawn_.size(); ++i) set_leaf(out[i] - leaf_to_edge, drawn_[i]);
   if (!replace) std::sort(out, out + k);
+}
+
+// Of the first `count` leaves.
+void Drawer::find_roots(int64_t count) {
+  roots_.clear();
+  if (count == leaves()) return roots_.push_back(1);
+  for (int64_t low = leaves(), high = low + count; low < high; low /= 2, high /= 2) {
+    if (low % 2) roots_.push_back(low++);
+    if (high % 2) roots_.push_back(--high);
+  }
+}
+
+// However the level is rounded, it never leads to a sum of 0.
+int64_t Drawer::draw_leaf(Random& random) const {
+  const double* const tree = tree_.data();
+  double total = 0;
+  for (const int64_t root : roots_) total += tree[root];
+  double level = random.unit() * total;
+
+  int64_t node = 0;
+  for (const int64_t root : roots_) {
+    if (tree[root] == 0) continue;
+    node = root;
+    if (level < tree[root]) break;
+    level -= tree[root];
+  }
+  while (node < leaves()) {
+    const double left = tree[2 * node];
+    const bool goes_right = (level >= left) & (tree[2 * node + 1] > 0);
+    level -= goes_right * left;
+    node = 2 * node + goes_right;
+  }
+  return node;
+}
+
+// Subtracting a heavy edge from the sums would wipe out the light ones, so they are added up anew.
+void Drawer::set_leaf(int64_t leaf, double weight) {
+  double* const tree = tree_.data();
+  for (tree[leaf] = weight; leaf /= 2;) tree[leaf] = tree[2 * leaf] + tree[2 * leaf + 1];
 }
 
 }  // namespace pyg::sampler

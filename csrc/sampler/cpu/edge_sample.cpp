@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "common/cpu/results.h"
 #include "common/export.h"
@@ -12,8 +13,8 @@ namespace pyg::sampler {
 namespace {
 
 // `count` distinct edges of each node, or if that is below 1, the share `factor` of them.
-void edge_sample(const cpu::Results& results, Vector rowptr, int64_t num_edges, Indices nodes,
-                 int64_t count, double factor, uint64_t key, int threads) {
+cpu::Writer edge_sample(Tensor length, Vector rowptr, int64_t num_edges, Indices nodes,
+                        int64_t count, double factor, uint64_t key, int threads) {
   const auto quota = [&](int64_t degree) -> int64_t {
     if (count > 0) return std::min(count, degree);
     const double share = std::ceil(factor * degree);
@@ -30,13 +31,17 @@ void edge_sample(const cpu::Results& results, Vector rowptr, int64_t num_edges, 
   });
   add_up_quotas(offsets, rowptr);
 
-  int64_t* const out = results.add(offsets.back());
-  for_blocks_filling(offsets.data(), nodes.size(), threads, [&](int64_t first, int64_t last) {
-    Drawer drawer;
-    for (int64_t i = first; i < last; ++i) {
-      Random random(key, i);
-      drawer.subset(ranges[i], offsets[i + 1] - offsets[i], random, out + offsets[i]);
-    }
+  *length.data<int64_t>() = offsets.back();
+  return cpu::Writer([ranges = std::move(ranges), offsets = std::move(offsets), key,
+                      threads](cpu::Results results) {
+    int64_t* const out = results.next();
+    for_blocks_filling(offsets.data(), ranges.size(), threads, [&](int64_t first, int64_t last) {
+      Drawer drawer;
+      for (int64_t i = first; i < last; ++i) {
+        Random random(key, i);
+        drawer.subset(ranges[i], offsets[i + 1] - offsets[i], random, out + offsets[i]);
+      }
+    });
   });
 }
 

@@ -21,6 +21,12 @@ class Named {
     fail(name_, ' ', problem...);
   }
 
+  void check_covers(int64_t node, int64_t covered) const {
+    if (is_outside(node, covered)) {
+      refuse("must cover node ", node, ", but it covers only ", covered, " nodes");
+    }
+  }
+
  private:
   std::string_view name_;
 };
@@ -37,17 +43,10 @@ struct Vector : Named, Indices {
     return id;
   }
 
-  // The entry of a node, where node 0 has entry number `skip`.
-  int64_t of_node(int64_t node, int64_t skip = 0) const {
-    if (is_outside(node, size() - skip)) {
-      refuse("must cover node ", node, ", but it covers only ", size() - skip, " nodes");
-    }
-    return (*this)[node + skip];
-  }
-
   // The edges of a node, if this holds offsets.
   Range edges(int64_t node, int64_t num_edges) const {
-    const int64_t end = of_node(node, 1), start = (*this)[node];
+    check_covers(node, size() - 1);
+    const int64_t start = (*this)[node], end = (*this)[node + 1];
     if (start < 0 || end < start || end > num_edges) {
       refuse("must ascend from 0 to the number of edges (", num_edges, "), but it gives node ",
              node, " the edges from ", start, " to ", end);

@@ -35,6 +35,8 @@ struct EdgeType {
   List<int64_t> fanouts;
   Relation relation;
   std::vector<Picks> hops;
+  Picks induced{0};
+  std::vector<int64_t> starts;  // Of the edges outside any hop, of each hop's, and the end.
 
   explicit EdgeType(ArgumentReader& reader)
       : source(reader.read<size_t>()),
@@ -47,8 +49,8 @@ struct EdgeType {
 struct Edges {
   int64_t *source, *target, *id;
 
-  Edges(const cpu::Results& results, int64_t count)
-      : source(results.add(count)), target(results.add(count)), id(results.add(count)) {}
+  explicit Edges(cpu::Results& results)
+      : source(results.next()), target(results.next()), id(results.next()) {}
 
   void set(int64_t at, int64_t source_position, const Picks& picks, int64_t pick) const {
     source[at] = source_position;
@@ -79,27 +81,48 @@ void grow(List<NodeType>& nodes, List<EdgeType>& edges, int64_t hops, Context& c
   }
 }
 
-void write_nodes(const NodeType& type, bool disjoint, const Context& context,
-                 const cpu::Results& results, int64_t* per_hop) {
-  const uint64_t* const keys = type.set.keys();
-  int64_t* out = results.add(type.set.size() * (disjoint ? 2 : 1));
-  for (int64_t i = 0; i < type.set.size(); ++i) {
-    if (disjoint) *out++ = context.keying.subgraph(keys[i]);
-    *out++ = context.keying.node(keys[i]);
+// Calls `visit(hop, source, pick)` for each induced edge. It goes to the first hop that has
+// expanded its source and knows its target, or else to the last: dropping the last hops then leaves
+// a valid graph. Hops count from 1 here, and 0 stands for a sample that has none.
+template <class Visit>
+void for_each_induced(const EdgeType& type, const List<NodeType>& nodes, Visit visit) {
+  const Picks& picks = type.induced;
+  const int64_t hops = type.hops.size();
+  for (int64_t i = 0; i < picks.nodes(); ++i) {
+    const int64_t expanded_in = nodes[type.source].hop_of(i) + 1;
+    for (int64_t j = picks.offsets[i]; j < picks.offsets[i + 1]; ++j) {
+      const int64_t found_in = nodes[type.target].hop_of(picks.targets[j]);
+      visit(std::min(std::max(expanded_in, found_in), hops), i, j);
+    }
   }
-  for (size_t hop = 0; hop + 1 < type.starts.size(); ++hop) per_hop[hop] = type.found_in(hop).size;
 }
 
-// The edges that the hops followed.
-void write_followed(const EdgeType& type, const NodeType& sources, int threads,
-                    const cpu::Results& results, int64_t* per_hop) {
-  const int64_t hops = type.hops.size();
-  for (int64_t hop = 0; hop < hops; ++hop) per_hop[hop] = type.hops[hop].size();
-  const Edges out(results, std::accumulate(per_hop, per_hop + hops, int64_t{0}));
+// Sets `type.starts`, and for an undirected sample finds the edges first.
+void count_edges(EdgeType& type, List<NodeType>& nodes, bool directed, Context& context) {
+  type.starts.assign(type.hops.size() + 2, 0);
+  if (directed) {
+    for (size_t hop = 0; hop < type.hops.size(); ++hop)
+      type.starts[hop + 2] = type.hops[hop].size();
+  } else {
+    const NodeSet& sources = nodes[type.source].set;
+    type.induced =
+        type.relation.induce({sources.keys(), sources.size()}, nodes[type.target].set, context);
+    for_each_induced(type, nodes, [&](int64_t hop, int64_t, int64_t) { ++type.starts[hop + 1]; });
+  }
+  std::partial_sum(type.starts.begin(), type.starts.end(), type.starts.begin());
+}
 
-  for (int64_t hop = 0, done = 0; hop < hops; done += per_hop[hop++]) {
+void write_nodes(const NodeSet& set, bool disjoint, Keying keying, int64_t* out) {
+  for (int64_t i = 0; i < set.size(); ++i) {
+    if (disjoint) *out++ = keying.subgraph(set.keys()[i]);
+    *out++ = keying.node(set.keys()[i]);
+  }
+}
+
+void write_followed(const EdgeType& type, const NodeType& sources, int threads, Edges out) {
+  for (size_t hop = 0; hop < type.hops.size(); ++hop) {
     const Picks& picks = type.hops[hop];
-    const int64_t* const offsets = picks.offsets.data();
+    const int64_t *const offsets = picks.offsets.data(), done = type.starts[hop + 1];
     for_blocks_filling(offsets, picks.nodes(), threads, [&](int64_t first, int64_t last) {
       for (int64_t i = first; i < last; ++i) {
         const int64_t source = sources.starts[hop] + i;
@@ -109,55 +132,49 @@ void write_followed(const EdgeType& type, const NodeType& sources, int threads,
   }
 }
 
-// All edges among the sampled nodes. Each goes to the first hop that has expanded its source and
-// knows its target, or else to the last: dropping the last hops then leaves a valid graph.
-void write_induced(EdgeType& type, const NodeType& sources, NodeType& targets, Context& context,
-                   const cpu::Results& results, int64_t* per_hop) {
-  Picks picks = type.relation.pick({sources.set.keys(), sources.set.size()}, -1, context);
-  targets.set.find(picks.targets, context.threads);
+void write_induced(const EdgeType& type, const List<NodeType>& nodes, Edges out) {
+  std::vector<int64_t> next = type.starts;
+  for_each_induced(type, nodes, [&](int64_t hop, int64_t i, int64_t j) {
+    out.set(next[hop]++, i, type.induced, j);
+  });
+}
 
-  const int64_t hops = type.hops.size();
-  const auto for_each_inside = [&](auto visit) {
-    for (int64_t i = 0; i < picks.nodes(); ++i) {
-      const int64_t expanded_in = sources.hop_of(i) + 1;
-      for (int64_t j = picks.offsets[i]; j < picks.offsets[i + 1]; ++j) {
-        if (picks.targets[j] == NodeSet::kAbsent) continue;
-        visit(std::min(std::max(expanded_in, targets.hop_of(picks.targets[j])), hops), i, j);
-      }
-    }
-  };
-
-  // A counting sort by hop. Hop 0 has edges only if there is no other.
-  std::vector<int64_t> next(hops + 2);
-  for_each_inside([&](int64_t hop, int64_t, int64_t) { ++next[hop + 1]; });
-  std::copy(next.begin() + 2, next.end(), per_hop);
-  std::partial_sum(next.begin(), next.end(), next.begin());
-  const Edges out(results, next.back());
-  for_each_inside([&](int64_t hop, int64_t i, int64_t j) { out.set(next[hop]++, i, picks, j); });
+// Writes the size of each hop, from the starts that follow `skipped` others. Returns its own end.
+int64_t* write_counts(const std::vector<int64_t>& starts, int skipped, int64_t* out) {
+  for (size_t i = skipped + 1; i < starts.size(); ++i) *out++ = starts[i] - starts[i - 1];
+  return out;
 }
 
 // The results are the ids of each node type, and then three vectors for each edge type. The counts
 // have a row for each type.
-void neighbor_sample(const cpu::Results& results, Context context, bool directed, bool disjoint,
-                     Tensor node_counts, Tensor edge_counts, List<NodeType> nodes,
-                     List<EdgeType> edges) {
-  const int64_t hops = edge_counts.size(1);
-  grow(nodes, edges, hops, context);
+cpu::Writer neighbor_sample(Tensor lengths, Context context, bool directed, bool disjoint,
+                            Tensor node_counts, Tensor edge_counts, List<NodeType> nodes,
+                            List<EdgeType> edges) {
+  grow(nodes, edges, edge_counts.size(1), context);
 
-  int64_t* per_hop = node_counts.data<int64_t>();
+  int64_t *length = lengths.data<int64_t>(), *counts = node_counts.data<int64_t>();
   for (const NodeType& type : nodes) {
-    write_nodes(type, disjoint, context, results, per_hop);
-    per_hop += hops + 1;
+    *length++ = type.set.size() * (disjoint ? 2 : 1);
+    counts = write_counts(type.starts, 0, counts);
   }
-  per_hop = edge_counts.data<int64_t>();
+  counts = edge_counts.data<int64_t>();
   for (EdgeType& type : edges) {
-    if (directed) {
-      write_followed(type, nodes[type.source], context.threads, results, per_hop);
-    } else {
-      write_induced(type, nodes[type.source], nodes[type.target], context, results, per_hop);
-    }
-    per_hop += hops;
+    count_edges(type, nodes, directed, context);
+    length = std::fill_n(length, 3, type.starts.back());
+    counts = write_counts(type.starts, 1, counts);
   }
+
+  return cpu::Writer([nodes = std::move(nodes), edges = std::move(edges), directed, disjoint,
+                      keying = context.keying, threads = context.threads](cpu::Results results) {
+    for (const NodeType& type : nodes) write_nodes(type.set, disjoint, keying, results.next());
+    for (const EdgeType& type : edges) {
+      if (directed) {
+        write_followed(type, nodes[type.source], threads, Edges(results));
+      } else {
+        write_induced(type, nodes, Edges(results));
+      }
+    }
+  });
 }
 
 }  // namespace

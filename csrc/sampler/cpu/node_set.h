@@ -36,10 +36,8 @@ class NodeSet {
   // among `possible` values: a dense graph yields far more edges than there are nodes to find.
   void add(Buffer<uint64_t>& keys, uint64_t possible = UINT64_MAX);
 
-  // Replaces each key by its position, or by kAbsent.
-  void find(Buffer<uint64_t>& keys, int threads) { table_for(0).find(keys, keys.data(), threads); }
-
-  static constexpr uint64_t kAbsent = -1;
+  // From each key to its position, until more are added.
+  KeyTable positions() { return table_for(0); }
 
  private:
   KeyTable table_for(uint64_t distinct);

@@ -13,6 +13,7 @@ struct Picks {
 
   int64_t nodes() const { return offsets.size() - 1; }
   int64_t size() const { return offsets.back(); }
+  int64_t quota(int64_t i) const { return offsets[i + 1] - offsets[i]; }
 
   Buffer<int64_t> offsets;
   Buffer<int64_t> edges;

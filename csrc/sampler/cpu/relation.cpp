@@ -1,7 +1,11 @@
 #include "sampler/cpu/relation.h"
 
 #include <algorithm>
+#include <iomanip>
+#include <limits>
 #include <new>
+#include <sstream>
+#include <string>
 
 #include "sampler/cpu/blocks.h"
 #include "sampler/cpu/draw.h"
@@ -9,13 +13,19 @@
 namespace pyg::sampler {
 namespace {
 
-// The cost of reading some ranges from end to end, in misses.
-auto scanning(const Buffer<Range>& ranges) {
-  return [&ranges](int64_t first, int64_t last) {
-    int64_t misses = 0;
-    for (int64_t i = first; i < last; ++i) misses += 1 + ranges[i].count / 4;
-    return misses;
-  };
+// With enough digits to tell it from any other time.
+template <class T>
+std::string spelt(T time) {
+  std::ostringstream text;
+  text << std::setprecision(std::numeric_limits<T>::max_digits10) << time;
+  return text.str();
+}
+
+template <class T>
+[[noreturn, gnu::cold]] void refuse_times(const Reals& times, int64_t node, T before, T now) {
+  if (now != now) times.refuse("must not be NaN, but it is for an edge of node ", node);
+  times.refuse("must ascend along each node's edges, but node ", node,
+               " has a non-sorted temporal neighborhood: ", spelt(before), " before ", spelt(now));
 }
 
 }  // namespace
@@ -25,22 +35,41 @@ Picks Relation::pick(Frontier frontier, int64_t k, Context& context) {
   Picks picks(frontier.size);
   if (k == 0 || frontier.size == 0) return picks;
 
+  const Ranges ranges = candidates(frontier, k, context);
+  const bool replace = context.replace && k > 0;
+  const auto quota = [&](int64_t count) {
+    if (k < 0 || count == 0) return count;
+    return replace ? k : std::min(k, count);
+  };
+  int64_t* const quotas = picks.offsets.data() + 1;
+  if (weights_) {
+    const Runs runs(ranges);
+    count_positive(ranges, runs, context.threads, quotas);
+    std::transform(quotas, quotas + frontier.size, quotas, quota);
+    allocate(picks);
+    draw_weighted(ranges, runs, k, context, picks);
+    follow(frontier, context, picks, [](auto&&...) {});
+  } else {
+    for (int64_t i = 0; i < frontier.size; ++i) quotas[i] = quota(ranges[i].count);
+    allocate(picks);
+    follow(frontier, context, picks, [&](Drawer& drawer, int64_t i, int64_t count, int64_t* edges) {
+      const Range range = ranges[i];
+      Random random(context.random_key, context.streams + i);
+      if (!replace) return drawer.subset(range, count, random, edges);
+      std::generate_n(edges, count, [&] { return range.start + random.below(range.count); });
+    });
+  }
+  context.streams += frontier.size;
+  return picks;
+}
+
+Relation::Ranges Relation::candidates(Frontier frontier, int64_t k, const Context& context) {
   Ranges ranges = edge_ranges(frontier, context);
-  if (context.bounds && (edge_time_ || target_time_)) {
+  if (context.bounds && times()) {
     check_time_order(frontier, context);
     keep_in_time(frontier, k, context, ranges);
   }
-  set_quotas(frontier, k, context, ranges, picks);
-  add_up_quotas(picks.offsets, graph_.col);
-  try {
-    picks.edges.resize(picks.size());
-    picks.targets.resize(picks.size());
-  } catch (const std::bad_alloc&) {
-    graph_.col.refuse("would yield a sample of ", picks.size(), " edges, too many for the memory");
-  }
-  draw(frontier, k, context, ranges, picks);
-  context.streams += frontier.size;
-  return picks;
+  return ranges;
 }
 
 Relation::Ranges Relation::edge_ranges(Frontier frontier, const Context& context) const {
@@ -63,87 +92,116 @@ void Relation::check_time_order(Frontier frontier, const Context& context) {
   const Frontier fresh{known_in_order_.keys() + known, known_in_order_.size() - known};
 
   const Ranges ranges = edge_ranges(fresh, context);
-  const Vector& times = edge_time_ ? edge_time_ : target_time_;
-  const Vector& per_edge = edge_time_ ? edge_time_ : graph_.col;
-  for_blocks(fresh.size, context.threads, scanning(ranges), [&](int64_t first, int64_t last) {
-    for (int64_t i = first; i < last; ++i) __builtin_prefetch(per_edge.address(ranges[i].start));
-    for (int64_t i = first; i < last; ++i) {
-      const auto [start, count] = ranges[i];
-      for (int64_t edge = start, before = INT64_MIN; edge < start + count; ++edge) {
-        const int64_t now = time(edge);
-        if (now < before) {
-          times.refuse("must ascend along each node's edges, but node ",
-                       context.keying.node(fresh.keys[i]),
-                       " has a non-sorted temporal neighborhood: ", before, " before ", now);
+  const auto misses = [&](int64_t first, int64_t last) {
+    int64_t total = 0;
+    for (int64_t i = first; i < last; ++i) total += 1 + ranges[i].count / 4;
+    return total;
+  };
+  for_blocks(fresh.size, context.threads, misses, [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) __builtin_prefetch(time_address(ranges[i].start));
+    times().with_reader([&](auto time) {
+      for (int64_t i = first; i < last; ++i) {
+        const auto [start, count] = ranges[i];
+        if (count == 0) continue;
+        auto before = time(time_index(start));
+        for (int64_t edge = start; edge < start + count; ++edge) {
+          const auto now = time(time_index(edge));
+          if (!(before <= now))
+            refuse_times(times(), context.keying.node(fresh.keys[i]), before, now);
+          before = now;
         }
-        before = now;
       }
-    }
+    });
   });
 }
 
 void Relation::keep_in_time(Frontier frontier, int64_t k, const Context& context,
                             Ranges& ranges) const {
-  const Vector& per_edge = edge_time_ ? edge_time_ : graph_.col;
   for_blocks(frontier.size, context.threads, [&](int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) {
-      __builtin_prefetch(per_edge.address(ranges[i].start + ranges[i].count / 2));
+      __builtin_prefetch(time_address(ranges[i].start + ranges[i].count / 2));
     }
-    for (int64_t i = first; i < last; ++i) {
-      Range& range = ranges[i];
-      const int64_t bound = context.bounds[context.keying.subgraph(frontier.keys[i])];
-      range.count =
-          partition_point(range.count, [&](int64_t j) { return time(range.start + j) <= bound; });
-      if (context.latest && 0 < k && k < range.count) range = {range.start + range.count - k, k};
-    }
+    times().with_reader([&](auto time) {
+      for (int64_t i = first; i < last; ++i) {
+        Range& range = ranges[i];
+        const Instant bound = context.bounds[context.keying.subgraph(frontier.keys[i])];
+        range.count = partition_point(range.count, [&](int64_t j) {
+          return Instant::of(time(time_index(range.start + j))) <= bound;
+        });
+        if (context.latest && 0 < k && k < range.count) range = {range.start + range.count - k, k};
+      }
+    });
   });
 }
 
-void Relation::set_quotas(Frontier frontier, int64_t k, const Context& context,
-                          const Ranges& ranges, Picks& picks) const {
-  int64_t* const quotas = picks.offsets.data() + 1;
-  const auto quota = [&](int64_t candidates) {
-    if (k < 0 || candidates == 0) return candidates;
-    return context.replace ? k : std::min(k, candidates);
-  };
-  if (k < 0 || !weights_) {
-    for (int64_t i = 0; i < frontier.size; ++i) quotas[i] = quota(ranges[i].count);
-    return;
+inline int64_t Relation::time_index(int64_t edge) const {
+  if (edge_time_) return edge;
+  const int64_t node = graph_.target(edge);
+  target_time_.check_covers(node, target_time_.size());
+  return node;
+}
+
+// Turns the quotas into offsets, and makes room for the edges.
+void Relation::allocate(Picks& picks) const {
+  add_up_quotas(picks.offsets, graph_.col);
+  try {
+    picks.edges.resize(picks.size());
+    picks.targets.resize(picks.size());
+  } catch (const std::bad_alloc&) {
+    graph_.col.refuse("would yield a sample of ", picks.size(), " edges, too many for the memory");
   }
+}
 
-  for_blocks(frontier.size, context.threads, scanning(ranges), [&](int64_t first, int64_t last) {
-    for (int64_t i = first; i < last; ++i) weights_.prefetch(ranges[i]);
-    for (int64_t i = first; i < last; ++i) {
-      quotas[i] = quota(weights_.count_positive(ranges[i]));
-      if (context.replace && quotas[i] == 0 && ranges[i].count > 0) {
-        weights_.refuse("must leave something to draw with 'replace', but all candidate edges of ",
-                        "node ", context.keying.node(frontier.keys[i]), " have weight 0");
+void Relation::count_positive(const Ranges& ranges, const Runs& runs, int threads,
+                              int64_t* counts) const {
+  runs.scan(threads, [&](int64_t first, int64_t last) {
+    for (int64_t run = first; run < last; ++run) weights_.prefetch(runs.edges(run));
+    for (int64_t run = first; run < last; ++run) {
+      int64_t read = 0, positive = 0;
+      for (const int64_t i : runs[run]) {
+        positive += weights_.count_positive({ranges[i].start + read, ranges[i].count - read});
+        read = ranges[i].count;
+        counts[i] = positive;
       }
     }
   });
 }
 
-void Relation::draw(Frontier frontier, int64_t k, const Context& context, const Ranges& ranges,
-                    Picks& picks) const {
-  const bool is_weighted = weights_ && k > 0, replace = context.replace && k > 0;
-  const int64_t* const offsets = picks.offsets.data();
-  const auto draw_block = [&](int64_t first, int64_t last) {
+void Relation::draw_weighted(const Ranges& ranges, const Runs& runs, int64_t k,
+                             const Context& context, Picks& picks) const {
+  const auto edges = [&](int64_t i) { return picks.edges.data() + picks.offsets[i]; };
+  runs.scan(context.threads, [&](int64_t first, int64_t last) {
     Drawer drawer;
-    for (int64_t i = first; is_weighted && i < last; ++i) weights_.prefetch(ranges[i]);
-    for (int64_t i = first; i < last; ++i) {
-      const Range range = ranges[i];
-      const int64_t quota = offsets[i + 1] - offsets[i];
-      if (quota == 0) continue;
-      int64_t* const edges = picks.edges.data() + offsets[i];
-      Random random(context.random_key, context.streams + i);
-      if (is_weighted) {
-        weights_.copy(range, drawer.weights(range.count));
-        drawer.weighted(range, quota, replace, random, edges);
-      } else if (replace) {
-        std::generate_n(edges, quota, [&] { return range.start + random.below(range.count); });
-      } else {
-        drawer.subset(range, quota, random, edges);
+    for (int64_t run = first; run < last; ++run) weights_.prefetch(runs.edges(run));
+    for (int64_t run = first; run < last; ++run) {
+      const int64_t longest = runs[run].longest();
+      if (picks.quota(longest) == 0) continue;
+      if (k < 0) {
+        weights_.list_positive(ranges[longest], edges(longest));
+        for (const int64_t i : runs[run]) {
+          if (i != longest) std::copy_n(edges(longest), picks.quota(i), edges(i));
+        }
+        continue;
       }
+      drawer.weigh(ranges[longest], weights_);
+      for (const int64_t i : runs[run]) {
+        Random random(context.random_key, context.streams + i);
+        drawer.weighted(ranges[i], picks.quota(i), context.replace, i == longest, random, edges(i));
+      }
+    }
+  });
+}
+
+// Lets `draw(drawer, i, quota, edges)` fill in the edges of each node, and reads their targets.
+template <class Draw>
+void Relation::follow(Frontier frontier, const Context& context, Picks& picks, Draw draw) const {
+  const int64_t* const offsets = picks.offsets.data();
+  for_blocks_filling(offsets, frontier.size, context.threads, [&](int64_t first, int64_t last) {
+    Drawer drawer;
+    for (int64_t i = first; i < last; ++i) {
+      const int64_t quota = picks.quota(i);
+      int64_t* const edges = picks.edges.data() + offsets[i];
+      if (quota > 0) draw(drawer, i, quota, edges);
       for (int64_t j = 0; j < quota; ++j) __builtin_prefetch(graph_.col.address(edges[j]));
     }
     for (int64_t i = first; i < last; ++i) {
@@ -152,9 +210,7 @@ void Relation::draw(Frontier frontier, int64_t k, const Context& context, const 
         picks.targets[j] = context.keying.key(graph_.target(picks.edges[j]), subgraph);
       }
     }
-  };
-  if (is_weighted) return for_blocks(frontier.size, context.threads, scanning(ranges), draw_block);
-  for_blocks_filling(offsets, frontier.size, context.threads, draw_block);
+  });
 }
 
 }  // namespace pyg::sampler

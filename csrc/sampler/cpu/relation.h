@@ -5,8 +5,10 @@
 
 #include "common/export.h"
 #include "sampler/cpu/graph.h"
+#include "sampler/cpu/instant.h"
 #include "sampler/cpu/node_set.h"
 #include "sampler/cpu/picks.h"
+#include "sampler/cpu/runs.h"
 #include "sampler/cpu/weights.h"
 
 namespace pyg::sampler {
@@ -18,7 +20,7 @@ struct Context {
   bool replace;
   bool latest;  // Only the latest k edges in time are candidates.
   int64_t subgraphs;
-  Indices bounds;  // The latest time that each subgraph may see, if there are times.
+  const Instant* bounds;  // The latest time that each subgraph may see, if there are times.
   Keying keying;
   uint64_t streams = 0;  // Each expansion of a node draws from the next one.
 
@@ -28,7 +30,7 @@ struct Context {
         replace(reader.read<bool>()),
         latest(reader.read<bool>()),
         subgraphs(reader.read<int64_t>()),
-        bounds(reader),
+        bounds(reader.read<Tensor>().data<Instant>()),
         keying(subgraphs) {}
 
   // The keys of seeds, the first of which is seed number `first` of the call.
@@ -54,26 +56,36 @@ class Relation {
 
   int64_t num_targets() const { return graph_.num_targets; }
 
-  // `k` edges of each node, or all if `k` is negative, none later than its subgraph's bound.
+  // `k` edges of each node, or all if `k` is negative. None is later than its subgraph's bound, and
+  // none has weight 0.
   Picks pick(Frontier frontier, int64_t k, Context& context);
+
+  // Likewise all edges that lead to one of `targets`, with its position.
+  Picks induce(Frontier sources, NodeSet& targets, Context& context);
 
  private:
   using Ranges = Buffer<Range>;
 
+  Ranges candidates(Frontier frontier, int64_t k, const Context& context);
   Ranges edge_ranges(Frontier frontier, const Context& context) const;
   void check_time_order(Frontier frontier, const Context& context);
   void keep_in_time(Frontier frontier, int64_t k, const Context& context, Ranges& ranges) const;
-  void set_quotas(Frontier frontier, int64_t k, const Context& context, const Ranges& ranges,
-                  Picks& picks) const;
-  void draw(Frontier frontier, int64_t k, const Context& context, const Ranges& ranges,
-            Picks& picks) const;
+  void allocate(Picks& picks) const;
+  void count_positive(const Ranges& ranges, const Runs& runs, int threads, int64_t* counts) const;
+  void draw_weighted(const Ranges& ranges, const Runs& runs, int64_t k, const Context& context,
+                     Picks& picks) const;
+  template <class Draw>
+  void follow(Frontier frontier, const Context& context, Picks& picks, Draw draw) const;
 
-  int64_t time(int64_t edge) const {
-    return edge_time_ ? edge_time_[edge] : target_time_.of_node(graph_.target(edge));
+  const Reals& times() const { return edge_time_ ? edge_time_ : target_time_; }
+  // Where an edge's time is in `times()`, and what must be read first to learn it.
+  int64_t time_index(int64_t edge) const;
+  const void* time_address(int64_t edge) const {
+    return edge_time_ ? edge_time_.address(edge) : graph_.col.address(edge);
   }
 
   Graph graph_;
-  Vector target_time_, edge_time_;
+  Reals target_time_, edge_time_;
   Weights weights_;
   NodeSet known_in_order_;  // Many subgraphs can share a hub: its times are checked once.
 };

@@ -3,23 +3,19 @@
 #include <cfloat>
 #include <cstdint>
 
-#include "common/cpu/scalar.h"
-#include "sampler/cpu/graph.h"
+#include "sampler/cpu/reals.h"
 
 namespace pyg::sampler {
 
-// A weight for each edge, of any floating dtype and stride, or none at all.
-class Weights : public Named {
+// A weight for each edge, or none at all.
+class Weights : public Reals {
  public:
-  explicit Weights(ArgumentReader& reader) : Named(reader), tensor_(reader.read<Tensor>()) {}
-
-  explicit operator bool() const { return static_cast<bool>(tensor_); }
+  using Reals::Reals;
 
   void prefetch(Range range) const {
     if (range.count == 0) return;
-    const int64_t step = tensor_.stride(0) * tensor_.element_size();
-    __builtin_prefetch(tensor_.data<char>() + range.start * step);
-    __builtin_prefetch(tensor_.data<char>() + (range.start + range.count - 1) * step);
+    __builtin_prefetch(address(range.start));
+    __builtin_prefetch(address(range.start + range.count - 1));
   }
 
   // Also checks them.
@@ -35,6 +31,12 @@ class Weights : public Named {
     return positive;
   }
 
+  void list_positive(Range range, int64_t* edges) const {
+    for_each(range, [&](int64_t i, double weight) {
+      if (weight > 0) *edges++ = range.start + i;
+    });
+  }
+
   void copy(Range range, double* out) const {
     for_each(range, [out](int64_t i, double weight) { out[i] = weight; });
   }
@@ -42,14 +44,10 @@ class Weights : public Named {
  private:
   template <class Visit>
   void for_each(Range range, Visit visit) const {
-    cpu::with_floating_type(tensor_.dtype(), [&](auto zero) {
-      const int64_t stride = tensor_.stride(0);
-      const auto* weights = tensor_.data<decltype(zero)>() + range.start * stride;
-      for (int64_t i = 0; i < range.count; ++i) visit(i, weights[i * stride]);
+    with_reader([&](auto weight) {
+      for (int64_t i = 0; i < range.count; ++i) visit(i, weight(range.start + i));
     });
   }
-
-  Tensor tensor_;
 };
 
 }  // namespace pyg::sampler

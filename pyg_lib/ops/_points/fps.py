@@ -19,7 +19,7 @@ def fps(src: Tensor, ptr: Tensor, ratio: float = 0.5, random_start: bool = True)
         random_start: Whether an example starts at a random point, and not at its first.
 
     Returns:
-        Rows of `src`, example after example, in the order taken. Ties go to the lowest.
+        Distinct rows of `src`, example after example, in the order taken. Ties go to the lowest.
     """
     return torch.ops.pyg.fps(src, ptr, ratio, random_start)
 

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from pyg_lib._backend import kernels_for
+from pyg_lib._counts import as_count
 from pyg_lib._dispatch import define_opaque
 from pyg_lib.ops._checks import Sizes, check_alike, count_segments
 from pyg_lib.ops._points.arguments import as_matrix, read_offsets, widen
+from pyg_lib.reference.points import OwnRow
 
 
 def knn(
@@ -29,11 +31,14 @@ def knn(
         ptr_x: The offsets of the examples in `x`, [B + 1]. Without offsets there is one example.
         ptr_y: The same for `y`.
         cosine: Whether the distance is 1 - cosine similarity, and not Euclidean.
-        num_workers: Has no effect.
+        num_workers: For pyg-lib's callers. The CPU uses torch's threads.
 
     Returns:
-        Rows of `y` above rows of `x`, [2, E]: by query, then nearest first, then by index.
+        Rows of `y` above rows of `x`, [2, E]: by query, then nearest first, then by index. If
+        ``y[i]`` equals ``x[i]``, that row is the query's first.
     """
+    if not torch.jit.is_scripting():
+        k = as_count("knn", "k", k)
     return torch.ops.pyg.knn(x, y, ptr_x, ptr_y, k, cosine, num_workers)
 
 
@@ -56,12 +61,15 @@ def radius(
         ptr_x: The offsets of the examples in `x`, [B + 1]. Without offsets there is one example.
         ptr_y: The same for `y`.
         max_num_neighbors: A query with more neighbours keeps this many: the nearest.
-        num_workers: Has no effect.
+        num_workers: For pyg-lib's callers. The CPU uses torch's threads.
         ignore_same_index: Whether query i leaves out point i, which then takes no place.
 
     Returns:
-        Rows of `y` above rows of `x`, [2, E]: by query, then nearest first, then by index.
+        Rows of `y` above rows of `x`, [2, E]: by query, then nearest first, then by index. If
+        ``y[i]`` equals ``x[i]``, that row is the query's first.
     """
+    if not torch.jit.is_scripting():
+        max_num_neighbors = as_count("radius", "max_num_neighbors", max_num_neighbors)
     return torch.ops.pyg.radius(
         x, y, ptr_x, ptr_y, r, max_num_neighbors, num_workers, ignore_same_index
     )
@@ -97,7 +105,7 @@ def _knn(
     x, y, ptr_x, ptr_y = _prepare("knn", x, y, ptr_x, ptr_y)
     if cosine:
         x, y = _on_sphere(x), _on_sphere(y)
-    return kernels_for(x).points.neighbors(x, y, ptr_x, ptr_y, k, None, False)
+    return kernels_for(x).points.neighbors(x, y, ptr_x, ptr_y, k, None, OwnRow.FIRST_IF_EQUAL)
 
 
 def _radius(
@@ -113,10 +121,11 @@ def _radius(
     _check_not_negative("radius", "r", r)
     _check_not_negative("radius", "max_num_neighbors", max_num_neighbors)
     clouds = _prepare("radius", x, y, ptr_x, ptr_y)
-    k, precision = min(max_num_neighbors, len(x)), torch.finfo(clouds[0].dtype)
-    if r > 0:  # Its square must not vanish, or even coincident points would be too far.
-        r = max(r, math.sqrt(precision.tiny * precision.eps))
-    return kernels_for(x).points.neighbors(*clouds, k, float(r), ignore_same_index)
+    k, precision = min(max_num_neighbors, len(x)) if r > 0 else 0, torch.finfo(clouds[0].dtype)
+    # Its square must not vanish, or even coincident points would be too far.
+    r = max(r, math.sqrt(precision.tiny * precision.eps))
+    own_row = OwnRow.SKIPPED if ignore_same_index else OwnRow.FIRST_IF_EQUAL
+    return kernels_for(x).points.neighbors(*clouds, k, float(r), own_row)
 
 
 def _nearest(
@@ -128,7 +137,7 @@ def _nearest(
             "nearest: 'y' must have a point in each example where 'x' has one, but it has none in "
             f"example {int(is_stranded.nonzero()[0])}"
         )
-    return kernels_for(x).points.neighbors(y, x, ptr_y, ptr_x, 1, None, False)[1].clone()
+    return kernels_for(x).points.neighbors(y, x, ptr_y, ptr_x, 1, None, OwnRow.ORDINARY)[1].clone()
 
 
 def _on_sphere(points: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class BudgetSampler(Sampler):
             return nodes[:0], nodes[:0], nodes[:0]
 
         bounds = None if self.bounds is None else self.bounds[subgraph]
-        candidates, order = relation.in_time(nodes, bounds)[1].sort(stable=True)
+        candidates, order = relation.count_candidates(nodes, bounds).sort(stable=True)
         parents = [self.path_of[relation.source][i] for i in order.tolist()]
         quotas, children = self._share(parents, candidates.tolist(), k)
 

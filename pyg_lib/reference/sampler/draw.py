@@ -28,6 +28,15 @@ def every(start: Tensor, count: Tensor) -> Picks:
     return owner, shift[owner] + torch.arange(owner.numel(), device=owner.device)
 
 
+def merge(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The longest range from each start, and which of them each range is the beginning of.
+
+    Many subgraphs can share a hub, each up to its own time. This lets its edges be read once.
+    """
+    distinct, which = start.unique(return_inverse=True)
+    return distinct, torch.zeros_like(distinct).scatter_reduce_(0, which, count, "amax"), which
+
+
 def uniform(start: Tensor, count: Tensor, k: int, replace: bool) -> Picks:
     """`k` edges of each range, as far as it has them, at a cost that ignores its length."""
     if replace:
@@ -49,10 +58,10 @@ def by_quota(quota: Tensor, pick: Callable[[Tensor, int], Picks]) -> Picks:
         ranges = (quota == k).nonzero().flatten()
         owner, edges = pick(ranges, k)
         picks.append((ranges[owner], edges))
-    return _by_owner(picks)
+    return by_owner(picks)
 
 
-def _by_owner(picks: list[Picks]) -> Picks:
+def by_owner(picks: list[Picks]) -> Picks:
     owners, edges = map(torch.cat, zip(*picks, strict=True))
     owners, order = owners.sort(stable=True)
     return owners, edges[order]
@@ -88,21 +97,24 @@ def weighted(
     """`k` edges of each range in proportion to their weight, and never one of weight zero.
 
     `weigh(owners, edges)` gives the fp64 weights of a matrix that has each owner's edges as a row.
-    With `replace`, each row needs a positive weight.
     """
     picks = [(count[:0], count[:0])]
-    for owners in _blocks(count):
-        length = count[owners, None]
-        slots = torch.arange(int(length.max()), device=count.device)
-        edges = start[owners, None] + slots.minimum(length - 1)
-        weight = weigh(owners, edges).masked_fill(slots >= length, 0)
+    for owners in blocks(count):
+        edges, is_padding = padded(start[owners], count[owners])
+        weight = weigh(owners, edges).masked_fill(is_padding, 0)
         drawn = _by_inversion(weight, k) if replace else _by_racing(weight, k)
         keep = weight.gather(1, drawn) > 0
         picks.append((owners[:, None].expand_as(drawn)[keep], edges.gather(1, drawn)[keep]))
-    return _by_owner(picks)
+    return by_owner(picks)
 
 
-def _blocks(count: Tensor) -> Iterator[Tensor]:
+def padded(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    """Each range's edges as a row, and where that only repeats the last."""
+    slots = torch.arange(int(count.max()), device=count.device)
+    return start[:, None] + slots.minimum(count[:, None] - 1), slots >= count[:, None]
+
+
+def blocks(count: Tensor) -> Iterator[Tensor]:
     """The ranges that are not empty, in groups that padding to one length at most doubles."""
     ranges = count.nonzero().flatten()
     magnitude = count[ranges].float().log2().ceil().long()
@@ -112,7 +124,7 @@ def _blocks(count: Tensor) -> Iterator[Tensor]:
 
 def _by_inversion(weight: Tensor, k: int) -> Tensor:
     """`k` independent columns of each row."""
-    cumulative = (weight / weight.amax(1, keepdim=True)).cumsum(1)
+    cumulative = (weight / weight.amax(1, keepdim=True)).nan_to_num_(0).cumsum(1)
     # A level in (0, total] is first reached at a column of positive weight.
     level = (1 - weight.new_empty(weight.size(0), k).uniform_()) * cumulative[:, -1:]
     return torch.searchsorted(cumulative, level)

@@ -8,6 +8,14 @@ from torch import Tensor
 # No memory holds more, and torch would not notice if their count overflowed.
 MOST_EDGES = 1 << 40
 
+SIGNED_TWINS = {
+    torch.bool: torch.int8,
+    torch.uint8: torch.int8,
+    torch.uint16: torch.int16,
+    torch.uint32: torch.int32,
+    torch.uint64: torch.int64,
+}
+
 
 @dataclass(frozen=True)
 class Vector:
@@ -27,6 +35,11 @@ class Vector:
         if edges > MOST_EDGES:
             raise self.error(f"would yield a sample of more than {MOST_EDGES} edges")
 
+    def read(self, at: Tensor) -> Tensor:
+        """The entries `at` some positions. Torch does not index every unsigned dtype."""
+        dtype = self.values.dtype
+        return self.values.detach().view(SIGNED_TWINS.get(dtype, dtype))[at].view(dtype)
+
     def node_ids(self, num_nodes: int, at: Tensor | slice = slice(None)) -> Tensor:
         """The entries `at` some positions, which must each name one of `num_nodes` nodes."""
         ids = self.values[at].long()
@@ -34,17 +47,18 @@ class Vector:
             raise self.error(f"must hold node ids in [0, {num_nodes}), but it holds {bad}")
         return ids
 
-    def of_nodes(self, nodes: Tensor, skip: int = 0) -> Tensor:
-        """The entry of each node, where node 0 has entry number `skip`."""
-        values = self.values[skip:]
-        if (bad := first_outside(nodes, values.numel())) is not None:
-            raise self.error(f"must cover node {bad}, but it covers only {values.numel()} nodes")
-        return values[nodes].long()
+    def of_nodes(self, nodes: Tensor) -> Tensor:
+        self._check_covers(nodes, len(self))
+        return self.read(nodes)
+
+    def _check_covers(self, nodes: Tensor, covered: int) -> None:
+        if (bad := first_outside(nodes, covered)) is not None:
+            raise self.error(f"must cover node {bad}, but it covers only {covered} nodes")
 
     def edge_ranges(self, nodes: Tensor, num_edges: int) -> tuple[Tensor, Tensor]:
         """The first edge and the degree of each node, if this holds offsets."""
-        end = self.of_nodes(nodes, skip=1)
-        start = self.values[nodes].long()
+        self._check_covers(nodes, len(self) - 1)
+        start, end = self.values[nodes].long(), self.values[1:][nodes].long()
         bad = (start < 0) | (end < start) | (end > num_edges)
         if bad.any():
             raise self.error(

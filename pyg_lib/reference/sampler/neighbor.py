@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_lib.reference.sampler import induce, weights
 from pyg_lib.reference.sampler.relation import Relation
 
 
@@ -104,7 +105,7 @@ def offsets_of(owner: Tensor, count: int) -> Tensor:
 class Sampler:
     """Grows one sample from `seeds`, which has a possibly empty entry for every node type.
 
-    `bounds` holds the latest time that each subgraph may see.
+    `bounds` holds the latest time that each subgraph may see, as `times.join` gives it.
     """
 
     def __init__(self, seeds: dict[str, Tensor], bounds: Tensor | None, options: Options) -> None:
@@ -174,10 +175,16 @@ class Sampler:
     def _induce(self, relation: Relation) -> Edges:
         """All edges among the sampled nodes."""
         sources, targets = self.nodes[relation.source], self.nodes[relation.target]
-        source, keys, ids = self._follow(relation, first=0, k=-1)
-        target = targets.locate(keys)
-        inside = target < len(targets.keys)
-        source, target, ids = source[inside], target[inside], ids[inside]
+        subgraph, nodes = self._split(sources.keys)
+        start, count = relation.in_time(
+            nodes, None if self.bounds is None else self.bounds[subgraph]
+        )
+        rows = induce.edges_into(
+            targets.keys, self.num_subgraphs, relation.graph, start, count, subgraph
+        )
+        if relation.weight is not None:
+            rows = rows[:, weights.read(relation.weight, rows[2]) > 0]
+        source, target, ids = rows
 
         # An edge goes to the first hop that has expanded its source and knows its target, or else
         # to the last. Dropping the last hops' nodes and edges then leaves a valid graph.
