@@ -2,7 +2,7 @@
 
 import torch
 from hypothesis import strategies as st
-from oracle import TOLERANCES
+from oracle import TOLERANCES, assert_within
 from strategies import tensors
 from torch.testing import assert_close
 
@@ -16,8 +16,7 @@ def assert_matches(actual, expected, roundings=1, scale=None):
         assert_close(actual.cpu(), expected.long().to(actual.dtype))
         return
     tolerance = roundings * TOLERANCES[str(actual.dtype).removeprefix("torch.")]
-    error = (actual.detach().cpu().double() - expected).norm()
-    assert error <= tolerance * (expected.norm() if scale is None else scale)
+    assert_within(actual.cpu(), expected, tolerance, scale)
 
 
 def assert_agrees(data, function, oracle, operands, roundings=1, scale=None):

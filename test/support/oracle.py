@@ -42,11 +42,32 @@ class Precision:
         return torch.randn(shape, device=device).to(self.dtype)
 
     def assert_close(self, actual, expected, scale=None):
-        """`scale` replaces the norm of `expected` where its few entries may have cancelled."""
-        assert actual.shape == expected.shape
         assert actual.dtype == self.dtype
-        error = (actual.double() - expected).norm()
-        assert error <= self.tolerance * (expected.norm() if scale is None else scale)
+        assert_within(actual, expected, self.tolerance, scale)
+
+
+def assert_within(actual, expected, tolerance, scale=None):
+    """Bounds the relative error of the whole, and of each row: one bad row hides in a large norm.
+
+    `scale` replaces the norm of `expected` where its few entries may have cancelled.
+    """
+    assert actual.shape == expected.shape
+    if expected.numel() == 0:
+        return
+    width = expected.shape[-1] if expected.dim() > 1 else 1
+    actual, expected = (t.detach().double().reshape(-1, width) for t in (actual, expected))
+    errors, norms = (actual - expected).norm(dim=1), expected.norm(dim=1)
+    whole = norms.norm() if scale is None else scale
+    assert errors.norm() <= tolerance * whole
+
+    # A row's error follows its terms. Their sum is seldom much smaller unless the row is short.
+    usual = whole / len(norms) ** 0.5
+    if width < 16:
+        usual = 8 * usual
+    elif scale is None and norms.any():
+        usual = norms[norms > 0].median()
+    bad = (errors > tolerance * (3 * norms + usual)).nonzero().flatten()
+    assert len(bad) == 0, f"rows {bad} of norms {norms[bad]} are off by {errors[bad]}"
 
 
 def offsets(sizes, device="cpu", dtype=torch.int64):
