@@ -17,7 +17,7 @@ struct Sum {
   PYG_PORTABLE void merge(const Sum& other) { value += other.value; }
 };
 
-// The largest value, and the first row that has it. NaN never wins.
+// The largest value, and the first row that has it. As in torch, NaN is larger than all else.
 template <class C>
 struct Largest {
   static constexpr int32_t kNoRow = INT32_MAX;
@@ -25,12 +25,22 @@ struct Largest {
   C value = -std::numeric_limits<C>::infinity();
   int32_t row = kNoRow;
 
+  // Without branches, so that loops over it vectorise.
+  PYG_PORTABLE bool beats(const Largest& other) const {
+    return reaches(other) & (!other.reaches(*this) | (row < other.row));
+  }
+
+  PYG_PORTABLE bool reaches(const Largest& other) const {
+    return (value >= other.value) | (value != value);
+  }
+
   PYG_PORTABLE void merge(const Largest& other) {
-    if (other.value > value || (other.value == value && other.row < row)) *this = other;
+    if (other.beats(*this)) *this = other;
   }
 };
 
 // The sum of exp(x - shift). The shift is the largest x, but never -inf: exp(-inf - shift) is 0.
+// So the sum is at least 1, or NaN, or 0 if every x is -inf.
 template <class C>
 struct Exponentials {
   C shift = std::numeric_limits<C>::lowest(), sum = 0;

@@ -106,13 +106,15 @@ def _by_scatter(
         op, argument = label
         groups = checked_ids.run(op, argument, groups.flatten(), rows + 1).view(groups.shape)
         checked_ids.run(op, f"{argument}.diff()", groups.diff().flatten(), rows + 1)
-    elif config.debug or not (x.is_cpu or x.is_cuda) or (size == 0 and rows > 0):
+    elif x.is_cuda and size < 2**31 - 1:  # Torch's kernels there wrap some bad ids, or cut them.
+        groups = checked_ids.run(*label, groups.flatten(), size).view(groups.shape)
+    elif config.debug or not x.is_cpu or size == 0 or x.numel() == 0:
         check_range(*label, groups.flatten(), size)
-    # The kernels check an index as they read it. Only an error costs a second look.
+    # The CPU's kernels check an index as they read it. Only an error costs a second look.
     try:
         result = kernel(x.detach() if x.dim() == 3 else x.detach().unsqueeze(0), groups, *rest)
     except (RuntimeError, IndexError):
-        if groups.dim() == 3:
+        if groups.dim() == 3 and x.is_cpu:
             check_range(*label, groups.flatten(), size)
         raise
     if x.dim() == 3:

@@ -15,7 +15,8 @@ from pyg_lib._dispatch import Operator, Primitive
 from pyg_lib.ops import _group_kernels as kernels
 from pyg_lib.ops import _vmap
 from pyg_lib.ops._checks import check_count, check_floating, check_ids, check_numbers
-from pyg_lib.reference.groups import widened
+from pyg_lib.reference.groups import slot_of_each_row, widened
+from pyg_lib.reference.scan import cofactor_tangents
 
 _PARAMETERS = "Tensor x, Tensor groups, SymInt rows, SymInt size, bool option, str op, str name"
 _NO_GRADIENTS = (None,) * 6
@@ -99,20 +100,41 @@ class _Spread(_Linear):
 
 
 class _Product(_Differentiable):
-    """A factor of 0 has the gradient 0, as callers of pyg-lib expect."""
-
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
     ) -> Tensor:
         return kernels.product((op, name), x, groups, size)
 
     def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
-        x, *grouping = saved
-        return _over(spread(grads[0] * self(*saved), *grouping), x), *_NO_GRADIENTS
+        return spread(grads[0], *saved[1:]) * cofactors(*saved), *_NO_GRADIENTS
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
-        x, *grouping = arguments
-        return self(*arguments) * total(_over(tangents[0], x), *grouping)
+        return total(tangents[0] * cofactors(*arguments), *arguments[1:])
+
+
+class _Cofactors(_Differentiable):
+    """For each row, the product of the others in its group."""
+
+    gives_rows, takes_integers = True, False
+
+    def run(self, x: Tensor, *grouping: Any) -> Tensor:
+        def of_my_group(reduce: Primitive, values: Tensor) -> Tensor:
+            return spread.run(reduce.run(values, *grouping), *grouping)
+
+        is_zero = x == 0
+        factors = widened(x.detach()).masked_fill(is_zero, 1)
+        other_zeros = of_my_group(total, is_zero.to(factors.dtype)) - is_zero.to(factors.dtype)
+        out = (of_my_group(product, factors) / factors).masked_fill_(other_zeros != 0, 0)
+        return out.to(x.dtype).contiguous()
+
+    def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        return self.jvp(saved, grads), *_NO_GRADIENTS  # It is a Hessian, and so symmetric.
+
+    def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
+        x, groups, rows, size, *_ = arguments
+        slots = slot_of_each_row(torch.atleast_2d(groups), rows, size)
+        wide, tangent = (widened(t if t.dim() == 3 else t.unsqueeze(0)) for t in (x, tangents[0]))
+        return cofactor_tangents(wide, tangent, slots).reshape_as(x).to(x.dtype)
 
 
 class _Softmax(_Differentiable):
@@ -170,14 +192,10 @@ def _misfit(op: str, x: Tensor, groups: Tensor) -> RuntimeError:
     )
 
 
-def _over(numerator: Tensor, x: Tensor) -> Tensor:
-    is_zero = x == 0
-    return (numerator / x.masked_fill(is_zero, 1)).masked_fill(is_zero, 0)
-
-
 total, spread = _Total("_group_total"), _Spread("_group_spread")
 total.transpose, spread.transpose = spread, total
 product, softmax = _Product("_group_product"), _Softmax("_group_softmax")
+cofactors = _Cofactors("_group_cofactors")
 extreme = _Extreme("_group_extreme", with_arg=True)
 extreme_value = _Extreme("_group_extreme_value", with_arg=False)
 peak = _Peak("_group_peak")

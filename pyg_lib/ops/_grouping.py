@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_lib._counts import as_count
 from pyg_lib._dispatch import may_need_derivatives
 from pyg_lib.ops import _group_ops as ops
 from pyg_lib.ops._checks import (
@@ -80,9 +81,9 @@ class Grouping:
         return self._unfold(ops.extreme_value(self._fold(src), *self._arguments(is_max)))
 
     def peak(self, src: Tensor) -> Tensor:
-        """What to subtract before `exp`: the largest value, or 0 if that is not finite."""
+        """What to subtract before `exp`: the largest value, or 0 in place of -inf and NaN."""
         peaks = ops.peak(self._fold(src.detach()), *self._arguments(False))
-        return self._unfold(peaks.nan_to_num(0, 0, 0))
+        return self._unfold(peaks.nan_to_num(0, torch.inf, 0))
 
     def lengths(self) -> Tensor:
         """Of the slots, in int64."""
@@ -128,7 +129,7 @@ def by_index(
     _check_groups(op, "index", index, src)
     aligned = index.view(*[1] * dim, index.shape[0]) if index.dim() == 1 else index
     groups = _fold_index(op, index, aligned, src.shape, dim)
-    size = _count_slots(index, dim, out, dim_size)
+    size = _count_slots(op, index, dim, out, dim_size)
     return Grouping(op, "index", groups, src.shape, dim, src.shape[dim], size)
 
 
@@ -224,11 +225,11 @@ def _fold_offsets(op: str, name: str, ptr: Tensor, shape: Sequence[int], dim: in
     return ptr.expand(*shape[:dim], ptr.shape[-1]).flatten(0, -2)
 
 
-def _count_slots(index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> int:
+def _count_slots(op: str, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> int:
+    if dim_size is not None:  # An `out` of another size is refused later.
+        return as_count(op, "dim_size", dim_size)
     if out is not None:
         return out.shape[dim] if out.dim() > dim else 0
-    if dim_size is not None:
-        return dim_size
     return 0 if index.numel() == 0 else read_count(index.max().long() + 1)
 
 

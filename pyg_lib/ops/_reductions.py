@@ -25,20 +25,29 @@ def _reduce(how: str, grouping: Grouping, src: Tensor, out: Tensor | None, with_
         return {"sum": grouping.sum, "mul": grouping.product, "mean": grouping.mean}[how](src)
 
     grouping.check_out(out, src, grouping.size)
-    old = out.detach()  # No gradient flows to what it held.
     if how == "sum":
-        return out.copy_(old + grouping.sum(src))
+        return out.add_(grouping.sum(src))
     if how == "mul":
-        return out.copy_(old.clone() * grouping.product(src))
+        return out.copy_(out.clone() * grouping.product(src))
     if how == "mean":
-        is_float = src.is_floating_point()
-        sums = old + grouping.sum(widened(src) if is_float else src.long())
-        lengths = grouping.lengths().clamp(min=1)
-        return out.copy_(sums.div(lengths, rounding_mode=None if is_float else "floor"))
+        return out.copy_(_mean_with(out, grouping, src))
     values, arg = grouping.extreme(src, how == "max")
-    wins = (arg != grouping.rows) & (values > old if how == "max" else values < old)
-    out.copy_(values.where(wins, old))
-    return (out, arg.where(wins, grouping.rows)) if with_arg else out
+    stays = (
+        (out >= values if how == "max" else out <= values) | out.isnan() | (arg == grouping.rows)
+    )
+    out.copy_(out.where(stays, values))
+    return (out, arg.masked_fill(stays, grouping.rows)) if with_arg else out
+
+
+def _mean_with(old: Tensor, grouping: Grouping, src: Tensor) -> Tensor:
+    """(old + sum) / count."""
+    lengths = grouping.lengths().clamp(min=1)
+    if src.is_floating_point():
+        return (old + grouping.sum(widened(src))) / lengths
+    # The sum may wrap around, but what it leaves over the mean is still right.
+    means = grouping.mean(src).long()
+    remainders = grouping.sum(src.long()) - means * lengths
+    return means + old // lengths + (remainders + old % lengths) // lengths
 
 
 def scatter(
@@ -110,7 +119,7 @@ def _gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tenso
     positions = torch.arange(rows, device=src.device)
     covered = (indptr[..., :1] <= positions) & (positions < indptr[..., -1:])
     covered = covered.view(*covered.shape, *[1] * len(grouping.after))
-    return out.copy_(values.where(covered, out.detach()))
+    return out.copy_(values.where(covered, out))
 
 
 def _define(how: str) -> None:

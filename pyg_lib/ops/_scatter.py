@@ -31,7 +31,7 @@ def scatter_mul(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """Multiplies each slot. An empty one is 1, and a factor of 0 has the gradient 0."""
+    """Multiplies each slot. An empty one is 1."""
     if not torch.jit.is_scripting():
         return _reductions.scatter("mul", src, index, dim, out, dim_size)
     return torch.ops.pyg.scatter_mul(src, index, dim, out, dim_size)

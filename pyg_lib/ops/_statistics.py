@@ -10,14 +10,17 @@ from pyg_lib.reference.groups import widened
 
 
 def softmax_csr(src: Tensor, ptr: Tensor, dim: int = 0) -> Tensor:
-    """The softmax over each range of `ptr` along `dim`. Positions in no range get 0."""
+    """The softmax over each range of `ptr` along `dim`. Positions in no range get 0.
+
+    So does a range that is all -inf. One with a NaN or +inf is all NaN, as in torch.
+    """
     return torch.ops.pyg.softmax_csr(src, ptr, dim)
 
 
 def scatter_softmax(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
 ) -> Tensor:
-    """The softmax over each slot. The index is as for `scatter`."""
+    """The softmax over each slot. The index is as for `scatter`. All -inf gives zeros."""
     return _by_index("scatter_softmax", src, index, dim, None, dim_size).softmax(src)
 
 
@@ -27,7 +30,8 @@ def scatter_log_softmax(
     """The logarithm of `scatter_softmax`, with `eps` added to each slot's shifted sum."""
     grouping = _by_index("scatter_log_softmax", src, index, dim, None, dim_size)
     shifted = src - grouping.spread(widened(grouping.peak(src)))
-    return (shifted - grouping.spread((grouping.sum(shifted.exp()) + eps).log())).to(src.dtype)
+    sums = grouping.sum(shifted.exp())
+    return (shifted - grouping.spread(_log_unless_zero(sums, eps))).to(src.dtype)
 
 
 def scatter_logsumexp(
@@ -38,17 +42,13 @@ def scatter_logsumexp(
     dim_size: int | None = None,
     eps: float = 1e-12,
 ) -> Tensor:
-    """The log of each slot's summed exponentials. Where that is not finite, `out`'s value or 0."""
+    """The log of each slot's summed exponentials. An empty slot keeps `out`'s value, or is 0."""
     grouping = _by_index("scatter_logsumexp", src, index, dim, out, dim_size)
-    shift = widened(grouping.peak(src))
+    shift = widened(grouping.peak(src)).nan_to_num(posinf=0)
     sums = grouping.sum((src - grouping.spread(shift)).exp_())
-    is_finite = (sums > 0) & (sums < torch.inf)
-    values = (shift + (sums.where(is_finite, 1) + eps).log()).to(src.dtype)
-    return (
-        values.where(is_finite, 0)
-        if out is None
-        else out.copy_(values.where(is_finite, out.detach()))
-    )
+    values = (shift + _log_unless_zero(sums, eps)).masked_fill(sums == 0, -torch.inf).to(src.dtype)
+    has_rows = grouping.lengths() > 0
+    return values.where(has_rows, 0) if out is None else out.copy_(values.where(has_rows, out))
 
 
 def scatter_std(
@@ -65,12 +65,17 @@ def scatter_std(
     means = grouping.sum(wide) / lengths.clamp(min=1)
     squares = grouping.sum((wide - grouping.spread(means)).square_())
     if out is not None:
-        squares = squares + out.detach()
+        squares = squares + out
         out.copy_(squares)
     variance = squares / (lengths - int(unbiased)).clamp(min=1)
     # The slope of the root at 0 would turn the gradient of a constant slot into NaN.
     is_zero = variance == 0
     return variance.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0).to(src.dtype)
+
+
+def _log_unless_zero(sums: Tensor, eps: float) -> Tensor:
+    """The slope at 0 would turn the gradient of a wholly masked slot into NaN."""
+    return (sums.masked_fill(sums == 0, 1) + eps).log()
 
 
 def _by_index(

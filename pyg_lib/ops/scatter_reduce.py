@@ -1,7 +1,5 @@
 """Several reductions of the same rows at once."""
 
-import warnings
-
 import torch
 from torch import Tensor
 
@@ -19,36 +17,28 @@ def fused_scatter_reduce(
     Args:
         inputs: Floating-point rows.
         index: Each row's slot.
-        dim_size: The number of slots. An empty one is 0, as are a min of inf and a max of -inf.
+        dim_size: The number of slots. An empty one is 0.
         reduce_list: Distinct names among "sum", "mean", "min" and "max".
 
     Returns:
         [dim_size, len(reduce_list) * F]
     """
-    # Callers of pyg-lib expect this kind of error.
     if inputs.dim() != 2 or not inputs.is_floating_point() or index.shape != inputs.shape[:1]:
-        raise AssertionError(
+        raise RuntimeError(
             f"{_OP}: 'inputs' must be floating-point [N, F] and 'index' [N], but they are "
             f"{inputs.dtype} {list(inputs.shape)} and {list(index.shape)}"
         )
     if len(set(reduce_list) & set(_REDUCTIONS)) != len(reduce_list):
-        raise AssertionError(
+        raise ValueError(
             f"{_OP}: 'reduce_list' must hold distinct names among {_REDUCTIONS}, but it is "
             f"{reduce_list}"
         )
-    if len(reduce_list) < 2:
-        warnings.warn(f"{_OP}: for fewer than two reductions, use `scatter`", stacklevel=2)
 
-    grouping, blocks = (
-        by_index(_OP, inputs, index, 0, None, dim_size),
-        [inputs.new_empty(dim_size, 0)],
-    )
+    grouping = by_index(_OP, inputs, index, 0, None, dim_size)
+    blocks = [inputs.new_empty(grouping.size, 0)]
     for how in reduce_list:
         if how in ("sum", "mean"):
             blocks.append(grouping.sum(inputs) if how == "sum" else grouping.mean(inputs))
         else:
-            values = grouping.extreme_value(inputs, how == "max")
-            blocks.append(
-                values.masked_fill(values == (-torch.inf if how == "max" else torch.inf), 0)
-            )
+            blocks.append(grouping.extreme_value(inputs, how == "max"))
     return torch.cat(blocks, dim=1)

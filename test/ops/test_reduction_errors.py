@@ -90,3 +90,24 @@ torch.cuda.synchronize()
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "softmax_csr: 'ptr' must rise within [0, 9), but entry 2 is 3" in result.stdout
     assert "device-side assert" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "bad"),
+    [("scatter_sum(ones, index, 0, None, 2)", -1), ("gather_coo(ones, index)", 2**32 + 1)],
+)
+def test_ids_that_torch_would_let_pass_trip_a_device_assertion(gpu, call, bad):
+    code = f"""
+import torch, pyg_lib
+torch.use_deterministic_algorithms(True)
+ones, index = torch.ones(2, 3).cuda(), torch.tensor([0, {bad}]).cuda()
+print(pyg_lib.ops.{call})
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert f"'index' must lie in [0, 2), but entry 1 is {bad}" in result.stdout
+    assert "device-side assert" in result.stderr
+
+
+def test_a_size_that_contradicts_out():
+    with raises("scatter_sum: 'out' must have shape [3, 2], but it has shape [2, 2]"):
+        ops.scatter_sum(SRC, torch.tensor([0, 1, 1]), 0, torch.zeros(2, 2), 3)

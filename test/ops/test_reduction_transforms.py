@@ -1,5 +1,7 @@
 """The reductions under autograd, `torch.func`, the compilers and autocast."""
 
+import math
+
 import pytest
 import torch
 from torch import func
@@ -112,25 +114,48 @@ def test_a_compiled_graph_infers_the_size_and_writes_out(device, op):
     assert_close(*outs)
 
 
-def test_gradients_reach_src_through_out_but_not_its_old_contents(device):
-    src = torch.tensor([1.0, 5, 2], device=device, requires_grad=True)
-    index = torch.tensor([0, 1, 1], device=device)
-    old = torch.tensor([3.0, 4], device=device, requires_grad=True)
-    for how, expected in [
-        ("sum", [1, 1, 1]),
-        ("mul", [3, 8, 20]),
-        ("mean", [1, 0.5, 0.5]),
-        ("max", [0, 1, 0]),
-    ]:
-        out = ops.scatter(src, index, out=old.clone(), reduce=how)
-        grads = torch.autograd.grad(out.sum(), (src, old), materialize_grads=True)
-        assert [grad.tolist() for grad in grads] == [expected, [0, 0]]
+@pytest.mark.parametrize("name", [name for name in CASES if "softmax" not in name])
+def test_gradients_reach_what_out_held(anywhere, name):
+    case = Case(name, anywhere)
+    dim = case.rest[:1] if name.startswith("scatter") else []
+
+    def twice(first, second, old):
+        out = old.clone()
+        for src in first, second:
+            getattr(ops, name)(src, case.groups, *dim, out=out)
+        return out
+
+    leaves = [
+        torch.rand_like(like).requires_grad_() for like in (case.src, case.src, case(case.src))
+    ]
+    assert torch.autograd.gradcheck(twice, leaves, fast_mode=True, nondet_tol=1e-12)
 
 
-def test_a_factor_of_zero_has_no_gradient(anywhere):
-    src = torch.tensor([0.0, 3, 2, 5], device=anywhere, requires_grad=True)
-    ops.scatter_mul(src, torch.tensor([0, 0, 1, 1], device=anywhere)).sum().backward()
-    assert src.grad.tolist() == [0, 0, 5, 2]
+def test_two_sums_into_one_out(anywhere):
+    first, second = (torch.ones(2, device=anywhere, requires_grad=True) for _ in "ab")
+    out, index = first.new_zeros(3), torch.tensor([2, 0], device=anywhere)
+    for src in first, second:
+        ops.scatter_sum(src, index, out=out)
+    out.backward(out.new_tensor([5, 6, 7]))
+    assert first.grad.tolist() == second.grad.tolist() == [7, 5]
+
+
+@pytest.mark.parametrize("factors", [[0, 2, 3], [0, 0, 3], [0, 0, 0], [0], [2, 0, 5, 0]])
+def test_factors_of_zero_have_the_derivatives_of_a_polynomial(anywhere, factors):
+    src = torch.tensor([7.0, *factors, 4], dtype=torch.float64, device=anywhere)
+    index = torch.tensor([1, *[0] * len(factors), 1], device=anywhere)
+
+    def derivatives(product):
+        x, results = src.clone().requires_grad_(), []
+        out = product(x) + 0 * x.exp().sum()  # So that no derivative is a constant.
+        for order in range(4):
+            (grad,) = torch.autograd.grad(out, x, create_graph=True)
+            results.append(grad)
+            out = grad @ (src + order + 1)
+        return results, func.jacfwd(func.jacfwd(product))(src)
+
+    ours = derivatives(lambda x: ops.scatter_mul(x, index).sum())
+    assert_close(ours, derivatives(lambda x: math.prod(x[1:-1].unbind()) + x[0] * x[-1]))
 
 
 def test_sampled_gradients_add_up_over_repeated_indices(device):

@@ -1,5 +1,8 @@
 """The values of the scatter, segment and gather ops."""
 
+from functools import partial
+
+import numpy
 import pytest
 import torch
 from oracle import Precision, poison_allocator, using_threads
@@ -9,6 +12,7 @@ from torch.testing import assert_close
 from pyg_lib import ops
 from pyg_lib.ops import _group_kernels
 from pyg_lib.ops.scatter_reduce import fused_scatter_reduce
+from pyg_lib.reference import scan
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 DTYPES = [*FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -163,7 +167,7 @@ def test_a_sorted_index_in_several_runs(size, dtype):
 
 @pytest.mark.parametrize("width", [1, 8])
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_infinities_win_and_nan_does_not(anywhere, dtype, width):
+def test_the_first_nan_wins_and_infinities_count(anywhere, dtype, width):
     lowest = torch.finfo(dtype).min
     values = [NAN, 1, 1, NAN, NAN, -INF, -INF, lowest, NAN, INF, -INF]
     src = torch.tensor(values, dtype=dtype, device=anywhere)[:, None].repeat(1, width)
@@ -188,6 +192,73 @@ def test_a_mean_counts_exactly_in_a_narrow_dtype(anywhere, dtype):
     index = torch.zeros(5000, dtype=torch.int64, device=anywhere)
     for op in ops.scatter_mean, ops.segment_mean_coo:
         assert op(src, index).tolist() == op(src, index, out=src.new_zeros(1)).tolist() == [100]
+
+
+def test_a_mean_of_integers_whose_sum_overflows(anywhere):
+    most = torch.iinfo(torch.int64).max
+    groups = [[1_700_000_000_000_000_000 + i for i in range(6)], [most] * 3, [-most - 1, -most] * 2]
+    src = torch.tensor([value for group in groups for value in group], device=anywhere)
+    index = torch.tensor([0] * 6 + [1] * 3 + [2] * 4, device=anywhere)
+    indptr, olds = index.new_tensor([0, 6, 9, 13]), [most, -7, 5]
+    for op, slots in (
+        (ops.scatter_mean, index),
+        (ops.segment_mean_coo, index),
+        (ops.segment_mean_csr, indptr),
+    ):
+        assert op(src, slots).tolist() == [sum(group) // len(group) for group in groups]
+        expected = [(old + sum(g)) // len(g) for old, g in zip(olds, groups, strict=True)]
+        assert op(src, slots, out=src.new_tensor(olds)).tolist() == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((20_000_000,), 0), ((2, 9_000_000), 1), ((2_000_000, 8), 0)]
+)
+def test_one_slot_of_millions_of_rows(anywhere, shape, dim):
+    src = torch.rand(shape, device=anywhere).div_(64).add_(0.1)
+    index, exact = src.new_zeros(shape[dim], dtype=torch.int64), src.double()
+    close = partial(assert_close, rtol=2e-6, atol=0, check_dtype=False)
+    for name in "sum", "mean", "std", "logsumexp":
+        close(
+            getattr(ops, f"scatter_{name}")(src, index, dim).squeeze(dim), getattr(exact, name)(dim)
+        )
+    close(ops.scatter_softmax(src, index, dim), exact.softmax(dim))
+    close(ops.softmax_csr(src, index.new_tensor([0, len(index)]), dim), exact.softmax(dim))
+    factors = 1 + (src - src.mean()) / 16
+    close(ops.scatter_mul(factors, index, dim).squeeze(dim), factors.double().prod(dim))
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int32])
+@pytest.mark.parametrize("how", [*HOWS, "mul"])
+def test_under_deterministic_algorithms(anywhere, deterministic, how, dtype):
+    for shape, index_shape in ((9, 2), (9, 1)), ((9, 2), (9, 2)), ((0, 2), (0, 1)):
+        src, index = small(shape, dtype, anywhere), torch.randint(4, index_shape, device=anywhere)
+        expected = loop_reduce(how, src, index.expand(shape), 0, 5)
+        agree(getattr(ops, f"scatter_{how}")(src, index, 0, None, 5), expected, src)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 37])
+def test_the_product_in_a_fixed_order(rows):
+    src, index = small((2, rows, 3), torch.float64, "cpu"), torch.randint(9, (1, rows, 3))
+    agree(scan.product(src, index, 10), loop_reduce("mul", src, index.expand_as(src), 1, 10), src)
+
+
+@pytest.mark.parametrize(
+    "count", [torch.tensor(3), torch.tensor([3], dtype=torch.int16), numpy.int32(3)]
+)
+def test_whatever_has_an_index_is_a_count(anywhere, count):
+    src, index = torch.ones(2, 1, device=anywhere), torch.tensor([0, 1], device=anywhere)
+    for op in ops.scatter_sum, ops.scatter_logsumexp, ops.scatter_std:
+        assert op(src, index, 0, dim_size=count).shape == (3, 1)
+    assert ops.segment_max_coo(src, index, dim_size=count)[0].tolist() == [[1], [1], [0]]
+    assert fused_scatter_reduce(src, index, count, ["sum", "max"]).shape == (3, 2)
 
 
 @pytest.mark.parametrize(
@@ -270,13 +341,12 @@ def test_fused_scatter_reduce(anywhere):
     inputs = torch.tensor([[1, -INF], [3, -INF], [2, 5]], device=anywhere)
     index = torch.tensor([2, 2, 0], device=anywhere)
     out = fused_scatter_reduce(inputs, index, 3, ["mean", "max", "min", "sum"])
-    assert out.tolist() == [[2, 5] * 4, [0] * 8, [2, -INF, 3, 0, 1, -INF, 4, -INF]]
-    with pytest.warns(UserWarning, match="fewer than two"):
-        assert fused_scatter_reduce(inputs, index, 3, ["min"]).shape == (3, 2)
+    assert out.tolist() == [[2, 5] * 4, [0] * 8, [2, -INF, 3, -INF, 1, -INF, 4, -INF]]
+    assert fused_scatter_reduce(inputs, index, 3, ["min"]).tolist() == [[2, 5], [0, 0], [1, -INF]]
     for names in ["sum", "sum"], ["sum", "mul"]:
-        with pytest.raises(AssertionError, match="'reduce_list' must hold distinct names"):
+        with pytest.raises(ValueError, match="'reduce_list' must hold distinct names"):
             fused_scatter_reduce(inputs, index, 3, names)
-    with pytest.raises(AssertionError, match="'inputs' must be floating-point"):
+    with pytest.raises(RuntimeError, match="'inputs' must be floating-point"):
         fused_scatter_reduce(inputs.long(), index, 3, ["sum", "max"])
 
 

@@ -12,17 +12,27 @@ NAN, INF = torch.nan, torch.inf
 @pytest.mark.parametrize("width", [1, 8])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
 def test_no_group_affects_another(anywhere, dtype, width):
-    groups = [[1, -1], [-INF, 50], [], [-INF], [-INF, -INF], [NAN, 0], [-3e38, -3e38], [1e4, -1e4]]
+    groups = [
+        [1, -1],
+        [-INF, 50],
+        [],
+        [-INF],
+        [-INF, -INF],
+        [NAN, 0],
+        [-3e38, -3e38],
+        [1e4, -1e4],
+        [3],
+        [NAN],
+        [INF],
+    ]
     groups.append([-INF] * 2000 + [7, 7])
     src = torch.tensor([5, *(x for group in groups for x in group), 5], dtype=dtype)
     ptr = torch.tensor([1, *map(len, groups)]).cumsum(0)
-    softmaxes = [
-        torch.tensor(g, dtype=dtype).softmax(0) if len(g) != 1 else torch.ones(1) for g in groups
-    ]
+    tensors = [torch.tensor(group, dtype=dtype) for group in groups]
+    softmaxes = [torch.zeros_like(t) if t.isneginf().all() else t.softmax(0) for t in tensors]
     expected = torch.cat([torch.zeros(1), *softmaxes, torch.zeros(1)]).to(anywhere, dtype)
     out = ops.softmax_csr(src[:, None].repeat(1, width).to(anywhere), ptr.to(anywhere))
     assert_close(out, expected[:, None].expand_as(out), equal_nan=True)
-    assert out[5].eq(1).all()
 
 
 def test_small_shares_keep_their_precision(anywhere):
@@ -65,12 +75,14 @@ def test_functions_of_each_slot(anywhere, dtype):
         assert not std[3:].any()
 
 
-def test_logsumexp_overwrites_only_with_finite_results(anywhere):
+def test_logsumexp_leaves_only_empty_slots_alone(anywhere):
     src = torch.tensor([0.0, -INF, -INF, INF, NAN, 1], device=anywhere)
     index, out = torch.tensor([0, 0, 1, 2, 3, 3], device=anywhere), src.new_full((5,), 7)
-    assert_close(ops.scatter_logsumexp(src, index), src.new_zeros(4))
+    assert_close(
+        ops.scatter_logsumexp(src, index), src.new_tensor([0, -INF, INF, NAN]), equal_nan=True
+    )
     assert ops.scatter_logsumexp(src, index, out=out) is out
-    assert_close(out, src.new_tensor([0, 7, 7, 7, 7]))
+    assert_close(out, src.new_tensor([0, -INF, INF, NAN, 7]), equal_nan=True)
 
 
 def test_std_adds_to_out_and_returns_a_new_tensor(anywhere):
@@ -87,3 +99,12 @@ def test_a_constant_slot_has_a_finite_gradient_of_its_std(anywhere):
     src = torch.tensor([2.0, 2, 5], device=anywhere, requires_grad=True)
     ops.scatter_std(src, torch.tensor([0, 0, 2], device=anywhere)).sum().backward()
     assert src.grad.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+def test_masked_entries_have_finite_gradients(anywhere, name):
+    src = torch.tensor([-INF, -INF, -INF, 1, 2], device=anywhere, requires_grad=True)
+    out = getattr(ops, f"scatter_{name}")(src, torch.tensor([0, 0, 1, 1, 1], device=anywhere))
+    (grad,) = torch.autograd.grad(out[out.isfinite()].square().sum(), src)
+    (expected,) = torch.autograd.grad(getattr(src[3:], name)(0).square().sum(), src)
+    assert_close(grad, expected)

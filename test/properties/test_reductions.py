@@ -124,7 +124,7 @@ class Groups:
                 (arg < self.rows) & (values > old if how == "max" else values < old), old
             )
         if how == "mul":
-            factors = self.members(src.where(src != 0, 0), 1)
+            factors = self.members(src, 1)
             return factors.prod(axis) * (1 if old is None else old)
         sums = self.members(src, 0).sum(axis) + (0 if old is None else old)
         if how != "mean":

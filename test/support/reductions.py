@@ -32,8 +32,8 @@ def loop_reduce(how, src, index, dim, size):
         numbers = [value for value, _ in pairs]
         if how in ("min", "max"):
             pick = {"min": min, "max": max}[how]
-            real = [pair for pair in pairs if pair[0] == pair[0]]
-            values[at], arg[at] = pick(real, key=lambda pair: pair[0], default=(0, rows))
+            nans = [pair for pair in pairs if math.isnan(pair[0])]
+            values[at], arg[at] = nans[0] if nans else pick(pairs, key=lambda pair: pair[0])
         elif how == "mean":
             total = sum(numbers)
             values[at] = total / len(numbers) if src.is_floating_point() else total // len(numbers)

@@ -23,7 +23,7 @@ struct ExtremeOp {
   Matrix<int64_t> arg;
 
   PYG_INLINE void reduce(const Piece& piece, Span span, Cell* cells) const {
-    if (!arg.data && reduce_values(piece, span, cells)) return;
+    if (!arg.data) return reduce_values(piece, span, cells);
     // Apart, they fill vectors.
     C values[Span::kMostColumns];
     int32_t rows[Span::kMostColumns];
@@ -32,28 +32,26 @@ struct ExtremeOp {
       const int32_t number = x.row(entry);
       for (int64_t j = 0; j < span.columns; ++j) {
         const C value = sign * C(row[j]);
-        const bool wins = (value > values[j]) | ((value == values[j]) & (number < rows[j]));
+        const bool wins = Cell{value, number}.beats({values[j], rows[j]});
         // A mask, since a single column would otherwise get a branch that cannot be predicted.
         rows[j] ^= (rows[j] ^ number) & -int32_t{wins};
-        values[j] = std::max(values[j], value);
+        values[j] = larger(values[j], value);
       }
     });
     for (int64_t j = 0; j < span.columns; ++j) cells[j] = {values[j], rows[j]};
   }
 
-  // Without the rows. It gives up at a result of -inf, which may stand for no row at all.
-  PYG_INLINE bool reduce_values(const Piece& piece, Span span, Cell* cells) const {
+  PYG_INLINE static C larger(C a, C b) { return b != b ? b : std::max(a, b); }
+
+  // Without the rows.
+  PYG_INLINE void reduce_values(const Piece& piece, Span span, Cell* cells) const {
     C values[Span::kMostColumns];
     std::fill_n(values, span.columns, Cell().value);
     x.for_each(piece, span.left, [&](int64_t, const T* __restrict row) PYG_INLINE_LAMBDA {
-      for (int64_t j = 0; j < span.columns; ++j) values[j] = std::max(values[j], sign * C(row[j]));
+      for (int64_t j = 0; j < span.columns; ++j) values[j] = larger(values[j], sign * C(row[j]));
     });
-    bool found = true;
-    for (int64_t j = 0; j < span.columns; ++j) {
-      cells[j] = {values[j], 0};
-      found &= values[j] > Cell().value;
-    }
-    return found;
+    for (int64_t j = 0; j < span.columns; ++j)
+      cells[j] = {values[j], piece.rows ? 0 : Cell::kNoRow};
   }
 
   PYG_INLINE void finish(const Piece& piece, int64_t, Span span, const Cell* cells) const {

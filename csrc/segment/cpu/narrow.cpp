@@ -16,16 +16,17 @@ constexpr int64_t kRun = 1 << 14;  // The fewest rows for one thread.
 
 int64_t cycles(int64_t rows, int64_t width) { return rows * (width + 3); }
 
-template <class C>
+// One cell may take millions of rows, and a float stops counting at 2^24.
+using Sum = segment::Sum<double>;
+
 struct Product {
-  C value = 1;
+  double value = 1;
 
   void merge(const Product& other) { value *= other.value; }
 };
 
-template <class C>
 struct Mean {
-  C sum = 0;
+  double sum = 0;
   int32_t count = 0;
 
   void merge(const Mean& other) { sum += other.sum, count += other.count; }
@@ -68,7 +69,7 @@ void scatter(Tensor values, Tensor index, Tensor out, int threads, CellOf cell_o
     for (int64_t i = 0; i < positions; ++i) cells[i].merge(cells[run * positions + i]);
   }
   T* const results = out.data<T>();
-  for (int64_t i = 0; i < positions; ++i) results[i] = T(finish(cells[i], i));
+  for (int64_t i = 0; i < positions; ++i) results[i] = T(Compute<T>(finish(cells[i], i)));
 }
 
 void narrow_sum(Tensor x, Tensor index, bool is_mean, Tensor out, int threads) {
@@ -77,12 +78,12 @@ void narrow_sum(Tensor x, Tensor index, bool is_mean, Tensor out, int threads) {
     using C = Compute<T>;
     if (is_mean) {
       scatter<T>(
-          x, index, out, threads, [](C value, int32_t) { return Mean<C>{value, 1}; },
-          [](Mean<C> cell, int64_t) { return cell.sum / std::max(cell.count, 1); });
+          x, index, out, threads, [](C value, int32_t) { return Mean{value, 1}; },
+          [](Mean cell, int64_t) { return cell.sum / std::max(cell.count, 1); });
     } else {
       scatter<T>(
-          x, index, out, threads, [](C value, int32_t) { return segment::Sum<C>{value}; },
-          [](segment::Sum<C> cell, int64_t) { return cell.value; });
+          x, index, out, threads, [](C value, int32_t) { return Sum{value}; },
+          [](Sum cell, int64_t) { return cell.value; });
     }
   });
 }
@@ -90,10 +91,9 @@ void narrow_sum(Tensor x, Tensor index, bool is_mean, Tensor out, int threads) {
 void narrow_product(Tensor x, Tensor index, Tensor out, int threads) {
   with_floating_type(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    using Cell = Product<Compute<T>>;
     scatter<T>(
-        x, index, out, threads, [](Compute<T> value, int32_t) { return Cell{value}; },
-        [](Cell cell, int64_t) { return cell.value; });
+        x, index, out, threads, [](Compute<T> value, int32_t) { return Product{value}; },
+        [](Product cell, int64_t) { return cell.value; });
   });
 }
 

@@ -32,12 +32,10 @@ struct SoftmaxOp {
     for (int64_t j = 0; j < span.columns; ++j) cells[j] = {shifts[j], sums[j]};
   }
 
-  PYG_INLINE void finish(const Piece& piece, int64_t length, Span span, const Cell* cells) const {
-    if (length == 1 && !x.rows.row_index)
-      return void(std::fill_n(out.at(x.row(piece.first), span.left), span.columns, T(1)));
+  PYG_INLINE void finish(const Piece& piece, int64_t, Span span, const Cell* cells) const {
     C shifts[Span::kMostColumns], shares[Span::kMostColumns];
     for (int64_t j = 0; j < span.columns; ++j)
-      shifts[j] = cells[j].shift, shares[j] = 1 / C(cells[j].sum);
+      shifts[j] = cells[j].shift, shares[j] = cells[j].sum == 0 ? 0 : 1 / C(cells[j].sum);
     x.for_each(piece, span.left, [&](int64_t entry, const T* __restrict row) PYG_INLINE_LAMBDA {
       T* __restrict result = out.at(x.row(entry), span.left);
       for (int64_t j = 0; j < span.columns; ++j)

@@ -45,14 +45,9 @@ struct SoftmaxOp {
   }
 
   __device__ void finish(const Piece& piece, int column, const Cells& cells) const {
-    if (piece.length == 1 && !x.index) {
-      if (piece.begin < piece.end)
-        store<V, true>(out, piece.begin, column, [](int) { return C(1); });
-      return;
-    }
     C shares[V::kSize];
 #pragma unroll
-    for (int i = 0; i < V::kSize; ++i) shares[i] = inverse(cells[i].sum);
+    for (int i = 0; i < V::kSize; ++i) shares[i] = cells[i].sum == 0 ? 0 : inverse(cells[i].sum);
     const auto write = [&](const Batch<V>& batch) {
       batch.each([&](int k) {
         const V values = batch.values(k);
