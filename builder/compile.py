@@ -3,6 +3,7 @@
 import filecmp
 import importlib.util
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -28,6 +29,7 @@ def compile_library(device: str, toolchain: Toolchain) -> Path:
     library = BUILD / f"libpyg_{device}.so"
     compiler, linker = _commands(device, toolchain)
     sources = sorted(path for pattern in SOURCES[device] for path in Path().glob(pattern))
+    sources.append(_write_source_hash(device))
     objects = {f"{BUILD / source}.o": source for source in sources}
     rules = [
         f"builddir = {BUILD / device}",
@@ -49,6 +51,20 @@ def compile_library(device: str, toolchain: Toolchain) -> Path:
     if subprocess.run([_find_ninja(), "-f", ninja_file, *jobs]).returncode:
         sys.exit(f"pyg_lib: building {library.name} failed; the compiler's message is above")
     return library
+
+
+def _write_source_hash(device: str) -> Path:
+    """A source that tells the loader what the library was built from."""
+    value = runpy.run_path("pyg_lib/_sources.py")["source_hash"](Path(), device)
+    text = (
+        '#include "common/export.h"\n'
+        f"static int64_t source_hash() {{ return {value}; }}\n"
+        "PYG_EXPORT(source_hash, source_hash)\n"
+    )
+    path = BUILD / f"{device}_source_hash.cpp"
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+    return path
 
 
 def _commands(device: str, toolchain: Toolchain) -> tuple[list[str], list[str]]:

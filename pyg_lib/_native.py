@@ -1,12 +1,18 @@
 """Loads the compiled libraries. No other file imports tvm_ffi."""
 
 import contextlib
+import ctypes
 import functools
 import importlib.metadata
+import os
 import re
+import signal
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from pyg_lib._sources import source_hash
 
 _PACKAGE = Path(__file__).parent
 _SOURCES = _PACKAGE.with_name("csrc")  # Only a clone has them.
@@ -45,11 +51,8 @@ def load(device_type: str) -> Any:
             f"{path} cannot be loaded ({error}). Reinstall pyg_lib from source on this machine"
         ) from error
     # An install brings the Python and the library together, but `git pull` only the Python.
-    if missing := [name for name in _exports(device_type) if not hasattr(library, name)]:
-        raise Unavailable(
-            f"{path} was built from older sources and lacks {', '.join(missing)}. Run "
-            "`pip install -e .` again"
-        )
+    if _SOURCES.is_dir() and not _is_current(library, device_type):
+        raise Unavailable(f"{path} was built from other sources. Run `pip install -e .` again")
     return library
 
 
@@ -61,10 +64,36 @@ def _import_tvm_ffi() -> Any:
         if not _numbers(_OLDEST_FFI) <= _numbers(version) < _numbers(_TOO_NEW_FFI):
             raise Unavailable(f"tvm_ffi has the unsupported version {version}. {cure}")
     try:
-        import tvm_ffi
+        with _without_starting_cuda(), _keeping_the_crash_handler():
+            import tvm_ffi
     except Exception as error:
         raise Unavailable(f"tvm_ffi cannot be imported ({error}). {cure}") from error
     return tvm_ffi
+
+
+@contextlib.contextmanager
+def _without_starting_cuda() -> Iterator[None]:
+    """tvm_ffi asks torch for a GPU. If the driver answered, no forked child could use one."""
+    switch = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    before, os.environ[switch] = os.environ.get(switch), "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(switch, None)
+        else:
+            os.environ[switch] = before
+
+
+@contextlib.contextmanager
+def _keeping_the_crash_handler() -> Iterator[None]:
+    """tvm_ffi takes SIGSEGV from `faulthandler`, whose handler the `signal` module cannot see."""
+    sigaction, handler = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(512)
+    sigaction(signal.SIGSEGV, None, handler)
+    try:
+        yield
+    finally:
+        sigaction(signal.SIGSEGV, handler, None)
 
 
 def _numbers(version: str) -> list[int]:
@@ -82,11 +111,6 @@ def _check_length(path: Path) -> None:
             raise OSError(f"it is cut short, at {actual} of {expected} bytes")
 
 
-def _exports(device_type: str) -> list[str]:
-    """The functions that a library built from the clone's sources would have."""
-    return sorted(
-        name.decode()
-        for pattern in ("*.cpp", "*.cu")
-        for source in _SOURCES.glob(f"*/{device_type}/{pattern}")
-        for name in re.findall(rb"^PYG_EXPORT\((\w+)", source.read_bytes(), re.MULTILINE)
-    )
+def _is_current(library: Any, device_type: str) -> bool:
+    wanted = source_hash(_SOURCES.parent, device_type)
+    return hasattr(library, "source_hash") and library.source_hash() == wanted

@@ -11,6 +11,8 @@ import pytest
 
 from pyg_lib import _native
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import warnings, torch, pyg_lib
 
@@ -60,10 +62,26 @@ def test_a_library_that_was_cut_short(library, kept):
     assert re.search(r"(?s)libpyg_cpu.so cannot be loaded.*short.*Reinstall", only_warning(library))
 
 
-def test_a_library_that_is_older_than_its_clone(library, tmp_path, pytestconfig):
+@pytest.mark.parametrize("source", ["sort/cpu/shuffle.cpp", "segment/cells.h"])
+def test_a_library_that_is_older_than_its_clone(library, tmp_path, pytestconfig, source):
     shutil.copytree(pytestconfig.rootpath / "csrc", tmp_path / "csrc")
-    (tmp_path / "csrc/sort/cpu/shuffle.cpp").write_text("PYG_EXPORT(shuffle, shuffle)\n")
-    assert "older sources and lacks shuffle. Run `pip install -e .`" in only_warning(library)
+    with (tmp_path / "csrc" / source).open("a") as file:
+        file.write("// A change.\n")
+    assert "built from other sources. Run `pip install -e .`" in only_warning(library)
+
+
+def test_loading_leaves_the_process_as_it_was():
+    code = """
+import ctypes, faulthandler, os, torch, pyg_lib
+faulthandler.enable()
+switch, before = "PYTORCH_NVML_BASED_CUDA_CHECK", dict(os.environ)
+torch.cuda.is_available = lambda: print("asks the driver") if os.environ.get(switch) != "1" else 0
+print(pyg_lib.backend("cpu").name, os.environ == before, flush=True)
+ctypes.string_at(0)
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout == "cpu True\n"
+    assert "Fatal Python error: Segmentation fault" in result.stderr
 
 
 @pytest.mark.parametrize(
