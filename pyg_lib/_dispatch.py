@@ -16,7 +16,7 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.autograd.function import Function, _SingleLevelFunction
 from torch.utils import _pytree
 
@@ -46,8 +46,12 @@ class Operator(ABC):
     registered op serves all else, and reaches the same methods.
     """
 
+    waits_for_gpu = False
+    """If so, `torch.compile` keeps it out of its CUDA graphs."""
+
     def __init__(self, schema: str) -> None:
-        self.name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+        tags = [torch.Tag.pt2_compliant_tag] + [torch.Tag.cudagraph_unsafe] * self.waits_for_gpu
+        self.name = _library.define(schema, tags=tags)
         self.op = getattr(torch.ops.pyg, self.name).default
         _library.impl(self.name, self._run_registered, "CompositeExplicitAutograd")
         torch.library.register_fake(self.op, self._run_fake, lib=_library)
@@ -76,10 +80,10 @@ class Operator(ABC):
         if _is_intercepted() or not _are_plain([a for a in arguments if isinstance(a, Tensor)]):
             return self.op(*arguments)
         if not torch.is_inference_mode_enabled():
-            return self._run_checked(*arguments)
+            return self._named(self._run_checked, *arguments)
         # Indices made in inference mode could not be saved for a later backward pass.
         with torch.inference_mode(False):
-            return self._run_checked(*arguments)
+            return self._named(self._run_checked, *arguments)
 
     def batch_with(self, rule: Callable[..., Any]) -> None:
         """Under `vmap`, calls `rule(op, size, dims, *arguments)`, which puts the batch first."""
@@ -91,6 +95,13 @@ class Operator(ABC):
         """Under `vmap`, calls an equal function of torch's own ops."""
         for key in ("FuncTorchBatched", "Batched"):
             _library.impl(self.op, function, key)
+
+    def _named(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls it under the op's name if a profiler records, as the dispatcher would."""
+        if not profiler._is_profiler_enabled:
+            return function(*arguments)
+        with torch._C._profiler._RecordFunctionFast(f"pyg::{self.name}"):
+            return function(*arguments)
 
     def _run_checked(self, *arguments: Any) -> Any:
         self.check(*arguments)
@@ -161,8 +172,8 @@ class Primitive(Operator):
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
             if self._has_tail and not self._is_flat:
                 layout = Tail(inputs[self._leading :])
-            return self._record((self, layout, None), *flatten(inputs, layout))
-        return self.run(*inputs)
+            return self._named(self._record, (self, layout, None), *flatten(inputs, layout))
+        return self._named(self.run, *inputs)
 
     def call_planned(self, operands: Arguments, structure: Arguments) -> Any:
         """A cheaper call, for operands that are already cast and checked against a plan.
@@ -172,8 +183,8 @@ class Primitive(Operator):
         if _is_intercepted() or not _are_plain((*operands, structure[0])):
             return self.op(*operands, *structure)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*operands):
-            return self._record((self, Tail(structure), None), *operands)
-        return self.run(*operands, *structure)
+            return self._named(self._record, (self, Tail(structure), None), *operands)
+        return self._named(self.run, *operands, *structure)
 
     def _run_autocast(self, *arguments: Any) -> Any:
         inputs = autocast(arguments)
@@ -245,9 +256,13 @@ def define_opaque(
     shape: Callable[..., Any] | None = None,
     is_random: bool = False,
 ) -> None:
-    """Registers an op without derivatives. Without `shape`, `torch.compile` runs it eagerly."""
-    # Without the tag, a compiler may merge two calls with the same arguments.
-    name = _library.define(schema, tags=[torch.Tag.nondeterministic_seeded] if is_random else [])
+    """Registers an op that has no derivatives and may wait for the GPU.
+
+    Without `shape`, `torch.compile` runs it eagerly.
+    """
+    # Without the second tag, a compiler may merge two calls with the same arguments.
+    tags = [torch.Tag.cudagraph_unsafe] + [torch.Tag.nondeterministic_seeded] * is_random
+    name = _library.define(schema, tags=tags)
 
     def untraced(*args: Any) -> Any:
         # Disabling the compiler imports it, which takes seconds: do so only if it can be running.
@@ -354,7 +369,9 @@ def _is_intercepted() -> bool:
 
 
 def autocast_all(arguments: Arguments) -> Arguments:
-    return autocast(arguments) if torch._C._is_any_autocast_enabled() else arguments
+    # Torch's "any" leaves out MPS.
+    is_on = torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
+    return autocast(arguments) if is_on else arguments
 
 
 def autocast(value: Any) -> Any:

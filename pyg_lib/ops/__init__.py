@@ -1,5 +1,6 @@
 """The ops. Importing this package registers their `torch.ops.pyg` forms."""
 
+from pyg_lib.ops import _flops
 from pyg_lib.ops._assemble import assemble
 from pyg_lib.ops._coo import (
     gather_coo,
@@ -50,6 +51,8 @@ from pyg_lib.ops._syrk import batched_syrk, segment_syrk
 from pyg_lib.ops._typed import typed_matmul
 from pyg_lib.ops.plans import RelationPlan, TypePlan
 from pyg_lib.sampler import edge_sample
+
+_flops.register_when_imported()
 
 __all__ = [
     "RelationPlan",

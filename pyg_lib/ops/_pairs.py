@@ -48,6 +48,7 @@ def find_pairs(
 
 
 class _FindPairs(Operator):
+    waits_for_gpu = True
     _COUNTS = "num_relations", "size[0]", "size[1]"
 
     def check(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> None:

@@ -110,7 +110,9 @@ def _combine(join: Callable[[Tensor, Tensor], Tensor], axes: Sequence[Tensor]) -
 
 
 class _CountSpans(Operator):
-    """The spans on each axis, if all values are valid. Synchronises a GPU."""
+    """The spans on each axis, if all values are valid."""
+
+    waits_for_gpu = True
 
     def check(
         self, op: str, pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int
