@@ -1,7 +1,9 @@
 import os
 import shutil
 import sysconfig
+from contextlib import nullcontext
 
+import kernel_family
 import pytest
 import torch
 import without_torchscript
@@ -15,6 +17,14 @@ def pytest_configure(config):
         config.pluginmanager.register(without_torchscript)
 
 
+def pytest_itemcollected(item):
+    chosen = item.callspec.params if hasattr(item, "callspec") else {}
+    if {"cuda", "gpu"} & set(item.fixturenames) or any(
+        str(chosen.get(fixture)).startswith("cuda") for fixture in ("device", "anywhere")
+    ):
+        item.add_marker(pytest.mark.gpu)
+
+
 def _use(device, backend):
     """Forces the backend, so that a test fails where it would silently fall back."""
     if device == "cuda":
@@ -26,7 +36,8 @@ def _use(device, backend):
         if backend != "reference" and capability < (8, 0):
             pytest.skip("needs compute capability 8.0")
     torch.manual_seed(0)
-    with pyg_lib.config.override(backend=backend):
+    no_sm90 = kernel_family.ran(sm90=False) if backend == "sm80" else nullcontext()
+    with pyg_lib.config.override(backend=backend), no_sm90:
         yield torch.device(device, 0) if device == "cuda" else torch.device(device)
 
 

@@ -9,7 +9,7 @@ import torch
 from oracle import offsets
 
 import pyg_lib
-from pyg_lib import _backend, _native, reference
+from pyg_lib import _backend, _native, cuda, reference
 from pyg_lib._config import Config
 
 
@@ -96,6 +96,7 @@ def test_the_choice_for_a_gpu(pretend_gpu, capability, has_sm90, wanted, name):
     [
         ("no kernel image is available for execution on the device", "TORCH_CUDA_ARCH_LIST=12.0"),
         ("CUDA driver version is insufficient for CUDA runtime version", "driver for CUDA 12.8"),
+        ("kernel parameters above 4 KB need driver R530", "driver for CUDA 12.8"),
         ("the provided PTX was compiled with an unsupported toolchain", "driver for CUDA 12.8"),
     ],
 )
@@ -152,6 +153,26 @@ def test_a_bad_switch_changes_nothing():
     with pytest.raises(AttributeError, match="no switch 'backends'"):
         pyg_lib.config.backends = "native"
     assert repr(pyg_lib.config) == before
+
+
+def test_overrides_that_overlap_leave_the_default():
+    config = Config()
+    first, second = config.override(fp32="fma"), config.override(fp32="3xtf32", debug=True)
+    first.__enter__(), second.__enter__()  # As two threads would.
+    first.__exit__(None, None, None)
+    assert (config.fp32, config.debug) == ("3xtf32", True)
+    config.backend, config.fp32 = "sm80", "fma"
+    second.__exit__(None, None, None)
+    assert repr(config) == "Config(backend='sm80', fp32='auto', debug=False)"
+
+
+@pytest.mark.parametrize(
+    ("capability", "name"),
+    [((8, 0), "3xtf32"), ((8, 6), "fma"), ((8, 9), "fma"), ((9, 0), "3xtf32"), ((12, 0), "fma")],
+)
+def test_float32_takes_tensor_cores_only_where_they_pay(pretend_gpu, capability, name):
+    pretend_gpu(capability, None)
+    assert cuda.matmul._faster_fp32.__wrapped__(0) == name
 
 
 def test_the_import_is_light():

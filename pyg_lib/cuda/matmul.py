@@ -1,8 +1,10 @@
 """The typed products on CUDA. The kernels take any layout whose rows are contiguous."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyg_lib import _native
@@ -13,6 +15,8 @@ from pyg_lib.cuda._launch import launch
 
 # `Fp32` in binding.cu.
 _FP32 = {"tf32": 0, "3xtf32": 1, "fma": 2}
+# `Family` in problem.h.
+_FAMILIES = {"sm80": 0, "auto": 1, "native": 1, "sm90": 2}
 
 
 def segment_matmul(
@@ -102,6 +106,14 @@ def grouped_outer(a: list[Tensor], b: list[Tensor], outs: list[Tensor], sums: li
 
 
 def _launch(kernel: Callable[..., int], like: Tensor, *arguments: Any) -> None:
-    fp32 = _FP32["tf32" if allows_tf32() else config.fp32]
-    allow_sm90 = config.backend != "sm80"
-    launch(kernel, like, fp32, allow_sm90, *arguments)
+    fp32 = "tf32" if allows_tf32() else config.fp32
+    if fp32 == "auto":
+        fp32 = _faster_fp32(like.get_device())
+    launch(kernel, like, _FP32[fp32], _FAMILIES[config.backend], *arguments)
+
+
+@functools.cache
+def _faster_fp32(device: int) -> str:
+    """On these cards TF32 has at most twice the rate of FMA, which three products cannot repay."""
+    major, minor = torch.cuda.get_device_capability(device)
+    return "fma" if (major, minor) in ((8, 6), (8, 9)) or major == 12 else "3xtf32"

@@ -3,9 +3,10 @@
 import subprocess
 import sys
 
+import kernel_family
 import pytest
 import torch
-from oracle import Precision, doubles, loop_matmul, offsets
+from oracle import Precision, doubles, loop_matmul, offsets, raises
 
 import pyg_lib
 from pyg_lib.ops import grouped_matmul, segment_matmul
@@ -159,7 +160,61 @@ for switch in [
     assert result.stdout.split() == ["00", "11"] * 4, result.stderr
 
 
-def test_plain_fma_keeps_infinities(cuda):
-    x, weight = torch.full((8, 8), torch.inf, device=cuda), torch.ones(1, 8, 8, device=cuda)
-    with pyg_lib.config.override(fp32="fma"):
-        assert torch.equal(segment_matmul(x, offsets([8]), weight), x)
+@pytest.mark.parametrize(("rows", "is_sm90"), [(100, False), (40_000, True)])
+def test_by_default_only_large_products_take_the_sm90_kernels(gpu, rows, is_sm90):
+    x, weight = torch.ones(rows, 512, device=gpu), torch.ones(1, 512, 512, device=gpu)
+    is_sm90 &= pyg_lib.backend(gpu).name == "sm90"
+    with kernel_family.ran(sm80=not is_sm90, sm90=is_sm90):
+        assert segment_matmul(x, offsets([rows]), weight).eq(512).all()
+
+
+@pytest.mark.parametrize("op", [segment_matmul, pyg_lib.ops.typed_matmul])
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_graph_refuses_an_index_on_the_host(gpu, op):
+    x, weight = torch.ones(2, 4, device=gpu), torch.ones(3, 4, 4, device=gpu)
+    index = torch.tensor([0, 1, 1, 2] if op is segment_matmul else [0, 2])
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), raises("a CUDA graph cannot capture the copy"):
+        op(x, index, weight)
+
+
+CONTEXTS = """
+import ctypes, threading
+driver = ctypes.CDLL("libcuda.so.1")
+
+def context():
+    handle = ctypes.c_void_p()
+    driver.cuCtxGetCurrent(ctypes.byref(handle))
+    return handle.value
+
+x, ptr = torch.ones(4096, 256, device="cuda"), torch.tensor([0, 4096], device="cuda")
+weight, primary = torch.ones(1, 256, 256, device="cuda"), context()
+product = lambda: pyg_lib.ops.segment_matmul(x, ptr, weight)
+product(), torch.cuda.synchronize()
+
+green = torch.cuda.GreenContext.create(num_sms=16, device_id=0)
+green.set_context()
+before, out = context(), product()
+assert context() == before != primary and out.eq(256).all()
+green.pop_context()
+
+outs = []
+thread = threading.Thread(target=lambda: outs.append(product()))
+thread.start(), thread.join()
+assert outs[0].eq(256).all()
+"""
+
+
+def test_a_green_context_stays_and_a_thread_needs_none(cuda):
+    result = run(CONTEXTS)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_child_that_is_forked_after_a_cpu_op_can_use_the_gpu(gpu):
+    result = run("""
+import os
+pyg_lib.ops.index_sort(torch.arange(3))
+if os.fork() == 0:
+    os._exit(int(pyg_lib.ops.scatter_sum(torch.ones(2).cuda(), torch.zeros(2).long().cuda())) - 2)
+assert os.wait()[1] == 0
+""")
+    assert result.returncode == 0, result.stderr

@@ -2,10 +2,12 @@
 
 import random
 
+import kernel_family
 import pytest
 import torch
 from oracle import Precision, doubles, loop_matmul, loop_outer, offsets, poison_allocator
 
+from pyg_lib import ops
 from pyg_lib.ops import segment_matmul, segment_outer
 
 SIZES = {
@@ -50,7 +52,8 @@ def test_widths_and_sizes(anywhere, precision, k, m):
     # The CPU has no tiles to stress and fewer cores, so it takes one pattern at the large widths.
     few = anywhere.type == "cpu" and k * m > 4096
     for sizes in [SIZES["ragged"]] if few else SIZES.values():
-        check_all(precision, *make(precision, anywhere, sizes, k, m))
+        with kernel_family.as_forced(anywhere, precision, k, m):
+            check_all(precision, *make(precision, anywhere, sizes, k, m))
 
 
 def restride(tensor, layout):
@@ -155,7 +158,8 @@ def test_integers_on_the_cpu(dtype):
 def test_blocks_that_walk_many_tiles_and_types(cuda, precision, k, m):
     sizes = [60_000 // i for i in range(1, 100)] + [0, 0, 1, 31, 128]
     random.Random(1).shuffle(sizes)
-    check_all(precision, *make(precision, cuda, sizes, k, m))
+    with kernel_family.as_forced(cuda, precision, k, m):
+        check_all(precision, *make(precision, cuda, sizes, k, m))
 
 
 @pytest.mark.parametrize("layout", ["transposed", "padded"])
@@ -195,6 +199,49 @@ def test_long_positive_sums_keep_the_float32_bound(cuda, rows, width):
     x, weight = a.view(width, rows), b.unsqueeze(0)
     expected = x.double() @ b.double()
     precision.assert_close(segment_matmul(x, offsets([width]), weight), expected)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "tf32"])
+@pytest.mark.parametrize("op", ["segment_outer", "segment_syrk", "grouped_matmul", "typed_matmul"])
+def test_long_positive_sums_lose_no_more_than_torch(cuda, name, op):
+    with Precision(name).active() as precision:
+        rows, width = 400_000, 1536
+        a, b = torch.rand(2, rows, width, device=cuda).div_(4).to(precision.dtype)
+        b, ptr = a if op == "segment_syrk" else b, offsets([rows], cuda)
+        weight = a.new_zeros(1, width, width, requires_grad=True)
+        out = {
+            "segment_outer": lambda: segment_outer(a, ptr, b),
+            "segment_syrk": lambda: ops.segment_syrk(a, ptr),
+            "grouped_matmul": lambda: ops.grouped_matmul([a], [weight[0]])[0],
+            "typed_matmul": lambda: ops.typed_matmul(a, ptr.new_zeros(rows), weight),
+        }[op]()
+        (out,) = torch.autograd.grad(out, weight, b) if out.requires_grad else (out,)
+        exact = a.double().T @ b.double()
+        assert (out[0] - exact).norm() <= 1.5 * (a.T @ b - exact).norm()
+        precision.assert_close(out[0], exact)
+
+
+@pytest.mark.parametrize("width", [1024, 1280])
+def test_sums_that_pause_within_and_across_chunks(cuda, precision, width):
+    """Their types end just before, on and after a pause. Whole numbers make every sum exact."""
+    sizes = [32_768, 5, 32_769, 0, 65_537, 140_000, 32_833, 32_801]
+    a, b = torch.randint(-1, 2, (2, sum(sizes), width), device=cuda).to(precision.dtype)
+    ptr = offsets(sizes, cuda)
+    poison_allocator(cuda)
+    expected = loop_outer(a.double(), ptr, b.double()).to(precision.dtype)
+    assert torch.equal(segment_outer(a, ptr, b), expected)
+
+
+@pytest.mark.parametrize("name", ["float32", "fma"])
+@pytest.mark.parametrize("size", [1e-35, 1e-20, 1e35])
+def test_the_float32_bound_holds_over_its_range(anywhere, name, size):
+    with Precision(name).active() as precision:
+        x, ptr, weight, _, b = make(precision, anywhere, [300, 500], 128, 128)
+        for left, right in (x * size, weight), (x, weight * size):
+            expected = loop_matmul(left.double(), ptr, right.double())
+            precision.assert_close(segment_matmul(left, ptr, right), expected)
+        expected = loop_outer((x * size).double(), ptr, b.double())
+        precision.assert_close(segment_outer(x * size, ptr, b), expected)
 
 
 def test_offsets_past_32_bits(cuda):

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "common/check.h"
+#include "common/cuda/context.h"
 
 namespace pyg {
 
@@ -31,17 +32,19 @@ class PerDevice {
   std::array<std::atomic<int>, 128> values_{};  // Torch's device index has 7 bits.
 };
 
-// Makes a device current while it lives, and launches on torch's current stream there.
+// Makes a device current while it lives, and launches on torch's current stream there. A context
+// that the caller has on it stays, since it may be a green one. Torch's autograd threads may have
+// none yet.
 class Device {
  public:
   explicit Device(int index)
-      : index_(index), stream_(static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, index))) {
-    check_cuda(cudaGetDevice(&previous_));
-    // Even if it is current: torch's autograd threads may have no context yet.
-    check_cuda(cudaSetDevice(index_));
+      : index_(index),
+        stream_(static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, index))),
+        switches_(!previous_.is_on(index)) {
+    if (switches_) check_cuda(cudaSetDevice(index_));
   }
   ~Device() {
-    if (previous_ != index_) cudaSetDevice(previous_);
+    if (switches_) previous_.restore();
   }
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
@@ -77,8 +80,9 @@ class Device {
 
  private:
   int index_;
-  int previous_;
   cudaStream_t stream_;
+  CurrentContext previous_;
+  bool switches_;
 };
 
 }  // namespace pyg

@@ -32,20 +32,27 @@ bool runs_sm90_code(const Device& device) {
   });
 }
 
-bool has_sm90(int index) { return runs_sm90_code(Device(index)); }
+bool has_sm90(int index) {
+  int driver;
+  check_cuda(cudaDriverGetVersion(&driver));
+  check(driver >= 12010, "pyg_lib: kernel parameters above 4 KB need driver R530, for CUDA 12.1");
+  return runs_sm90_code(Device(index));
+}
+
+int64_t count_launches(bool of_sm90) { return launches[of_sm90]; }
 
 enum class Fp32 { kTf32, kTripleTf32, kFma };
 
 // Calls `body(Products<Math>{}, context)` for the dtype and on the device of `like`, and returns 0.
 // If that needs a workspace and there is none, launches nothing and returns its size in bytes.
 template <class Body>
-int64_t with_products(Tensor like, Tensor workspace, Fp32 fp32, bool allow_sm90, Body body) {
+int64_t with_products(Tensor like, Tensor workspace, Fp32 fp32, Family family, Body body) {
   const Device device(like.device());
-  const bool use_sm90 = allow_sm90 && runs_sm90_code(device);
+  if (!runs_sm90_code(device)) family = Family::kSm80;
   const auto run = [&](auto products) -> int64_t {
-    const int64_t bytes = body(products, Context{device, use_sm90, false, nullptr});
+    const int64_t bytes = body(products, Context{device, family, false, nullptr});
     if (bytes > (workspace ? workspace.size(0) : 0)) return bytes;
-    body(products, Context{device, use_sm90, true, workspace.data()});
+    body(products, Context{device, family, true, workspace.data()});
     return 0;
   };
   switch (like.dtype()) {
@@ -79,38 +86,37 @@ int64_t only_check(const Segments& segments, Tensor like) {
   return 0;
 }
 
-int64_t segment_matmul(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
+int64_t segment_matmul(Tensor workspace, Fp32 fp32, Family family, Tensor x, Tensor ptr,
                        Tensor weight, Tensor bias, Tensor out, Tensor x_index, Tensor out_index) {
   const MatmulProblem problem = describe_matmul({x, x_index}, ptr, weight, bias, {out, out_index});
   if (!has_result(problem)) return only_check<Op::kMatmul>(problem.segments, x);
-  return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+  return with_products(x, workspace, fp32, family, [&](auto products, const Context& context) {
     return products.segment_matmul(problem, context);
   });
 }
 
-int64_t segment_outer(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Tensor ptr, Tensor b,
+int64_t segment_outer(Tensor workspace, Fp32 fp32, Family family, Tensor a, Tensor ptr, Tensor b,
                       Tensor out, Tensor sums, Tensor a_index, Tensor b_index) {
   const OuterProblem problem = describe_outer({a, a_index}, ptr, {b, b_index}, out, sums);
   if (!has_result(problem)) return only_check<Op::kOuter>(problem.segments, a);
-  return with_products(a, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+  return with_products(a, workspace, fp32, family, [&](auto products, const Context& context) {
     return products.segment_outer(problem, context);
   });
 }
 
-int64_t segment_syrk(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
-                     Tensor out) {
+int64_t segment_syrk(Tensor workspace, Fp32 fp32, Family family, Tensor x, Tensor ptr, Tensor out) {
   const OuterProblem problem = describe_outer({x, Tensor()}, ptr, {x, Tensor()}, out, Tensor());
   if (!has_result(problem)) return only_check<Op::kSyrk>(problem.segments, x);
-  return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+  return with_products(x, workspace, fp32, family, [&](auto products, const Context& context) {
     return products.segment_syrk(problem, context);
   });
 }
 
-int64_t batched_syrk(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor a, Tensor c, double alpha,
+int64_t batched_syrk(Tensor workspace, Fp32 fp32, Family family, Tensor a, Tensor c, double alpha,
                      double beta, double shift, Tensor out) {
   const SyrkProblem problem = describe_syrk(a, c, alpha, beta, shift, out);
   if (problem.matrices == 0 || problem.width == 0) return 0;
-  return with_products(a, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+  return with_products(a, workspace, fp32, family, [&](auto products, const Context& context) {
     return products.batched_syrk(problem, context);
   });
 }
@@ -129,7 +135,7 @@ bool is_index(Tensor tensor, Tensor like, DType dtype) {
 }
 
 // `weight` and `grad_x` may be absent, and so may `grad_bias` and `order`, which indexes all rows.
-int64_t segment_matmul_backward(Tensor workspace, Fp32 fp32, bool allow_sm90, Tensor x, Tensor ptr,
+int64_t segment_matmul_backward(Tensor workspace, Fp32 fp32, Family family, Tensor x, Tensor ptr,
                                 Tensor weight, Tensor grad, Tensor grad_x, Tensor grad_weight,
                                 Tensor grad_bias, Tensor order) {
   // Forward checked these, but assigning to `.data` can change a saved tensor unnoticed.
@@ -144,7 +150,7 @@ int64_t segment_matmul_backward(Tensor workspace, Fp32 fp32, bool allow_sm90, Te
              : MatmulProblem{};
   const OuterProblem weights =
       describe_outer({x, order}, ptr, {grad, order}, grad_weight, grad_bias);
-  return with_products(x, workspace, fp32, allow_sm90, [&](auto products, const Context& context) {
+  return with_products(x, workspace, fp32, family, [&](auto products, const Context& context) {
     const int64_t bytes = has_result(rows) ? products.segment_matmul(rows, context) : 0;
     return std::max(bytes, has_result(weights) ? products.segment_outer(weights, context) : 0);
   });
@@ -160,7 +166,7 @@ OuterProblem describe_outer_pair(Tensor a, Tensor b, Tensor out, Tensor sums) {
 
 // `tensors` holds three lists of `count`, one after another, and maybe a fourth.
 template <auto kDescribe>
-int64_t grouped(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
+int64_t grouped(Tensor workspace, Fp32 fp32, Family family, size_t count,
                 const std::vector<Tensor>& tensors) {
   std::vector<decltype(kDescribe(Tensor(), Tensor(), Tensor(), Tensor()))> problems;
   problems.reserve(count);
@@ -171,7 +177,7 @@ int64_t grouped(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
     if (has_result(problem)) problems.push_back(problem);
   }
   return with_products(
-      tensors.at(0), workspace, fp32, allow_sm90,
+      tensors.at(0), workspace, fp32, family,
       [&](auto products, const Context& context) { return products.grouped(problems, context); });
 }
 
@@ -179,6 +185,7 @@ int64_t grouped(Tensor workspace, Fp32 fp32, bool allow_sm90, size_t count,
 }  // namespace pyg::matmul
 
 PYG_EXPORT(has_sm90, pyg::matmul::has_sm90)
+PYG_EXPORT(count_launches, pyg::matmul::count_launches)
 PYG_EXPORT(segment_matmul, pyg::matmul::segment_matmul)
 PYG_EXPORT(segment_outer, pyg::matmul::segment_outer)
 PYG_EXPORT(segment_syrk, pyg::matmul::segment_syrk)

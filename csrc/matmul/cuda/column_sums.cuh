@@ -30,7 +30,10 @@ class ColumnSums {
     }
     if constexpr (kCarries) {
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) add_and_carry(sums_[i], carry_[i]);
+      for (int i = 0; i < kVector; ++i) {
+        add_and_carry(sums_[i], carry_[i]);
+        if (!isfinite(sums_[i])) carry_[i] = 0;  // Or it would turn an infinity into NaN.
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 // segment_matmul: a block keeps one tile of columns, and walks down over tiles of rows.
 #pragma once
 
+#include "matmul/cuda/infinities.cuh"
 #include "matmul/cuda/slots.cuh"
 #include "matmul/cuda/store.cuh"
 
@@ -108,7 +109,8 @@ class MatmulBlock {
     engine_.multiply(storage_.a[stage], storage_.weight[note.weight_stage], depths);
   }
 
-  __device__ void store(const Note& note, void* scratch) const {
+  __device__ void store(const Note& note, void* scratch) {
+    if constexpr (kIsTriple<typename Tiling::Math>) restore_infinities(note);
     const Matrix& out = problem_.out;
     const auto store_from = [&](int64_t row, auto row_of) {
       store_results<Tiling>(engine_.results, scratch, out.at<Element>(0, row, column_),
@@ -168,6 +170,27 @@ class MatmulBlock {
       const Pair pair = pairs[4 * j];
       return static_cast<typename Tiling::Accumulator>(pair[e % 2]);
     });
+  }
+
+  __device__ void restore_infinities(const Note& note) {
+    if (are_all_finite<Tiling>(engine_.results)) return;
+    const int type = last_that_holds(0, problem_.segments.types, [&](int each) {
+      return read_offset(problem_.segments, each) <= note.row;
+    });
+    redo_non_finite<Tiling>(engine_.results, note.rows, columns(), [&](int i, int j) {
+      return plain_result(type, note.row + i, column_ + j);
+    });
+  }
+
+  __device__ float plain_result(int type, int64_t row, int column) const {
+    const auto x = [&](int k) { return element_at(problem_.x, problem_.x_index, row, k); };
+    const auto weight = [&](int k) {
+      const int depth = k / kDepth * (kDepth * kParts) + k % kDepth;  // Past the low halves.
+      return *problem_.weight.at<float>(type, kTransposed ? column : depth,
+                                        kTransposed ? depth : column);
+    };
+    const float bias = problem_.bias.data ? *problem_.bias.at<float>(type, 0, column) : 0;
+    return plain_dot(bias, problem_.in_width, x, weight);
   }
 
   const MatmulPlan& plan_;

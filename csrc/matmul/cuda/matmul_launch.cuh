@@ -43,6 +43,7 @@ void launch_matmul_kernel(const MatmulProblem& problem, const Device& device) {
   if (Tiling::Pipeline::kIsSm90) launch_assert_valid<Op::kMatmul>(problem.segments, device);
   device.launch(kKernel, int64_t{plan.teams} * plan.column_tiles, kThreads, kSharedBytes, plan,
                 Block::map(problem));
+  count_launch<Tiling>();
 }
 
 template <class Tiling>

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "matmul/cuda/column_sums.cuh"
+#include "matmul/cuda/infinities.cuh"
 #include "matmul/cuda/outer_plan.cuh"
+#include "matmul/cuda/subtotals.cuh"
 #include "matmul/cuda/triangle.cuh"
 
 namespace pyg::matmul {
@@ -20,9 +22,11 @@ class OuterBlock {
 
  public:
   struct alignas(16) Note {
-    int target;  // The type, or the partial sum.
+    int type;
+    int partial;  // Negative if the type lies within this chunk.
     int depths;
-    bool is_partial, ends_tile, done;
+    Pause pause;
+    bool ends_tile, done;
   };
 
   struct Storage {
@@ -46,6 +50,7 @@ class OuterBlock {
         problem_(plan.problem),
         maps_(maps),
         corner_(corner_of(plan, block % plan.tiles)),
+        block_(block),
         chunk_(block / plan.tiles),
         // The blocks that load the same columns of b share the summing of them, warp by warp.
         sums_columns_(!kSymmetric && problem_.sums.data &&
@@ -64,7 +69,7 @@ class OuterBlock {
     const int chunk_begin = chunk_ * plan_.chunk_slots;
     const int chunk_end = min(chunk_begin + plan_.chunk_slots, plan_.slots);
     while (slot_ >= stop_) {
-      if (slot_ >= chunk_end) return {0, 0, false, false, true};
+      if (slot_ >= chunk_end) return {0, 0, 0, Pause::kNone, false, true};
       cursor_.seek(problem_.segments, slot_);
       stop_ = slot_ < cursor_.first_slot() ? 0 : min(cursor_.end_slot(), chunk_end);
       slot_ += slot_ >= stop_;  // Past a spare slot.
@@ -73,11 +78,15 @@ class OuterBlock {
     const int rows = max(min(cursor_.end - row, int64_t{kDepth}), int64_t{0});
     const int depths = gathers() ? gather(stage, row, rows) : load(stage, row, rows);
 
-    if (slot_ < stop_) return {0, depths, false, false, false};
-    if (cursor_.first_slot() < chunk_begin)
-      return {plan_.entering(chunk_), depths, true, true, false};
-    if (cursor_.end_slot() > chunk_end) return {plan_.leaving(chunk_), depths, true, true, false};
-    return {cursor_.type, depths, false, true, false};
+    if (slot_ < stop_) {
+      const int done = slot_ - max(cursor_.first_slot(), chunk_begin);
+      const Pause pause = Subtotals<Tiling>::pause_after(done, stop_ - slot_);
+      return {0, 0, depths, pause, pause != Pause::kNone, false};
+    }
+    const int partial = cursor_.first_slot() < chunk_begin ? plan_.entering(chunk_)
+                        : cursor_.end_slot() > chunk_end   ? plan_.leaving(chunk_)
+                                                           : -1;
+    return {cursor_.type, partial, depths, Pause::kNone, true, false};
   }
 
   __device__ void multiply(int stage, const Note& note) {
@@ -87,7 +96,14 @@ class OuterBlock {
   }
 
   __device__ void store(const Note& note, void* scratch) {
-    note.is_partial ? store_partial(note.target, scratch) : store_type(note.target, scratch);
+    if constexpr (kIsTriple<typename Tiling::Math>) restore_infinities(note.type);
+    if (Subtotals<Tiling>::kUsed && note.pause != Pause::kNone) {
+      const Subtotals<Tiling> subtotals(plan_.subtotals, block_);
+      subtotals.add(engine_.results, note.pause);
+      if (note.pause == Pause::kLast) return subtotals.load(engine_.results);
+    } else {
+      note.partial < 0 ? store_type(note.type, scratch) : store_partial(note.partial, scratch);
+    }
     engine_.clear();
   }
 
@@ -122,6 +138,28 @@ class OuterBlock {
     return rows;
   }
 
+  __device__ void restore_infinities(int type) {
+    if (are_all_finite<Tiling>(engine_.results)) return;
+    SliceCursor<Tiling> cursor;
+    cursor.move_to(problem_.segments, type);
+    const auto first_row_of = [&](int chunk) {
+      const int64_t slices = max(chunk * plan_.chunk_slots - cursor.first_slot(), 0);
+      return min(cursor.begin + slices * kDepth, cursor.end);
+    };
+    const int64_t begin = first_row_of(chunk_), rows = first_row_of(chunk_ + 1) - begin;
+    const auto plain = [&](int i, int j) {
+      const auto a = [&](int64_t k) {
+        return element_at(problem_.a, problem_.a_index, begin + k, corner_.row + i);
+      };
+      const auto b = [&](int64_t k) {
+        return element_at(problem_.b, problem_.b_index, begin + k, corner_.column + j);
+      };
+      return plain_dot(0, rows, a, b);
+    };
+    redo_non_finite<Tiling>(engine_.results, problem_.a_width - corner_.row,
+                            problem_.b_width - corner_.column, plain);
+  }
+
   __device__ void store_partial(int index, void* scratch) {
     const Matrix& out = plan_.partials;
     const int rows = problem_.a_width - corner_.row, columns = out.row_stride - corner_.column;
@@ -152,6 +190,7 @@ class OuterBlock {
   const OuterProblem& problem_;
   const Maps& maps_;
   const Corner corner_;
+  const unsigned block_;
   const int chunk_;
   const bool sums_columns_;
   Storage& storage_ = shared_storage<Storage>();

@@ -9,7 +9,7 @@
 namespace pyg::matmul {
 
 // Chooses the chunks from the shapes alone, so that all plans together fill the device once. That
-// bounds the workspace by two tiles of accumulators for each block that the device can hold.
+// bounds the workspace by three tiles of accumulators for each block.
 template <class Tiling, bool kSymmetric>
 std::vector<OuterPlan> plan_outer(const std::vector<OuterProblem>& problems, int capacity) {
   // A shorter chunk would spend more time on its partial sums than on its rows.
@@ -55,11 +55,16 @@ int64_t launch_outer(const std::vector<OuterProblem>& problems, const Context& c
       plan_outer<Tiling, kSymmetric>(problems, device.capacity<kKernel>(kThreads, kSharedBytes));
 
   int64_t accumulators = 0;
+  const auto reserve = [&](int64_t count) {
+    accumulators += count;
+    return context.launches ? static_cast<Accumulator*>(context.workspace) + accumulators - count
+                            : nullptr;
+  };
   for (OuterPlan& plan : plans) {
-    if (context.launches) {
-      plan.partials.data = static_cast<Accumulator*>(context.workspace) + accumulators;
-    }
-    accumulators += 2 * (plan.chunks - 1) * plan.partials.type_stride;
+    plan.partials.data = reserve(2 * (plan.chunks - 1) * plan.partials.type_stride);
+    const int64_t slices =
+        std::min<int64_t>(plan.chunk_slots, ceil_div(plan.problem.segments.rows, Tiling::kDepth));
+    plan.subtotals = reserve(Subtotals<Tiling>::count_for(slices) * plan.chunks * plan.tiles);
   }
 
   for (size_t first = 0; context.launches && first < plans.size(); first += kCapacity) {
@@ -72,6 +77,7 @@ int64_t launch_outer(const std::vector<OuterProblem>& problems, const Context& c
     const OuterProblem& problem = plans[first].problem;
     device.launch(kKernel, products.blocks(), kThreads, kSharedBytes, products,
                   Block::map(problem));
+    count_launch<Tiling>();
     if (additions.count > 0) {
       device.launch(add_partials_kernel<Tiling, kCapacity, kSymmetric>, additions.blocks(),
                     kReduceThreads, 0, additions);

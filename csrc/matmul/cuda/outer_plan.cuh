@@ -14,6 +14,7 @@ struct OuterPlan {
   int blocks_per_boundary;  // In the second kernel.
   // Two matrices of accumulators for each boundary. Their last row holds the column sums.
   Matrix partials;
+  void* subtotals;
 
   // The partial sum of the type that leaves `chunk`, and of the one that enters it.
   __device__ static int leaving(int chunk) { return 2 * chunk; }

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
@@ -56,9 +57,20 @@ struct SyrkProblem {
   double alpha, beta, shift;
 };
 
+// Which kernels may run. With `kSm90`, the others take only what those cannot.
+enum class Family { kSm80, kFastest, kSm90 };
+
+// The products launched so far by SM80 and by SM90 kernels, so that a test can tell which ran.
+inline std::atomic<int64_t> launches[2];
+
+template <class Tiling>
+void count_launch() {
+  launches[Tiling::Pipeline::kIsSm90].fetch_add(1, std::memory_order_relaxed);
+}
+
 struct Context {
   const Device& device;
-  bool use_sm90;
+  Family family;
   bool launches;  // If not, a call only works out how much workspace it needs.
   void* workspace;
 };

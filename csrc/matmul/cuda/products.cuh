@@ -12,19 +12,26 @@
 
 namespace pyg::matmul {
 
+inline bool takes_sm90(const Context& context, bool pays) {
+  return context.family == Family::kSm90 || (context.family == Family::kFastest && pays);
+}
+
+// Plain TF32 leaves its rounding to TMA, which gathered rows do not pass. TMA maps no empty matrix.
+template <class Math, class Problem>
+bool sm90_can_run(const Problem& problem, int k) {
+  return !(std::is_same_v<Math, Tf32> && problem.gathers()) && problem.segments.rows > 0 && k > 0;
+}
+
 // Where memory is the limit, the SM80 kernels are as fast as the SM90 ones. Those pay if the
 // product is wide, its types fill their tiles, and the work outweighs a dearer launch.
-template <class Math, class Problem>
-bool sm90_pays(const Problem& problem, int k, int m, const Context& context) {
-  // They leave rounding to TF32 to the copy engine, which gathered rows do not pass.
-  if (std::is_same_v<Math, Tf32> && problem.gathers()) return false;
-  const Segments& segments = problem.segments;
+template <class Math>
+bool sm90_pays(const Segments& segments, int k, int m) {
   const int64_t type_rows = segments.rows / segments.types;
   const double width = 2.0 * k * m / std::max(k + m, 1);  // Of a square product that is as dense.
   // 3xTF32 is bound by arithmetic much sooner, but has to repay the splitting of its weights.
   const bool suits =
       kIsTriple<Math> ? width >= 64 && type_rows >= 1024 : width >= 192 && type_rows >= 256;
-  return context.use_sm90 && suits && 1.0 * segments.rows * k * m >= 1 << 30;
+  return suits && 1.0 * segments.rows * k * m >= 1 << 30;
 }
 
 // Whether tiles of 64 serve a width better than tiles of 128. Only 3xTF32 minds half an empty tile.
@@ -40,7 +47,8 @@ int64_t Products<Math>::segment_matmul(const MatmulProblem& problem, const Conte
   if constexpr (kUsesFma<Math>) {
     return launch_matmul<Fma<Math>>(problem, context);
   } else {
-    if (sm90_pays<Math>(problem, k, m, context) && suits_tma(problem.x, 1, segments.rows)) {
+    if (takes_sm90(context, sm90_pays<Math>(segments, k, m)) && sm90_can_run<Math>(problem, k) &&
+        suits_tma(problem.x, 1, segments.rows)) {
       if constexpr (kIsTriple<Math>) {
         // The workspace may be 64 MiB larger than the weights.
         if (packed_weight_bytes(problem, 2) <= (64 << 20) + int64_t{4} * segments.types * k * m) {
@@ -70,7 +78,8 @@ int64_t Products<Math>::segment_outer(const OuterProblem& problem, const Context
     using T = Tilings<Math>;
     const bool fills_tile =
         !prefers_64<Math>(k) && !prefers_64<Math>(m) && 2 * m > T::OuterSm90::kN;
-    if (sm90_pays<Math>(problem, k, m, context) && fills_tile && suits_tma(problem.a, 1, rows) &&
+    if (takes_sm90(context, fills_tile && sm90_pays<Math>(problem.segments, k, m)) &&
+        sm90_can_run<Math>(problem, k) && suits_tma(problem.a, 1, rows) &&
         suits_tma(problem.b, 1, rows)) {
       return launch_outer<typename T::OuterSm90>({problem}, context);
     }
@@ -93,7 +102,8 @@ int64_t Products<Math>::segment_syrk(const OuterProblem& problem, const Context&
   } else {
     using T = Tilings<Math>;
     const int width = problem.a_width;
-    if (sm90_pays<Math>(problem, width, width, context) && !prefers_64<Math>(width) &&
+    const bool pays = !prefers_64<Math>(width) && sm90_pays<Math>(problem.segments, width, width);
+    if (takes_sm90(context, pays) && sm90_can_run<Math>(problem, width) &&
         suits_tma(problem.a, 1, problem.segments.rows)) {
       return launch(typename T::OuterSm90{});
     }
@@ -109,7 +119,7 @@ int64_t Products<Math>::batched_syrk(const SyrkProblem& problem, const Context& 
   } else {
     using T = Tilings<Math>;
     if constexpr (sizeof(typename Math::Element) == 2) {
-      if (context.use_sm90 && problem.width > 128 && problem.depth > 0 &&
+      if (takes_sm90(context, problem.width > 128) && problem.depth > 0 &&
           suits_tma(problem.a, problem.matrices, 1) &&
           (!problem.c.data || suits_tma(problem.c, problem.matrices, 1))) {
         return launch_syrk<typename T::OuterSm90>(problem, context);

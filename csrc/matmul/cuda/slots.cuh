@@ -31,7 +31,11 @@ class SlotCursor {
   __device__ void seek(const Segments& segments, int slot) {
     const int next_first = slot_of(type + 1, end);
     if (slot < next_first || type + 1 == segments.types) return;
-    type = slot == next_first ? type + 1 : search(segments, slot, type + 1);
+    move_to(segments, slot == next_first ? type + 1 : search(segments, slot, type + 1));
+  }
+
+  __device__ void move_to(const Segments& segments, int new_type) {
+    type = new_type;
     begin = clamped_offset(segments, type);
     end = clamped_offset(segments, type + 1);
   }

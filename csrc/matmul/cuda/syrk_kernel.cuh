@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "matmul/cuda/infinities.cuh"
 #include "matmul/cuda/triangle.cuh"
 
 namespace pyg::matmul {
@@ -93,6 +94,7 @@ class SyrkBlock {
       const bool is_diagonal = 8 * j + e % 2 - 16 * i - e / 2 * 8 == diagonal;
       engine_.results[i][j][e] = scale * engine_.results[i][j][e] + (is_diagonal ? shift : 0);
     });
+    if constexpr (kIsTriple<typename Tiling::Math>) restore_infinities(note);
     store_symmetric<Tiling>(engine_.results, scratch, problem_.out, note.matrix, problem_.width,
                             note.corner);
     engine_.clear();
@@ -102,6 +104,26 @@ class SyrkBlock {
   // Of this lane's first result, within the tile.
   __device__ static int my_row() { return Tiling::warp_row() + lane() / 4; }
   __device__ static int my_column() { return Tiling::warp_column() + lane() % 4 * 2; }
+
+  __device__ void restore_infinities(const Note& note) {
+    if (are_all_finite<Tiling>(engine_.results)) return;
+    const auto row_of_a = [&](int row) {
+      return [&, row](int k) {
+        return *problem_.a.at<float>(note.matrix, A::kDepthMajor ? row : k,
+                                     A::kDepthMajor ? k : row);
+      };
+    };
+    const auto plain = [&](int i, int j) {
+      const int row = note.corner.row + i, column = note.corner.column + j;
+      float value =
+          float(problem_.alpha) * plain_dot(0, problem_.depth, row_of_a(row), row_of_a(column));
+      if (problem_.c.data)
+        value += float(problem_.beta) * *problem_.c.at<float>(note.matrix, row, column);
+      return row == column ? value + float(problem_.shift) : value;
+    };
+    redo_non_finite<Tiling>(engine_.results, problem_.width - note.corner.row,
+                            problem_.width - note.corner.column, plain);
+  }
 
   template <class Operand>
   __device__ void load(Element* slice, const typename Pipeline::Map& map, int extent, int depth,
@@ -163,6 +185,7 @@ void launch_syrk_kernel(const SyrkProblem& problem, const Device& device) {
   const int tasks = checked_size(int64_t{tiles} * problem.matrices);
   const int blocks = std::min(tasks, device.capacity<kKernel>(kThreads, kSharedBytes));
   device.launch(kKernel, blocks, kThreads, kSharedBytes, problem, tiles, Block::map(problem));
+  count_launch<Tiling>();
 }
 
 template <class Tiling>
