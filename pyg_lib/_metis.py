@@ -1,6 +1,6 @@
 """The op `metis`. METIS trusts its input, so it gets only checked, simple, symmetric graphs."""
 
-import importlib.util
+import heapq
 from types import ModuleType
 
 import torch
@@ -14,7 +14,11 @@ from pyg_lib.sampler._arguments import Arguments
 
 
 def is_installed() -> bool:
-    return importlib.util.find_spec("pymetis") is not None
+    try:
+        _import_pymetis()
+    except ImportError:
+        return False
+    return True
 
 
 def _kernel(
@@ -37,24 +41,64 @@ def _kernel(
 
     if num_partitions >= num_nodes:  # METIS would print complaints.
         return torch.arange(num_nodes, device=rowptr.device)
+    node_weight = _capped(node_weight, num_partitions)
     arrays = offsets_of(source, num_nodes), target, node_weight, edge_weight
     starts, adjacent, vweights, eweights = (array.to(dtype).numpy() for array in arrays)
-    _, parts = pymetis.part_graph(
-        num_partitions,
-        pymetis.CSRAdjacency(starts, adjacent),
-        vweights=vweights,
-        eweights=eweights,
-        recursive=recursive,
-    )
-    return torch.tensor(parts, dtype=torch.int64, device=rowptr.device)
+
+    def cut(recursive: bool) -> Tensor:
+        adjacency = pymetis.CSRAdjacency(starts, adjacent)
+        _, parts = pymetis.part_graph(
+            num_partitions, adjacency, vweights=vweights, eweights=eweights, recursive=recursive
+        )
+        return torch.tensor(parts, dtype=torch.int64, device=check.device)
+
+    parts = cut(recursive)
+    if not recursive and len(parts.unique()) < num_partitions:
+        parts = cut(recursive=True)  # With few nodes to a part, only bisection keeps the balance.
+    return _fill_empty_parts(parts, node_weight, num_partitions).to(rowptr.device)
 
 
 def _import_pymetis() -> ModuleType:
+    needs = "metis: needs NumPy and pymetis 2025.2.1 or newer: pip install -U numpy pymetis"
     try:
+        import numpy  # noqa: F401, since pymetis uses it without requiring it.
         import pymetis
     except ImportError as error:
-        raise ImportError("metis: needs pymetis. Install it with: pip install pymetis") from error
+        raise ImportError(needs) from error
+    if not hasattr(pymetis, "zero_copy_dtype"):
+        raise ImportError(needs)
     return pymetis
+
+
+def _capped(weight: Tensor, num_parts: int) -> Tensor:
+    """No node outweighs a part. One that did would leave the parts beside its own empty."""
+    heaviest = weight.topk(num_parts).values
+    # What a part weighs if the 0, 1, 2, ... heaviest nodes each have one to themselves.
+    rest = weight.sum() - heaviest.cumsum(0) + heaviest
+    shares = -(-rest // torch.arange(num_parts, 0, -1, device=weight.device))
+    return weight.clamp(max=max(int(shares[heaviest <= shares][0]), 1))
+
+
+def _fill_empty_parts(parts: Tensor, weight: Tensor, num_parts: int) -> Tensor:
+    """Each takes half the nodes of the heaviest part that has several."""
+    sizes = parts.bincount(minlength=num_parts)
+    if sizes.all():
+        return parts
+    donors: list[tuple[int, int, int, Tensor]] = []
+
+    def offer(part: int, nodes: Tensor) -> None:
+        if len(nodes) > 1:
+            heapq.heappush(donors, (-int(weight[nodes].sum()), -len(nodes), part, nodes))
+
+    for part, nodes in enumerate(parts.argsort(stable=True).split(sizes.tolist())):
+        offer(part, nodes)
+    for empty in (sizes == 0).nonzero().flatten().tolist():
+        *_, part, nodes = heapq.heappop(donors)
+        kept, given = nodes.chunk(2)
+        parts[given] = empty
+        offer(part, kept)
+        offer(empty, given)
+    return parts
 
 
 def _weights(

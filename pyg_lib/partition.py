@@ -1,7 +1,9 @@
-"""Graph partitioning. `import pyg_lib` brings this module along only if pymetis is installed."""
+"""Graph partitioning. `import pyg_lib` brings this module along only if pymetis can run."""
 
 import torch
 from torch import Tensor
+
+from pyg_lib._counts import as_count
 
 
 def metis(
@@ -14,7 +16,8 @@ def metis(
 ) -> Tensor:
     """Cuts a graph into parts of like weight, with little weight on the edges between them.
 
-    Directions and self-loops are ignored. The result does not depend on torch's seed.
+    No part is empty while there are nodes enough. Directions and self-loops are ignored. The
+    result does not depend on torch's seed.
 
     Args:
         rowptr: [N + 1], the offsets of each node's edges in `col`.
@@ -27,6 +30,8 @@ def metis(
     Returns:
         [N], the part of each node, as int64.
     """
+    if not torch.jit.is_scripting():
+        num_partitions = as_count("metis", "num_partitions", num_partitions)
     parts: Tensor = torch.ops.pyg.metis(
         rowptr, col, num_partitions, node_weight, edge_weight, recursive
     )

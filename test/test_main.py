@@ -14,6 +14,7 @@ def short_run(monkeypatch):
     monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", None)
 
 
+@pytest.mark.slow
 def test_it_names_the_backend_and_both_times(capsys):
     assert self_check.main() == 0
     output = capsys.readouterr().out
@@ -21,6 +22,7 @@ def test_it_names_the_backend_and_both_times(capsys):
     assert "ms a step, plain loop" in output
 
 
+@pytest.mark.slow
 def test_it_names_the_cause_of_a_fallback(capsys):
     with pyg_lib.config.override(backend="reference"):
         assert self_check.main() == 0
@@ -35,6 +37,7 @@ def test_it_explains_a_pyg_that_does_not_import(monkeypatch, tmp_path, capsys):
     assert "no attribute 'removed'. PyG 2.8 needs a torch below 2.16" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_wrong_gradient_fails_it(monkeypatch, capsys):
     right = cpu.segment_outer
     monkeypatch.setattr(cpu, "segment_outer", lambda a, *rest: right(a * 1.01, *rest))

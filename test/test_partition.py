@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from types import ModuleType
 
 import pytest
 import torch
 from graphs import skewed_graph
 from torch_geometric.data import Data
-from torch_geometric.loader import ClusterData
+from torch_geometric.datasets import KarateClub
+from torch_geometric.loader import ClusterData, ClusterLoader
 
 from pyg_lib import _metis
 from pyg_lib.partition import metis
@@ -70,6 +72,46 @@ def test_cluster_data():
 
 
 @needs_pymetis
+@pytest.mark.parametrize("recursive", [False, True])
+def test_the_karate_club_in_seven_parts(recursive):
+    clusters = ClusterData(KarateClub()[0], num_parts=7, recursive=recursive, log=False)
+    assert sorted(batch.num_nodes for batch in ClusterLoader(clusters)) == [4, 5, 5, 5, 5, 5, 5]
+
+
+WEIGHTS = {
+    "equal": torch.ones(34),
+    "one_heavy": torch.tensor([1000] + [1] * 33),
+    "doubling": 2 ** (torch.arange(34) % 20),
+    "mostly_zero": torch.arange(34) % 16 == 0,
+}
+
+
+@needs_pymetis
+@pytest.mark.parametrize("recursive", [False, True])
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_no_part_is_empty(device, weights, recursive):
+    source, col = KarateClub()[0].edge_index.to(device)
+    rowptr = torch.searchsorted(source, torch.arange(35, device=device))
+    for count in range(1, 35):
+        parts = metis(rowptr, col, count, WEIGHTS[weights].long().to(device), None, recursive)
+        assert parts.unique().tolist() == list(range(count))
+
+
+@needs_pymetis
+def test_a_heavy_node_leaves_the_others_balanced():
+    ring = torch.arange(31), torch.arange(1, 31) % 30
+    parts = metis(*ring, 4, torch.tensor([1000] + [1] * 29), recursive=True)
+    assert sorted(parts.bincount().tolist()) == [1, 9, 10, 10]
+
+
+@needs_pymetis
+def test_the_count_may_be_a_tensor():
+    assert metis(*RING, torch.tensor([0, 1]).max() + 1).bincount().tolist() == [4, 4]
+    with pytest.raises(TypeError, match=r"metis: 'num_partitions' must be an integer, .* 2\.5"):
+        metis(*RING, 2.5)
+
+
+@needs_pymetis
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -87,9 +129,23 @@ def test_bad_input(arguments, message):
         metis(**{"rowptr": RING[0], "col": RING[1], "num_partitions": 2, **arguments})
 
 
-def test_without_pymetis_nothing_is_promised(monkeypatch):
-    code = "import sys; sys.modules['pymetis'] = None; import pyg_lib; print(*vars(pyg_lib))"
-    assert b"partition" not in subprocess.check_output([sys.executable, "-c", code]).split()
-    monkeypatch.setitem(sys.modules, "pymetis", None)
-    with pytest.raises(ImportError, match="pip install pymetis"):
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("pymetis", None), ("pymetis", ModuleType("pymetis")), ("numpy", None)],
+    ids=["no pymetis", "old pymetis", "no numpy"],
+)
+def test_what_metis_lacks_is_named(monkeypatch, name, module):
+    monkeypatch.setitem(sys.modules, name, module)
+    assert not _metis.is_installed()
+    with pytest.raises(ImportError, match=r"needs NumPy and pymetis 2025\.2\.1 or newer"):
         metis(*RING, 2)
+
+
+@pytest.mark.slow
+def test_pyg_is_not_promised_a_metis_that_cannot_run(tmp_path):
+    (tmp_path / "pymetis.py").write_text("def part_graph(): ...")
+    code = (
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from torch_geometric import typing; "
+        "print(typing.WITH_PYG_LIB, typing.WITH_METIS)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"True", b"False"]
