@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 
 Version = tuple[int, int]
@@ -14,14 +15,22 @@ Version = tuple[int, int]
 OLDEST_CUDA = (12, 1)
 OLDEST_GPU = (8, 0)
 TARGETS_WITHOUT_A_GPU = "8.0 9.0+PTX"
+# The names that torch knows.
 TARGETS_BY_NAME = {
-    "Pascal": "6.0 6.1",
-    "Volta": "7.0",
-    "Turing": "7.5",
+    "Kepler": "3.5+PTX",
+    "Kepler+Tesla": "3.7",
+    "Maxwell": "5.0 5.2+PTX",
+    "Maxwell+Tegra": "5.3",
+    "Pascal": "6.0 6.1+PTX",
+    "Volta": "7.0+PTX",
+    "Volta+Tegra": "7.2",
+    "Turing": "7.5+PTX",
     "Ampere": "8.0 8.6+PTX",
+    "Ampere+Tegra": "8.7",
     "Ada": "8.9+PTX",
     "Hopper": "9.0+PTX",
-    "Blackwell": "10.0 12.0+PTX",
+    "Blackwell": "10.0 10.3 12.0 12.1+PTX",
+    "Blackwell+Tegra": "11.0",
 }
 
 
@@ -55,11 +64,14 @@ def find_toolchain() -> Toolchain:
         gpus = _find_gpus()
         if not gpus and not force_cuda:
             raise _NoCuda("no GPU was found (FORCE_CUDA=1 builds without one)")
-        targets = os.environ.get("TORCH_CUDA_ARCH_LIST") or gpus or TARGETS_WITHOUT_A_GPU
-        flags = gencodes(targets)
+        targets = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
+        if targets in ("", "native"):
+            targets = gpus or TARGETS_WITHOUT_A_GPU
+        nvcc = _find_nvcc()
+        flags = gencodes(targets, _architectures_of(nvcc))
         if not flags:
             raise _NoCuda(f"none of the targets {targets!r} is {_dotted(OLDEST_GPU)} or newer")
-        return Toolchain(cxx, _find_nvcc(), flags)
+        return Toolchain(cxx, nvcc, flags)
     except _NoCuda as reason:
         if force_cuda:
             sys.exit(f"pyg_lib: FORCE_CUDA=1, but {reason}")
@@ -67,10 +79,10 @@ def find_toolchain() -> Toolchain:
         return Toolchain(cxx)
 
 
-def gencodes(targets: str) -> tuple[str, ...]:
-    """The nvcc flags for a list in the form of TORCH_CUDA_ARCH_LIST."""
-    for name, numbers in TARGETS_BY_NAME.items():
-        targets = targets.replace(name, numbers)
+def gencodes(targets: str, known: Collection[Version] = ()) -> tuple[str, ...]:
+    """The flags for a list like TORCH_CUDA_ARCH_LIST, and an nvcc with `known` architectures."""
+    for name in sorted(TARGETS_BY_NAME, key=len, reverse=True):  # "Ampere+Tegra" before "Ampere".
+        targets = targets.replace(name, TARGETS_BY_NAME[name])
 
     flags = set()
     for target in re.findall(r"[^\s;,]+", targets):
@@ -81,16 +93,26 @@ def gencodes(targets: str) -> tuple[str, ...]:
                 f"but it holds {target!r}"
             )
         major, minor, suffix, ptx = match.groups()
-        if (int(major), int(minor)) < OLDEST_GPU:
+        version = int(major), int(minor)
+        if version < OLDEST_GPU:
             print(f"pyg_lib: dropping target {target}: such GPUs run the pure-torch fallback")
+            continue
+        if version not in known and (older := [each for each in known if each < version]):
+            print(f"pyg_lib: nvcc is too old for {target}: shipping PTX for {_dotted(max(older))}")
+            flags.add(_ptx("{}{}".format(*max(older))))
             continue
         # TMA and wgmma kernels need 90a. Its PTX would run on no later chip, so PTX stays plain.
         plain = major + minor
         specific = "90a" if plain == "90" else plain + suffix
         flags.add(f"-gencode=arch=compute_{specific},code=sm_{specific}")
         if ptx:
-            flags.add(f"-gencode=arch=compute_{plain},code=compute_{plain}")
+            flags.add(_ptx(plain))
     return tuple(sorted(flags))
+
+
+def _ptx(architecture: str) -> str:
+    """The flag for code that the driver compiles, for that GPU or any later one."""
+    return f"-gencode=arch=compute_{architecture},code=compute_{architecture}"
 
 
 def _find_cxx() -> tuple[str, ...]:
@@ -117,6 +139,11 @@ def _find_nvcc() -> str:
     if not release or (int(release[1]), int(release[2])) < OLDEST_CUDA:
         raise _NoCuda(f"{nvcc} reports {release[0] if release else 'no release'}; {cure}")
     return nvcc
+
+
+def _architectures_of(nvcc: str) -> list[Version]:
+    listing = subprocess.run([nvcc, "--list-gpu-arch"], capture_output=True, text=True).stdout
+    return [divmod(int(number), 10) for number in re.findall(r"compute_(\d+)", listing)]
 
 
 def _find_gpus() -> str:

@@ -2,12 +2,15 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
+import torch
 
 from builder import backend, toolchain
 
@@ -33,10 +36,24 @@ def plain_environment(monkeypatch):
         ("9.0 9.0a", {SM90A}),
         ("9.0a+PTX", {SM90A, PTX90}),
         ("Turing;Hopper+PTX", {SM90A, PTX90}),
+        ("Maxwell;Ampere", {SM80, SM86, "-gencode=arch=compute_86,code=compute_86"}),
+        ("Ampere+Tegra", {"-gencode=arch=compute_87,code=sm_87"}),
     ],
 )
 def test_targets(targets, expected):
     assert sorted(toolchain.gencodes(targets)) == sorted(expected)
+
+
+def test_every_name_of_torch_means_the_same_here():
+    source = Path(torch.__file__).with_name("utils").joinpath("cpp_extension.py").read_text()
+    names = re.findall(r"""\(['"]([A-Z][\w+]+)['"], ['"](\d+\.\d[^'"]*)['"]\)""", source)
+    assert len(names) >= 14
+    for name, numbers in names:
+        assert toolchain.gencodes(name) == toolchain.gencodes(numbers)
+
+
+def test_the_architectures_come_from_nvcc(nvcc):
+    assert {(8, 0), (8, 6), (9, 0)} <= set(toolchain._architectures_of(nvcc))
 
 
 def test_old_targets_are_dropped_aloud(capsys):
@@ -48,14 +65,17 @@ def test_old_targets_are_dropped_aloud(capsys):
 def machine(monkeypatch, tmp_path):
     """Pretends to have the given GPUs, release of nvcc and environment."""
 
-    def pretend(gpus="", release="12.4", **environment):
+    def pretend(gpus="", release="12.4", knows="75 80 86 87 89 90", **environment):
         monkeypatch.setattr(toolchain, "_find_gpus", lambda: gpus)
         for name, value in {"CUDA_HOME": str(tmp_path), "CXX": "true", **environment}.items():
             monkeypatch.setenv(name, value)
         if release:
             nvcc = tmp_path / "bin/nvcc"
             nvcc.parent.mkdir()
-            nvcc.write_text(f"#!/bin/sh\necho Cuda compilation tools, release {release}, V0\n")
+            nvcc.write_text(
+                f"#!/bin/sh\ncase $1 in\n--version) echo Cuda tools, release {release}, V0;;\n"
+                f"--list-gpu-arch) printf 'compute_%s\\n' {knows};;\nesac\n"
+            )
             nvcc.chmod(0o755)
 
     return pretend
@@ -66,6 +86,10 @@ def machine(monkeypatch, tmp_path):
     [
         ({"gpus": "9.0 8.6 9.0"}, {SM86, SM90A}),
         ({"gpus": "9.0", "TORCH_CUDA_ARCH_LIST": "8.0"}, {SM80}),
+        ({"gpus": "9.0", "TORCH_CUDA_ARCH_LIST": "native"}, {SM90A}),
+        ({"gpus": "12.0"}, {PTX90}),
+        ({"gpus": "8.6 12.1", "knows": "86 120 90 100"}, {SM86, PTX120}),
+        ({"gpus": "9.0", "TORCH_CUDA_ARCH_LIST": "9.0;10.0a;Blackwell"}, {SM90A, PTX90}),
         ({"FORCE_CUDA": "1"}, {SM80, SM90A, PTX90}),
         ({"TORCH_CUDA_ARCH_LIST": "8.0"}, set()),
         ({"gpus": "9.0", "FORCE_CUDA": "0"}, set()),
@@ -143,6 +167,7 @@ def loader(project):
     return module
 
 
+@pytest.mark.slow
 def test_a_rebuild_follows_headers_and_does_no_more(project):
     assert "compiling csrc/toy/cpu/toy.cpp" in build(project).stdout
     assert "no work to do" in build(project).stdout
@@ -156,6 +181,7 @@ def test_a_rebuild_follows_headers_and_does_no_more(project):
     [("#error broken", "broken"), ("extern int kValue;", "kValue")],
     ids=["compile", "link"],
 )
+@pytest.mark.slow
 def test_an_error_fails_the_build(project, header, message):
     (project / "csrc/toy/value.h").write_text(header)
     result = build(project)
@@ -163,6 +189,7 @@ def test_an_error_fails_the_build(project, header, message):
     assert message in result.stdout
 
 
+@pytest.mark.slow
 def test_a_wheel_holds_only_what_its_own_build_made(project):
     def wheel(**environment):
         shutil.rmtree(project / "dist", ignore_errors=True)
@@ -180,6 +207,7 @@ def test_a_wheel_holds_only_what_its_own_build_made(project):
 
 
 @pytest.mark.parametrize("environment", [{}, {"CXX": "no-such-compiler"}])
+@pytest.mark.slow
 def test_the_data_files_reach_a_wheel_made_from_the_sdist(project, tmp_path, environment):
     build(project, "sdist").check_returncode()
     shutil.unpack_archive(project / "dist/pyg_lib-1.0.0.tar.gz", tmp_path)
@@ -194,6 +222,7 @@ def test_the_data_files_reach_a_wheel_made_from_the_sdist(project, tmp_path, env
 @pytest.mark.parametrize(
     ("environment", "expected"), [({}, ["libpyg_cpu.so"]), ({"CXX": "no-such-compiler"}, [])]
 )
+@pytest.mark.slow
 def test_a_build_in_place_removes_the_libraries_that_it_skips(project, environment, expected):
     for device in ("cpu", "cuda"):
         (project / f"pyg_lib/libpyg_{device}.so").touch()
