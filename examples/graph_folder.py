@@ -1,22 +1,21 @@
 """Reads a graph with typed edges and labelled nodes from a folder. See docs/example.md."""
 
-import csv
-import zlib
+import re
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
 import torch
+from text_table import FolderError as FolderError
+from text_table import Table, read_table
 from torch import Tensor
 
 SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz")
-
-
-class FolderError(Exception):
-    """A file that is missing or cannot be understood, and why."""
-
-    def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(f"{path}: {cause}")
+# An exponent needs its sign here, since 1e3 may be a hexadecimal id.
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]\d{1,3})?")
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
+NO_VALUE = re.compile(r"nan|-?inf(inity)?|null|#?n/?a|#[\w/]+[!?]", re.IGNORECASE)
 
 
 @dataclass
@@ -39,96 +38,90 @@ class Graph:
     num_classes: int
 
 
-@dataclass
-class Table:
-    """The rows of a file as text, indexed by line number. An id is a name like any other."""
+class Names:
+    """Numbers the names in some columns of a table, by first appearance."""
 
-    path: Path
-    rows: pd.DataFrame
+    def __init__(self, table: Table, *columns: str) -> None:
+        self.file = table.path.name
+        self.ids = {meaning(name): i for i, name in enumerate(distinct_names(table, *columns))}
 
-    def refuse(self, bad: pd.Series, column: str, cause: str) -> None:
-        """Stops at the first bad row, if there is one."""
-        if bad.any():
-            line = bad.idxmax()
-            raise FolderError(
-                self.path, f"line {line}: {column} {self.rows[column][line]!r} {cause}"
-            )
+    def __len__(self) -> int:
+        return len(self.ids)
 
-    def numbers(self, column: str, names: pd.Index) -> Tensor:
-        return torch.tensor(names.get_indexer(self.rows[column]))
+    def look_up(self, table: Table, column: str) -> Tensor:
+        names = table.rows[column]
+        ids = names.map({name: self.ids.get(meaning(name), -1) for name in names.unique()})
+        table.refuse(ids < 0, column, f"is not in {self.file}")
+        return torch.tensor(ids.to_numpy())
+
+
+def readings(name: str) -> set[Decimal]:
+    """The numbers that a name may spell: none for Ada, and two for 1.000."""
+    found = {Decimal(name.replace(",", "."))} if NUMBER.fullmatch(name) else set()
+    return found | {Decimal(re.sub("[.,]", "", name))} if THOUSANDS.fullmatch(name) else found
+
+
+def meaning(name: str) -> Decimal | str:
+    """What must be equal for two files to name one thing, as with 17 and 17.0."""
+    numbers = readings(name)
+    return numbers.pop() if len(numbers) == 1 else name
+
+
+def distinct_names(table: Table, *columns: str) -> list[str]:
+    """Refuses a second spelling of a number, and a lone NaN, which may or may not be new names."""
+
+    def refuse(name: str, cause: str) -> None:
+        for column in columns:
+            table.refuse(table.rows[column] == name, column, cause)
+
+    cells = table.rows[list(columns)]
+    names: list[str] = pd.unique(cells.to_numpy().ravel()).tolist()
+    spellings: dict[Decimal, str] = {}
+    words = []
+    for name in names:
+        if not (numbers := readings(name)):
+            words.append(name)
+        for number in numbers:
+            if (other := spellings.setdefault(number, name)) != name:
+                line = (cells == other).any(axis="columns").idxmax()
+                refuse(name, f"may or may not be the {other!r} of line {line}: use one spelling")
+    if spellings and words and all(map(NO_VALUE.fullmatch, words)):
+        refuse(words[0], "stands among numbers, and looks like a missing value")
+    return names
+
+
+def read_edges(folder: Path) -> tuple[Tensor, Names, Names]:
+    """The heads, relations and tails as [3, edges], and the names of the nodes and relations."""
+    table = read_table(find_file(folder, "edges"), ["head", "relation", "tail"])
+    nodes, relations = Names(table, "head", "tail"), Names(table, "relation")
+    columns = {"head": nodes, "relation": relations, "tail": nodes}
+    edges = torch.stack([names.look_up(table, column) for column, names in columns.items()])
+    return edges, nodes, relations
 
 
 def read_graph(folder: Path) -> Graph:
-    edges = read_table(folder, "edges", ["head", "relation", "tail"])
-    train = read_table(folder, "train", ["node", "label"])
-    test = read_table(folder, "test", ["node", "label"])
-
-    nodes = pd.Index(edges.rows[["head", "tail"]].to_numpy().ravel()).unique()
-    relations = pd.Index(edges.rows["relation"]).unique()
-    classes = pd.Index(train.rows["label"]).unique()
-
-    for split in train, test:
-        split.refuse(~split.rows["node"].isin(nodes), "node", f"is not in {edges.path.name}")
-        split.refuse(split.rows["node"].duplicated(), "node", "is listed twice")
-    test.refuse(test.rows["node"].isin(train.rows["node"]), "node", f"is also in {train.path.name}")
-    test.refuse(~test.rows["label"].isin(classes), "label", f"is not in {train.path.name}")
-
-    return Graph(
-        head=edges.numbers("head", nodes),
-        relation=edges.numbers("relation", relations),
-        tail=edges.numbers("tail", nodes),
-        train=Split(train.numbers("node", nodes), train.numbers("label", classes)),
-        test=Split(test.numbers("node", nodes), test.numbers("label", classes)),
-        num_nodes=len(nodes),
-        num_relations=len(relations),
-        num_classes=len(classes),
-    )
+    (head, relation, tail), nodes, relations = read_edges(folder)
+    train, test = (read_table(find_file(folder, n), ["node", "label"]) for n in ("train", "test"))
+    classes = Names(train, "label")
+    known, unknown = to_split(train, nodes, classes), to_split(test, nodes, classes)
+    is_known = pd.Series(torch.isin(unknown.node, known.node).numpy(), test.rows.index)
+    test.refuse(is_known, "node", f"is also in {train.path.name}")
+    return Graph(head, relation, tail, known, unknown, len(nodes), len(relations), len(classes))
 
 
-def read_table(folder: Path, name: str, columns: list[str]) -> Table:
-    path = find_file(folder, name)
-    try:
-        # With a header of its own, pandas would take the surplus fields of long rows for an index.
-        cells = pd.read_csv(
-            path,
-            sep=None,
-            engine="python",
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            encoding="utf-8-sig",
-        )
-    except UnicodeError as error:
-        raise FolderError(path, f"is not UTF-8 text ({error})") from error
-    except (OSError, EOFError, ValueError, csv.Error, zlib.error) as error:
-        raise FolderError(path, f"cannot be read as a table ({error})") from error
-
-    cells = cells.fillna("").apply(tidy)
-    cells.index += 1
-    header = cells.iloc[0].str.lower().tolist()
-    if any(header.count(column) != 1 for column in columns):
-        raise FolderError(path, f"line 1 must name the columns {columns}, but it has {header}")
-    rows = cells.set_axis(header, axis="columns").iloc[1:]
-    table = Table(path, rows.loc[(rows != "").any(axis="columns"), columns])
-    if table.rows.empty:
-        raise FolderError(path, "has no rows below its header")
-    for column in columns:
-        table.refuse(table.rows[column] == "", column, "is empty")
-        table.refuse(table.rows[column].str.contains("\n"), column, "spans lines: check its quotes")
-    return table
-
-
-def tidy(names: pd.Series) -> pd.Series:
-    """Undoes what exports do to a name: padding, decomposed accents, 17.0 for 17."""
-    return names.str.strip().str.normalize("NFC").str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
+def to_split(table: Table, nodes: Names, classes: Names) -> Split:
+    for column in "node", "label":
+        distinct_names(table, column)
+    table.refuse(table.rows["node"].duplicated(), "node", "is listed twice")
+    return Split(nodes.look_up(table, "node"), classes.look_up(table, "label"))
 
 
 def find_file(folder: Path, name: str) -> Path:
-    if not folder.is_dir():
-        raise FolderError(folder, "is not a folder")
     names = [name + suffix for suffix in SUFFIXES]
-    found = [file for file in names if (folder / file).exists()]
+    try:
+        found = sorted(file.name for file in folder.iterdir() if file.name.lower() in names)
+    except OSError as error:
+        raise FolderError(folder, f"is not a folder to read ({error.strerror})") from error
     if len(found) != 1:
         raise FolderError(folder, f"needs exactly one of {names}, but it has {found or 'none'}")
     return folder / found[0]

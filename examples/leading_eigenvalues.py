@@ -4,12 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-import pandas as pd
 import torch
 from command_line import positive, usable_device
-from graph_folder import FolderError, read_table
+from graph_folder import FolderError, read_edges
 from scipy.sparse import bsr_array
-from scipy.sparse.linalg import eigs
+from scipy.sparse.linalg import ArpackError, eigs
 from torch import Tensor
 
 from pyg_lib.ops import RelationPlan, assemble
@@ -17,11 +16,8 @@ from pyg_lib.ops import RelationPlan, assemble
 
 def read_plan(folder: Path) -> RelationPlan:
     """Each relation also sends backwards."""
-    edges = read_table(folder, "edges", ["head", "relation", "tail"])
-    nodes = pd.Index(edges.rows[["head", "tail"]].to_numpy().ravel()).unique()
-    relations = pd.Index(edges.rows["relation"]).unique()
-    ends = torch.stack([edges.numbers("head", nodes), edges.numbers("tail", nodes)])
-    types = edges.numbers("relation", relations)
+    edges, nodes, relations = read_edges(folder)
+    ends, types = edges[[0, 2]], edges[1]
     both_ways = torch.cat([ends, ends.flip(0)], dim=1), torch.cat([types, types + len(relations)])
     return RelationPlan(*both_ways, 2 * len(relations), size=(len(nodes), len(nodes)))
 
@@ -50,6 +46,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--device", type=usable_device, default="cpu", help="where to assemble")
     parser.add_argument("--width", type=positive(int), default=8, help="features of a node")
     parser.add_argument("--count", type=positive(int), default=6, help="eigenvalues to find")
+    parser.add_argument("--restarts", type=positive(int), default=1000, help="before giving up")
     parser.add_argument("--seed", type=int, default=0, help="seed of the weights")
     return parser.parse_args(argv)
 
@@ -66,7 +63,14 @@ def main(argv: list[str] | None = None) -> None:
     if args.count > rows - 2:
         sys.exit(f"error: SciPy finds {rows - 2} of {rows} eigenvalues at most, not {args.count}")
     print(f"{rows:,} × {rows:,}, with {matrix.nnz:,} stored values", flush=True)
-    for value in sorted(eigs(matrix, args.count, return_eigenvectors=False), key=abs, reverse=True):
+    try:
+        values = eigs(matrix, args.count, maxiter=args.restarts, return_eigenvectors=False)
+    except ArpackError as error:
+        sys.exit(
+            f"error: {error}. The largest eigenvalues may lie too close together, as those of a "
+            "long chain do. Try more --restarts or a larger --count"
+        )
+    for value in sorted(values, key=abs, reverse=True):
         print(f"{value:.6f} of modulus {abs(value):.6f}")
 
 

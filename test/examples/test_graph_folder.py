@@ -8,6 +8,7 @@ FILES = {
     "train": "node\tlabel\n12\t1\n10\t0\n",
     "test": "node\tlabel\n13\t0\n",
 }
+HEADER, NOTES = b"head,relation,tail\n", b"head,relation,tail,note\n"
 
 
 def write(folder, suffix=".tsv", rewrite=lambda text: text):
@@ -26,6 +27,14 @@ def with_other_columns(text):
     return "".join("\t".join(["note", *line.split()[::-1]]) + "\n" for line in text.splitlines())
 
 
+def with_notes(separator, *notes):
+    def rewrite(text):
+        rows = zip(text.splitlines(), notes, strict=False)
+        return "\n".join(separator.join([*line.split(), note]) for line, note in rows)
+
+    return rewrite
+
+
 @pytest.mark.parametrize(
     ("suffix", "rewrite"),
     [
@@ -34,7 +43,22 @@ def with_other_columns(text):
         (".csv.gz", lambda text: text.replace("\t", ", ")),
         (".csv", lambda text: "\ufeff" + text.title().replace("\t", ";").replace("\n", "\r\n")),
         (".csv", with_names),
-        (".tsv", lambda text: text.replace("\t10", "\t10.0")),
+        (".tsv", lambda text: text.replace("10", "10.0") if "head" in text else text),
+        (".tsv", lambda text: text.replace("10", "-3" if "head" in text else "-3.0")),
+        (".tsv", lambda text: text.replace("10", str(2**63)).replace("11", str(2**63 + 1))),
+        (".tsv", lambda text: text.replace("10", "0e1").replace("11", "0e2")),
+        (".tsv", lambda text: text.replace("10", '"Ada"@en').replace("11", '"Ada"@de')),
+        (".tsv", lambda text: text.replace("\t10", '\t"10"')),
+        (".csv", lambda text: text.replace("\t10", ', "10"').replace("\t", ", ")),
+        (".tsv", lambda text: text.replace("10", "x" * 200_000)),
+        (".CSV", lambda text: text.replace("\t", ",").replace("\n", "\r")),
+        (".csv", lambda text: "sep=;\n" + text.replace("\t", ";")),
+        (".csv", lambda text: '\n"My graph,,\n# By me, you, us\n\n' + text.replace("\t", ",")),
+        (".tsv", lambda text: text + "\ufeff" + text.upper().splitlines()[0]),
+        (".tsv", with_notes("\t", "weight, kg", '"big', "", '12"')),
+        (".tsv", with_notes("\t", "note", '"never closed', "", "")),
+        (".tsv", with_notes("\t", "note", '"two\nlines"', '"a\ttab"', "")),
+        (".csv", with_notes(",", '"weight, kg"', '"two\nlines"', '12"', '"a ""b"", c"')),
         (".tsv", lambda text: text.replace("\t10", "\te\u0301").replace("10", "é")),
         (".tsv", with_other_columns),
         (".tsv", lambda text: text.replace("\n", "\n\n") + "\t\n"),
@@ -53,14 +77,31 @@ def test_every_spelling_gives_the_same_graph(tmp_path, suffix, rewrite):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("edges", b"", "cannot be read as a table"),
-        ("edges", b"10\t5\t11\n", r"line 1 must name the columns \['head', 'relation', 'tail'\]"),
-        ("edges", b"head\trelation\ttail\n", "has no rows"),
-        ("edges", b"head\trelation\ttail\n1\t2\t3\n\n1\t2\n", "line 4: tail '' is empty"),
-        ("edges", b"head\trelation\ttail\n1\t2\t3\t4\n", "Expected 3 fields in line 2, saw 4"),
-        ("edges", b'head\trelation\ttail\n1\t2\t"3\n4\t5\t6\n', "cannot be read as a table"),
-        ("edges", b'head\trelation\ttail\n1\t2\t"3\n4\t5\t6"\n', "line 2: tail .* spans lines"),
-        ("train", b"node\tlabel\nG\xf6del\t0\n", "is not UTF-8"),
+        ("edges", b"", "line 1: must name the columns"),
+        ("edges", b"\n10\t5\t11\n", r"line 2: must name the columns \['head', 'relation', 'tail'"),
+        ("edges", b"head,relation,tail,Head\n", "line 1: must name each of .* once"),
+        ("edges", HEADER, "line 1: is a header with no rows"),
+        ("edges", HEADER + b"1,2,3\n\n1,2\n", "line 4: tail '' is empty"),
+        ("edges", b"title\n" + HEADER + b"1,2,3,4\n", "line 3: has 4 cells, but the header has 3"),
+        ("edges", b"1,2,3\n" + HEADER + b"4,5,6\n", "line 1: '1,2,3' may be a row"),
+        ("edges", HEADER + b"1,2,3\ntail,relation,head\n", "line 3: repeats the header"),
+        ("edges", HEADER + b'1,2,3\n1,2,"3\n4,5,6\n', "line 3: opens a quote that is never"),
+        ("edges", HEADER + b'1,2,"3\n4"\n', "line 2: tail .* spans lines"),
+        ("edges", b'head\trelation\ttail\n1\t2\t"3\n4\t5\t6"\n', "line 2: tail .* opens a quote"),
+        ("edges", NOTES + b'1,2,3,"big\n\n4,5,6,12"\n', "line 2: .* swallows line 4"),
+        ("edges", b'note,head,relation,tail\n"big,1,2,3\n12",4,5,6\n', "line 2: .* swallows"),
+        ("edges", NOTES + b'1,2,3,"a\nb"\n4,5\n', "line 4: tail '' is empty"),
+        ("edges", NOTES + b'1,2,3,"a\nb"\n4,5,6,7,8\n', "line 4: has 5 cells"),
+        ("edges", HEADER + b"1,r,2\n2,r,1.000\n", "line 3: tail '1.000' .* '1' of line 2"),
+        ("edges", HEADER + b"1000,r,1.000\n", "line 2: tail '1.000' .* '1000' of line 2"),
+        ("edges", HEADER + b"-3,r,2\n-3.0,r,2\n", "line 3: head '-3.0' .* '-3' of line 2"),
+        ("edges", HEADER + b"1,7,2\n1,007,2\n", "line 3: relation '007' .* '7' of line 2"),
+        ("edges", HEADER + b"1,r,2\n2,r,NaN\n", "line 3: tail 'NaN' .* missing value"),
+        ("edges", HEADER + b"1,2,3\x004\n", "line 2: has a NUL"),
+        ("train", b"node\tlabel\nG\xf6del\t0\n", "line 2: is not UTF-8"),
+        ("train", b"node\tlabel\n10\t0\n10.0\t0\n", "line 3: node '10.0' .* '10' of line 2"),
+        ("train", b"node\tlabel\n10.000\t0\n", "line 2: node '10.000' is not in edges.tsv"),
+        ("test", b"node\tlabel\n10.0\t0\n", "line 2: node '10.0' is also in train.tsv"),
         ("train", b"node\tlabel\n99\t0\n", "line 2: node '99' is not in edges.tsv"),
         ("train", b"node\tlabel\n10\t0\n10\t1\n", "line 3: node '10' is listed twice"),
         ("test", b"node\tlabel\n10\t0\n", "line 2: node '10' is also in train.tsv"),
@@ -90,5 +131,5 @@ def test_missing_and_ambiguous_files(tmp_path):
         read_graph(tmp_path)
     write(tmp_path, ".tsv")
     write(tmp_path, ".csv")
-    with pytest.raises(FolderError, match=r"but it has \['edges.tsv', 'edges.csv'\]"):
+    with pytest.raises(FolderError, match=r"but it has \['edges.csv', 'edges.tsv'\]"):
         read_graph(tmp_path)

@@ -28,3 +28,10 @@ def test_bad_arguments_end_with_a_message(folder):
         main([str(folder / "nowhere")])
     with pytest.raises(SystemExit, match="120 of 122 eigenvalues at most, not 121"):
         main([str(folder), "--width", "1", "--count", "121"])
+
+
+def test_no_convergence_ends_with_a_message(tmp_path):
+    chain = [f"{i},next,{i + 1}" for i in range(150)]
+    (tmp_path / "edges.csv").write_text("\n".join(["head,relation,tail", *chain]))
+    with pytest.raises(SystemExit, match=r"^error: .*No convergence.*--restarts"):
+        main([str(tmp_path), "--restarts", "20"])
