@@ -4,10 +4,12 @@ from gather_rows import compile_kernel, gather_rows, main
 from oracle import raises
 
 
+@pytest.mark.slow
 def test_the_kernel_compiles_and_loads(nvcc):
     assert compile_kernel().implements_function("gather_rows")
 
 
+@pytest.mark.slow
 def test_the_script(gpu, nvcc, capsys):
     main()
     assert capsys.readouterr().out == "gathered 100,000 rows, equal to torch's\n"
@@ -15,6 +17,7 @@ def test_the_script(gpu, nvcc, capsys):
 
 @pytest.mark.parametrize("count", [0, 1, 257, 5000])
 @pytest.mark.parametrize(("width", "dtype"), [(4, torch.float32), (200, torch.bfloat16)])
+@pytest.mark.slow
 def test_rows_arrive_and_missing_ones_are_zero(gpu, nvcc, count, width, dtype):
     storage = torch.randn(50 * width + 1, device=gpu, dtype=dtype)
     index = torch.randint(-5, 55, (count,), device=gpu)

@@ -11,6 +11,7 @@ from train_in_batches import main
 from pyg_lib.nn import rgcn_conv
 
 
+@pytest.mark.slow
 def test_learns_from_two_workers_through_relational_matmul(folder, device, capsys):
     with mock.patch.object(rgcn_conv, "relational_matmul", wraps=rgcn_conv.relational_matmul) as op:
         main([str(folder), "--device", str(device), "--batch-size", "16"])
@@ -18,6 +19,7 @@ def test_learns_from_two_workers_through_relational_matmul(folder, device, capsy
     assert capsys.readouterr().out.splitlines()[-1] == "test accuracy 1.000"
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_under_torchrun(folder, device):
     # With 47 seeds, an even split would leave one rank a batch more than the other.
     labels = (folder / "train.csv").read_text().splitlines()
