@@ -89,8 +89,9 @@ def _sum_weight_rows(
     source = (ids.unsqueeze(1) * in_width + count_up(in_width, ids)).flatten()
     source_ptr, order = sort_types(op, source, kernel_size * in_width)
     terms = products * in_width
-    row_ptr, row = count_up(rows + 1, ids) * terms, count_up(rows * terms, ids) // terms
-    structure = row_ptr, source, row, source_ptr, order, order // terms, False
+    row = count_up(rows, ids).unsqueeze(1).expand(rows, terms).flatten().contiguous()
+    row_ptr = count_up(rows + 1, ids) * terms
+    structure = row_ptr, source, row, source_ptr, order, row.index_select(0, order), False
     factors = (basis.unsqueeze(2) * x.unsqueeze(1)).flatten()
     return sum_into_pairs.call_planned((factors, weight.flatten(0, 1)), structure)
 

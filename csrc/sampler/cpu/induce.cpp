@@ -14,45 +14,50 @@ namespace {
 // Sorting a hub's edges costs about as much as scanning them this often.
 constexpr int64_t kMostScans = 8;
 
-struct Edge {
-  int64_t source, id, target;  // The ends are positions.
-};
-
-// Keeps the edges whose target was sampled. It looks them up in batches, so that the misses
-// overlap.
+// Keeps the edges whose target was sampled and whose weight is not 0. It looks them up in batches,
+// so that the misses overlap, and counts how many each source keeps.
 class Sieve {
  public:
-  explicit Sieve(KeyTable positions) : positions_(positions) {}
+  Sieve(KeyTable positions, const Weights& weights, int64_t* counts)
+      : positions_(positions), weights_(weights), counts_(counts) {}
 
   void offer(int64_t source, int64_t edge, uint64_t key) {
-    keys_[waiting_] = key;
-    edges_[waiting_] = {source, edge, 0};
+    sources_[waiting_] = source, edges_[waiting_].id = edge, keys_[waiting_] = key;
     if (++waiting_ == kBatch) flush();
   }
 
-  std::vector<Edge> finish() {
+  std::vector<Induced::Edge> finish() {
     flush();
     return std::move(kept_);
   }
 
  private:
-  static constexpr int64_t kBatch = 1024;
+  static constexpr int kBatch = 2048;
 
   void flush() {
-    int64_t count = 0;
     positions_.look_up(keys_, 0, waiting_, [&](int64_t i, uint64_t, KeyTable::Slot slot) {
-      edges_[count] = {edges_[i].source, edges_[i].id, slot.position()};
-      count += !slot.is_free();
+      edges_[i].target = slot.position();
     });
+    int count = 0;
+    for (int i = 0; i < waiting_; ++i) {
+      const Induced::Edge edge = edges_[count] = edges_[i];
+      bool is_kept = edge.target >= 0;
+      if (weights_ && is_kept) is_kept = weights_.count_positive({edge.id, 1});
+      count += is_kept;
+      counts_[sources_[i]] += is_kept;
+    }
     kept_.insert(kept_.end(), edges_, edges_ + count);
     waiting_ = 0;
   }
 
   KeyTable positions_;
+  const Weights& weights_;
+  int64_t* counts_;
+  int waiting_ = 0;
+  int64_t sources_[kBatch];
   uint64_t keys_[kBatch];
-  Edge edges_[kBatch];
-  int64_t waiting_ = 0;
-  std::vector<Edge> kept_;
+  Induced::Edge edges_[kBatch];
+  std::vector<Induced::Edge> kept_;
 };
 
 // The ids of the sampled nodes, by subgraph.
@@ -106,7 +111,7 @@ class Hub {
 
 }  // namespace
 
-Picks Relation::induce(Frontier sources, NodeSet& targets, Context& context) {
+Induced Relation::induce(Frontier sources, NodeSet& targets, Context& context) {
   const Ranges ranges = candidates(sources, -1, context);
   const Runs runs(ranges);
   const KeyTable positions = targets.positions();
@@ -129,36 +134,28 @@ Picks Relation::induce(Frontier sources, NodeSet& targets, Context& context) {
     }
   };
 
-  // Each source has all its edges side by side in one block.
-  Picks picks(sources.size);
-  std::vector<std::vector<Edge>> blocks(ceil_div(runs.size(), kBlockItems));
+  Induced induced;
+  induced.blocks.resize(ceil_div(runs.size(), kBlockItems));
+  induced.rows.resize(sources.size);
+  std::vector<int64_t> counts(sources.size);
   runs.scan(context.threads, [&](int64_t first, int64_t last) {
-    Sieve sieve(positions);
-    for (int64_t run = first; run < last; ++run)
-      __builtin_prefetch(graph_.col.address(runs.edges(run).start));
-    for (int64_t run = first; run < last; ++run) sift(run, sieve);
-    std::vector<Edge>& edges = blocks[first / kBlockItems] = sieve.finish();
-    if (weights_) {
-      const auto is_weightless = [&](Edge edge) {
-        return weights_.count_positive({edge.id, 1}) == 0;
-      };
-      edges.erase(std::remove_if(edges.begin(), edges.end(), is_weightless), edges.end());
+    Sieve sieve(positions, weights_, counts.data());
+    for (int64_t run = first; run < last; ++run) {
+      const auto [start, count] = runs.edges(run);
+      for (const int64_t edge : {start, start + count / 2, start + count - 1}) {
+        if (count > 0) __builtin_prefetch(graph_.col.address(edge));
+      }
     }
-    for (const Edge& edge : edges) ++picks.offsets[edge.source + 1];
+    for (int64_t run = first; run < last; ++run) sift(run, sieve);
+    const Induced::Edge* next = (induced.blocks[first / kBlockItems] = sieve.finish()).data();
+    for (int64_t run = first; run < last; ++run) {
+      for (const int64_t i : runs[run]) {
+        induced.rows[i] = {next, next + counts[i]};
+        next += counts[i];
+      }
+    }
   });
-
-  allocate(picks);
-  cpu::parallel_for(
-      blocks.size(), context.threads, [&](int64_t b) { return 10 * blocks[b].size(); },
-      [&](int64_t b) {
-        int64_t source = -1, at = 0;
-        for (const Edge& edge : blocks[b]) {
-          if (edge.source != source) at = picks.offsets[source = edge.source];
-          picks.edges[at] = edge.id;
-          picks.targets[at++] = edge.target;
-        }
-      });
-  return picks;
+  return induced;
 }
 
 }  // namespace pyg::sampler

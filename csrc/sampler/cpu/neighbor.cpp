@@ -35,7 +35,7 @@ struct EdgeType {
   List<int64_t> fanouts;
   Relation relation;
   std::vector<Picks> hops;
-  Picks induced{0};
+  Induced induced;
   std::vector<int64_t> starts;  // Of the edges outside any hop, of each hop's, and the end.
 
   explicit EdgeType(ArgumentReader& reader)
@@ -52,10 +52,10 @@ struct Edges {
   explicit Edges(cpu::Results& results)
       : source(results.next()), target(results.next()), id(results.next()) {}
 
-  void set(int64_t at, int64_t source_position, const Picks& picks, int64_t pick) const {
+  void set(int64_t at, int64_t source_position, int64_t target_position, int64_t edge) const {
     source[at] = source_position;
-    target[at] = picks.targets[pick];
-    id[at] = picks.edges[pick];
+    target[at] = target_position;
+    id[at] = edge;
   }
 };
 
@@ -81,18 +81,20 @@ void grow(List<NodeType>& nodes, List<EdgeType>& edges, int64_t hops, Context& c
   }
 }
 
-// Calls `visit(hop, source, pick)` for each induced edge. It goes to the first hop that has
+// Calls `visit(hop, source, edge)` for each induced edge. It goes to the first hop that has
 // expanded its source and knows its target, or else to the last: dropping the last hops then leaves
 // a valid graph. Hops count from 1 here, and 0 stands for a sample that has none.
 template <class Visit>
 void for_each_induced(const EdgeType& type, const List<NodeType>& nodes, Visit visit) {
-  const Picks& picks = type.induced;
   const int64_t hops = type.hops.size();
-  for (int64_t i = 0; i < picks.nodes(); ++i) {
+  for (size_t i = 0; i < type.induced.rows.size(); ++i) {
     const int64_t expanded_in = nodes[type.source].hop_of(i) + 1;
-    for (int64_t j = picks.offsets[i]; j < picks.offsets[i + 1]; ++j) {
-      const int64_t found_in = nodes[type.target].hop_of(picks.targets[j]);
-      visit(std::min(std::max(expanded_in, found_in), hops), i, j);
+    for (const Induced::Edge edge : type.induced.rows[i]) {
+      // Most nodes are from the last hops, and need no search for the target's.
+      const int64_t hop = expanded_in >= hops
+                              ? hops
+                              : std::max(expanded_in, nodes[type.target].hop_of(edge.target));
+      visit(hop, i, edge);
     }
   }
 }
@@ -107,7 +109,8 @@ void count_edges(EdgeType& type, List<NodeType>& nodes, bool directed, Context& 
     const NodeSet& sources = nodes[type.source].set;
     type.induced =
         type.relation.induce({sources.keys(), sources.size()}, nodes[type.target].set, context);
-    for_each_induced(type, nodes, [&](int64_t hop, int64_t, int64_t) { ++type.starts[hop + 1]; });
+    for_each_induced(type, nodes,
+                     [&](int64_t hop, int64_t, Induced::Edge) { ++type.starts[hop + 1]; });
   }
   std::partial_sum(type.starts.begin(), type.starts.end(), type.starts.begin());
 }
@@ -126,7 +129,9 @@ void write_followed(const EdgeType& type, const NodeType& sources, int threads, 
     for_blocks_filling(offsets, picks.nodes(), threads, [&](int64_t first, int64_t last) {
       for (int64_t i = first; i < last; ++i) {
         const int64_t source = sources.starts[hop] + i;
-        for (int64_t j = offsets[i]; j < offsets[i + 1]; ++j) out.set(done + j, source, picks, j);
+        for (int64_t j = offsets[i]; j < offsets[i + 1]; ++j) {
+          out.set(done + j, source, picks.targets[j], picks.edges[j]);
+        }
       }
     });
   }
@@ -134,8 +139,8 @@ void write_followed(const EdgeType& type, const NodeType& sources, int threads, 
 
 void write_induced(const EdgeType& type, const List<NodeType>& nodes, Edges out) {
   std::vector<int64_t> next = type.starts;
-  for_each_induced(type, nodes, [&](int64_t hop, int64_t i, int64_t j) {
-    out.set(next[hop]++, i, type.induced, j);
+  for_each_induced(type, nodes, [&](int64_t hop, int64_t source, Induced::Edge edge) {
+    out.set(next[hop]++, source, edge.target, edge.id);
   });
 }
 

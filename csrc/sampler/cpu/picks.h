@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "sampler/cpu/buffer.h"
 #include "sampler/cpu/graph.h"
@@ -18,6 +19,23 @@ struct Picks {
   Buffer<int64_t> offsets;
   Buffer<int64_t> edges;
   Buffer<uint64_t> targets;  // Keys at first, and positions once they are numbered.
+};
+
+// The edges among sampled nodes. Their number is known only once they are found, so they stay in
+// the blocks in which threads found them.
+struct Induced {
+  struct Edge {
+    int64_t id, target;  // The target is a position.
+  };
+  struct Row {
+    const Edge *first, *last;
+
+    const Edge* begin() const { return first; }
+    const Edge* end() const { return last; }
+  };
+
+  std::vector<std::vector<Edge>> blocks;
+  Buffer<Row> rows;  // The edges of each source.
 };
 
 // Turns the quota of each node i, held in `offsets[i + 1]`, into offsets. `source` takes the blame

@@ -61,7 +61,7 @@ class Relation {
   Picks pick(Frontier frontier, int64_t k, Context& context);
 
   // Likewise all edges that lead to one of `targets`, with its position.
-  Picks induce(Frontier sources, NodeSet& targets, Context& context);
+  Induced induce(Frontier sources, NodeSet& targets, Context& context);
 
  private:
   using Ranges = Buffer<Range>;
