@@ -238,6 +238,7 @@ def test_fps_starts_anywhere_and_follows_the_seed(anywhere):
     assert torch.equal(fps(x, ptr, 0.1), starts)
 
 
+@pytest.mark.slow
 def test_a_million_points(device):
     x = torch.rand(1_000_000, 3, device=device).mul(512).floor()
     queries = x[:1000] + 0.5
@@ -246,6 +247,7 @@ def test_a_million_points(device):
     assert fps(x, ptr, 1e-4, False)[:10].tolist() == loop_fps(x, 0, 10)
 
 
+@pytest.mark.slow
 def test_the_fallback_prunes_as_exactly_as_the_kernels(device):
     x, _ = cloud([6000], 3, device, side=30)
     found = knn(x, x, 9), radius(x, x, 3.0, max_num_neighbors=20, ignore_same_index=True)
@@ -270,6 +272,7 @@ class Pipeline(torch.nn.Module):
 
 
 @pytest.mark.parametrize("tracer", ["script", "compile", "export"])
+@pytest.mark.slow
 def test_tracers(device, tracer):
     size = torch.full((2,), 3.0, device=device)
     if tracer == "script":

@@ -188,6 +188,7 @@ def script(layer, _):
 
 @pytest.mark.parametrize("width", [1, 8])
 @pytest.mark.parametrize("transform", [script, compile_whole, export])
+@pytest.mark.slow
 def test_tracers(device, transform, width):
     layer = Layer(device)
     traced = transform(layer, width)

@@ -2,12 +2,15 @@
 
 from itertools import accumulate, pairwise
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from outcomes import damage, integer_dtypes, outcomes, whole_and_damaged
 from samples import Rules, entry, listed, problem
 from strategies import indices, sizes
+
+pytestmark = pytest.mark.slow
 
 ops = torch.ops.pyg
 NUM_NODES = 9

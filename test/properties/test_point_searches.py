@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,8 @@ from strategies import FLOATS, INTEGERS, are_offsets, generators, laid_out, poin
 from torch.testing import assert_close
 
 from pyg_lib.ops import fps, knn, nearest, radius
+
+pytestmark = pytest.mark.slow
 
 dtypes = st.sampled_from(FLOATS + INTEGERS)
 # Around a leaf of the CPU's tree and a warp, and enough for three levels.

@@ -13,6 +13,8 @@ from strategies import are_ids, laid_out, sizes
 
 from pyg_lib import sampler
 
+pytestmark = pytest.mark.slow
+
 PLAIN = "u", "r0", "u"
 
 

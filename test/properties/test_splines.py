@@ -15,6 +15,8 @@ from torch.testing import assert_close
 
 from pyg_lib.ops import spline_basis, spline_weighting
 
+pytestmark = pytest.mark.slow
+
 ops = torch.ops.pyg
 
 

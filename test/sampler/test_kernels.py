@@ -25,6 +25,7 @@ def _native_backend():
 
 @pytest.mark.parametrize("directed", [True, False])
 @pytest.mark.parametrize("mode", ["plain", "disjoint", "weighted", "edge_time", "node_time"])
+@pytest.mark.slow
 def test_both_backends_agree_where_nothing_is_left_to_chance(mode, directed):
     graphs = {key: skewed_graph(SIZES[key[0]], 25, targets=SIZES[key[2]]) for key in TYPES}
     rowptr, col = ({key: graph[i] for key, graph in graphs.items()} for i in range(2))
@@ -108,6 +109,7 @@ def test_each_replay_of_a_cuda_graph_walks_anew(cuda):
     assert not torch.equal(walks, first)
 
 
+@pytest.mark.slow
 def test_a_bad_id_in_a_cuda_graph_trips_a_device_assertion(cuda):
     code = """
 import torch, pyg_lib

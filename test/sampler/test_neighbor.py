@@ -248,6 +248,7 @@ def test_the_default_device_does_not_matter():
         assert as_lists(neighbor_sample(*graph, [-1, -1])) == TWO_HOPS
 
 
+@pytest.mark.slow
 def test_script_and_compile():
     graph = torch.tensor(ROWPTR), torch.tensor(COL), torch.tensor([1, 0])
     for function in (

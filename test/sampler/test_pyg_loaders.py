@@ -94,6 +94,7 @@ def test_heterogeneous_loader(hub, layout):
         assert torch.equal(batch[name].n_id[edges.edge_index[0]], sources)
 
 
+@pytest.mark.slow
 def test_workers_repeat_under_a_seed_and_differ_from_each_other(hub):
     seeds = ("hub", torch.tensor([0, 0]))
     loader = NeighborLoader(hub, [3], input_nodes=seeds, num_workers=2)
@@ -107,6 +108,7 @@ def test_workers_repeat_under_a_seed_and_differ_from_each_other(hub):
     assert epoch() == [first, second]
 
 
+@pytest.mark.slow
 def test_a_worker_raises_what_its_sampler_does(data):
     loader = NeighborLoader(data, [3], input_nodes=torch.tensor([NODES]), num_workers=1)
     with pytest.raises(RuntimeError, match=f"'seed' must hold node ids .* it holds {NODES}"):
@@ -114,6 +116,7 @@ def test_a_worker_raises_what_its_sampler_does(data):
 
 
 @pytest.mark.parametrize(("p", "q"), [(1.0, 1.0), (0.5, 2.0)])
+@pytest.mark.slow
 def test_node2vec(data, p, q):
     model = Node2Vec(data.edge_index, 4, walk_length=5, context_size=2, p=p, q=q)
     edges = set(map(tuple, data.edge_index.t().tolist()))

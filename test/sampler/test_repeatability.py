@@ -24,6 +24,7 @@ def test_subgraph_draws_nothing(tensors):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_another_process_draws_the_same(method):
     expected = sample_in_every_way(1, 2)  # Starts the workers that a fork loses.
     with multiprocessing.get_context(method).Pool(1) as pool:

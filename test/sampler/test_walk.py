@@ -61,6 +61,7 @@ def test_shape_function(path):
     torch.library.opcheck(torch.ops.pyg.random_walk.default, arguments)
 
 
+@pytest.mark.slow
 def test_compiled_calls_draw_separately():
     @torch.compile(fullgraph=True, dynamic=True, backend="aot_eager")
     def twice(*graph):
