@@ -48,6 +48,8 @@ def assemble(
         raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
     if reduce not in ("sum", "mean"):
         raise ValueError(f"{_OP}: 'reduce' must be 'sum' or 'mean', but it is {reduce!r}")
+    if isinstance(max_bytes, Tensor):
+        max_bytes = max_bytes.item()
     _check(PairIndex(*plan._tensors), weight, edge_weight, max_bytes)
     factors = None if edge_weight is None else edge_weight.detach()
     options = reduce == "mean", diagonal, max_bytes

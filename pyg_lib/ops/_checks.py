@@ -32,6 +32,15 @@ def split_axis(axis: str) -> tuple[str, int]:
     return counted, int(counted != axis)
 
 
+def is_known(condition: bool) -> bool:
+    """False also if only the data can tell, as for a traced plan's pairs. The run checks again."""
+    if not isinstance(condition, torch.SymBool):
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # Imports SymPy.
+
+    return guard_or_false(condition)
+
+
 class Sizes(dict[str, int]):
     """The sizes of named axes. The first tensor with an axis sets it, and all others must agree."""
 
@@ -40,7 +49,7 @@ class Sizes(dict[str, int]):
 
     def bind(self, name: str, tensor: Tensor, axes: tuple[str, ...]) -> None:
         for axis, size in zip(axes, shape_of(self.op, name, tensor, axes), strict=True):
-            if self.setdefault(axis, size) != size:
+            if is_known(self.setdefault(axis, size) != size):
                 raise RuntimeError(
                     f"{self.op}: '{name}' must have shape [{', '.join(axes)}] with {axis} = "
                     f"{self[axis]}, but it has shape {list(tensor.shape)}"
@@ -53,7 +62,7 @@ class Sizes(dict[str, int]):
             raise RuntimeError(f"{self.op}: '{name}' is damaged: it holds no int32 vector")
         counted, extra = split_axis(axis)
         size = index.shape[0] - extra
-        if self.setdefault(counted, size) != size:
+        if is_known(self.setdefault(counted, size) != size):
             raise RuntimeError(
                 f"{self.op}: '{name}' must be for {self[counted]} {counted}, but it is for {size}"
             )
@@ -185,10 +194,5 @@ def check_count(op: str, name: str, count: int, is_final: bool = False) -> None:
     """Plans count in int32. Only a final count is held to that: it would bound a symbolic one."""
     if not isinstance(count, numbers.Integral | torch.SymInt):
         raise TypeError(f"{op}: '{name}' must be an integer, but it is {count!r}")
-    if count < 0 or (is_final and count >= 2**31 - 1):
+    if is_known(count < 0) or (is_final and count >= 2**31 - 1):
         raise RuntimeError(f"{op}: '{name}' must lie in [0, 2**31 - 1), but it is {count}")
-
-
-def check_size(op: str, size: tuple[int, int]) -> None:
-    if not isinstance(size, tuple | list) or len(size) != 2:
-        raise TypeError(f"{op}: 'size' must be a pair (num_src, num_dst), but it is {size!r}")

@@ -1,17 +1,19 @@
 """Groups the edges of a graph into pairs of a relation and a destination."""
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from pyg_lib._backend import kernels_for
-from pyg_lib._dispatch import Operator
+from pyg_lib._counts import as_count
+from pyg_lib._dispatch import Operator, define_composite, is_jit_tracing
 from pyg_lib._upload import upload
 from pyg_lib.ops._checks import check_count, check_ids, check_range
 from pyg_lib.ops._sort import count_up
 
 _OP = "RelationPlan"
+_COUNTS = "num_relations", "size[0]", "size[1]"
 
 
 class PairIndex(NamedTuple):
@@ -38,18 +40,39 @@ class PairIndex(NamedTuple):
         return torch.searchsorted(self.relation_ptr, pairs, right=True) - 1
 
 
+def sorted_edges(vectors: list[Tensor]) -> Tensor:
+    """The source, destination and relation of a `PairIndex`'s edges, [3, E], in its order."""
+    _, _, source, pair, _, _, _, relation_ptr, destination, _, _ = vectors
+    relation = torch.searchsorted(relation_ptr, pair, right=True, out_int32=True) - 1
+    return torch.stack([source, destination.index_select(0, pair), relation])
+
+
 def find_pairs(
-    edge_index: Tensor, edge_type: Tensor, num_relations: int, num_src: int, num_dst: int
+    edge_index: Tensor, edge_type: Tensor, num_relations: int, size: tuple[int, int]
 ) -> list[Tensor]:
     """The fields of a `PairIndex`."""
     if not torch.jit.is_scripting():
-        return _find(edge_index, edge_type, num_relations, num_src, num_dst)
-    return torch.ops.pyg._find_pairs(edge_index, edge_type, num_relations, num_src, num_dst)
+        return _find_pairs(edge_index, edge_type, num_relations, size)
+    return torch.ops.pyg._find_pairs(edge_index, edge_type, num_relations, size[0], size[1])
 
 
-class _FindPairs(Operator):
+def _find_pairs(edge_index: Tensor, edge_type: Tensor, relations: Any, size: Any) -> list[Tensor]:
+    try:
+        num_src, num_dst = size
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{_OP}: 'size' must be a pair (num_src, num_dst), but it is {size!r}"
+        ) from None
+    counts = relations, num_src, num_dst
+    if is_jit_tracing():  # An integer argument would become a constant of the trace.
+        tensors = [n if isinstance(n, Tensor) else torch.full((), n, device="cpu") for n in counts]
+        return torch.ops.pyg._find_pairs_in_trace(edge_index, edge_type, tensors)
+    named = zip(_COUNTS, counts, strict=True)
+    return _find(edge_index, edge_type, *(as_count(_OP, name, count) for name, count in named))
+
+
+class FindPairs(Operator):
     waits_for_gpu = True
-    _COUNTS = "num_relations", "size[0]", "size[1]"
 
     def check(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> None:
         rows, edges = check_ids(_OP, "edge_index", edge_index, ("2", "edges"))
@@ -64,12 +87,12 @@ class _FindPairs(Operator):
                 f"{_OP}: 'edge_type' must have one entry for each column of 'edge_index' ({edges} "
                 f"on {edge_index.device}), but it has {length} on {edge_type.device}"
             )
-        for name, count in zip(self._COUNTS, counts, strict=True):
+        for name, count in zip(_COUNTS, counts, strict=True):
             check_count(_OP, name, count)
 
     def run(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> list[Tensor]:
         edges = edge_type.shape[0]
-        for name, count in zip(("len(edge_type)", *self._COUNTS), (edges, *counts), strict=True):
+        for name, count in zip(("len(edge_type)", *_COUNTS), (edges, *counts), strict=True):
             check_count(_OP, name, count, is_final=True)
         num_relations, num_src, num_dst = counts
         sort = kernels_for(edge_type).sort.counting_sort
@@ -115,7 +138,11 @@ class _FindPairs(Operator):
         return [edge_type.new_empty(length, dtype=torch.int32) for length in lengths]
 
 
-_find = _FindPairs(
+_find = FindPairs(
     "_find_pairs(Tensor edge_index, Tensor edge_type, SymInt num_relations, SymInt num_src, "
     "SymInt num_dst) -> Tensor[]"
+)
+define_composite(
+    "_find_pairs_in_trace(Tensor edge_index, Tensor edge_type, Tensor[] counts) -> Tensor[]",
+    lambda edge_index, edge_type, counts: _find(edge_index, edge_type, *map(int, counts)),
 )

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import autocast_all, define_composite, has_values
+from pyg_lib._dispatch import autocast_all, define_composite, has_values, is_jit_tracing
 from pyg_lib.ops import _relational_forms as forms
 from pyg_lib.ops._checks import (
     Sizes,
@@ -14,6 +14,7 @@ from pyg_lib.ops._checks import (
     check_floating,
     check_ids,
     checks_on_host,
+    is_known,
 )
 from pyg_lib.ops._pairs import PairIndex
 from pyg_lib.ops._plan_checks import PAIR_VECTORS, check_values, name_vectors
@@ -49,7 +50,8 @@ def relational_matmul(
     if not torch.jit.is_scripting():
         if not isinstance(plan, RelationPlan):
             raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
-        return _relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
+        if not is_jit_tracing():  # A trace would keep the sizes that the steps pass on.
+            return _relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
     return torch.ops.pyg._relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
 
 
@@ -85,6 +87,9 @@ def _check(
     """Whether `x` is one-hot and `weight` has blocks."""
     is_one_hot = isinstance(x, Tensor) and x.dim() == 1 and not x.is_floating_point()
     has_blocks = isinstance(weight, Tensor) and weight.dim() == 4 and not is_one_hot
+    # From this an exporter learns that the two lengths are one, before it guards on either.
+    if is_known(index.pair_ptr.shape[0] - 1 != index.destination.shape[0]):
+        raise RuntimeError(f"{_OP}: 'plan' is damaged: its vectors differ in their number of pairs")
     sizes = Sizes(_OP)
     sizes["edges"] = index.source.shape[0]
     sizes["sources"] = index.source_ptr.shape[0] - 1

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from pyg_lib._counts import as_count
 from pyg_lib._dispatch import is_readable, register_container
-from pyg_lib.ops._checks import check_size
-from pyg_lib.ops._pairs import PairIndex, find_pairs
-from pyg_lib.ops._plan_checks import PAIR_VECTORS, TYPE_VECTORS, check_values, name_vectors
+from pyg_lib.ops._pairs import find_pairs, sorted_edges
+from pyg_lib.ops._plan_checks import AXES, PAIR_VECTORS, TYPE_VECTORS, check_values, name_vectors
 from pyg_lib.ops._sort import sort_types
 
 _FORMAT = 1
@@ -81,6 +81,8 @@ class TypePlan(_Plan):
     """
 
     def __init__(self, types: Tensor, num_types: int) -> None:
+        if not torch.jit.is_scripting():
+            num_types = as_count("TypePlan", "num_types", num_types)
         ptr, order = sort_types("TypePlan", types, num_types)
         self._tensors = [ptr, order]
 
@@ -112,9 +114,7 @@ class RelationPlan(_Plan):
     def __init__(
         self, edge_index: Tensor, edge_type: Tensor, num_relations: int, size: tuple[int, int]
     ) -> None:
-        if not torch.jit.is_scripting():
-            check_size("RelationPlan", size)
-        self._tensors = find_pairs(edge_index, edge_type, num_relations, size[0], size[1])
+        self._tensors = find_pairs(edge_index, edge_type, num_relations, size)
 
     # TorchScript cannot name the fields of a `PairIndex` in a list.
     @property
@@ -134,12 +134,9 @@ class RelationPlan(_Plan):
     def size(self) -> tuple[int, int]:
         return self._tensors[4].shape[0] - 1, self._tensors[9].shape[0] - 1
 
-    @torch.jit.unused
     def edges(self) -> tuple[Tensor, Tensor]:
         """The `edge_index` and `edge_type` that the plan was made from, as int64."""
-        index = PairIndex(*self._tensors)
-        by_pair = [index.source, index.destination[index.pair], index.relation()[index.pair]]
-        ids = torch.stack(by_pair)[:, index.edge_order.argsort()]
+        ids = sorted_edges(self._tensors).index_select(1, self._tensors[0].argsort()).long()
         return ids[:2], ids[2]
 
     @torch.jit.unused
@@ -150,7 +147,10 @@ class RelationPlan(_Plan):
         )
 
 
-for _plan in TypePlan, RelationPlan:
-    register_container(_plan, lambda plan: plan._tensors, _plan._of)
+# Graphs of the same sizes differ in their number of pairs.
+_BY_PAIR = tuple(i for i, name in enumerate(PAIR_VECTORS) if AXES[name][0].startswith("pairs"))
+
+for _plan, _varying in (TypePlan, ()), (RelationPlan, _BY_PAIR):
+    register_container(_plan, lambda plan: plan._tensors, _plan._of, _varying)
     # A plan that a worker hands over was never stored. Checking it would cost much of the sorting.
     ForkingPickler.register(_plan, lambda plan: (plan._of, (plan._tensors,)))

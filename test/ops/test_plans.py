@@ -4,17 +4,20 @@ import pickle
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from oracle import loop_relational, loop_typed, raises, random_edges
 from torch import Tensor
 from torch.testing import assert_close
 
-from pyg_lib.ops import RelationPlan, TypePlan, relational_matmul, typed_matmul
+from pyg_lib.ops import RelationPlan, TypePlan, assemble, relational_matmul, typed_matmul
 
 
 @pytest.mark.parametrize("num_types", [1, 2, 3, 474, 1024, 1025, 70_000, 3_000_000])
-@pytest.mark.parametrize("rows", [0, 1, 33, 4096, 4097, 16_384, 16_385, 1_100_000])
+@pytest.mark.parametrize(
+    "rows", [0, 1, 33, 4096, 4097, 16_384, 16_385, pytest.param(1_100_000, marks=pytest.mark.slow)]
+)
 def test_the_sort_is_stable(device, rows, num_types):
     types = (torch.rand(rows, device=device).square() * num_types).long().clamp(max=num_types - 1)
     ptr, order = TypePlan(types, num_types)._tensors
@@ -53,6 +56,41 @@ class Problem:
         assert_close(out, expected)
         leaves = self.x, self.weight
         assert_close(*(torch.autograd.grad(y.sin().sum(), leaves) for y in (out, expected)))
+
+
+@pytest.mark.parametrize("count", [torch.tensor, np.int64, np.uint8])
+def test_counts_of_any_integer_type(device, count):
+    problem = Problem(device)
+    for size in (count(12), count(12)), torch.tensor([12, 12], device=device):
+        graph = RelationPlan(*problem.edges, count(3), size)
+        problem.solves(both, (TypePlan(problem.types, count(3)), graph))
+    with raises("but 'max_bytes' is 100."):
+        assemble(graph, problem.weight, max_bytes=count(100))
+    with raises("TypePlan: 'num_types' must be an integer, but it is tensor(3.)", TypeError):
+        TypePlan(problem.types, torch.tensor(3.0))
+
+
+def planning(x, types, edge_index, edge_type, weight):
+    graph = RelationPlan(edge_index, edge_type, weight.size(0), (x.size(0), x.size(0)))
+    return both(x, TypePlan(types, weight.size(0)), graph, weight)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+def test_plans_made_in_a_trace_follow_its_inputs(device):
+    first, other = Problem(device), Problem(device, nodes=17, edges=55)
+    traced = torch.jit.trace(planning, (first.x, first.types, *first.edges, first.weight))
+    other.solves(traced, (other.types, *other.edges))
+
+
+@pytest.mark.slow
+def test_counts_read_from_tensors_in_compiled_code(device):
+    def counting(x, types, edge_index, edge_type, weight):
+        graph = RelationPlan(edge_index, edge_type, edge_type.max() + 1, (len(x), len(x)))
+        return both(x, TypePlan(types, types.max() + 1), graph, weight)
+
+    torch.compiler.reset()
+    problem = Problem(device)
+    problem.solves(torch.compile(counting, backend="aot_eager"), (problem.types, *problem.edges))
 
 
 def test_a_plan_keeps_nothing_of_its_arguments(device):
@@ -113,6 +151,7 @@ def test_a_plan_from_inference_mode_serves_training(device):
     problem.solves(both, plans)
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_all_plans(device):
     torch.compiler.reset()
     compiled = torch.compile(both, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -121,16 +160,25 @@ def test_one_compilation_serves_all_plans(device):
         Problem(device, 21, 77).solves(compiled)
 
 
-def test_plans_as_inputs_of_an_exported_program(device):
+@pytest.mark.slow
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_takes_any_plan_of_the_same_sizes(device, strict):
     class Model(torch.nn.Module):
         def forward(self, *arguments):
             return both(*arguments)
 
     problem, file = Problem(device), io.BytesIO()
-    program = torch.export.export(Model(), (problem.x, *problem.plans, problem.weight))
+    inputs = problem.x, *problem.plans, problem.weight
+    program = torch.export.export(Model(), inputs, strict=strict)
     torch.export.save(program, file)
     file.seek(0)
-    problem.solves(torch.export.load(file).module())
+    other, one_pair = Problem(device), Problem(device)
+    one_pair.edges[0][1], one_pair.edges[1][:] = 5, 2
+    one_pair.plans = one_pair.plans[0], RelationPlan(*one_pair.edges, 3, size=(12, 12))
+    assert len({each.plans[1].num_pairs for each in (problem, other, one_pair)}) == 3
+    for module in program.module(), torch.export.load(file).module():
+        for each in problem, other, one_pair:
+            each.solves(module)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
