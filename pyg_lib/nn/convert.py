@@ -33,7 +33,8 @@ def accelerate(model: _Model) -> _Model:
         if type(module) in _FUSED:
             module.__class__ = _FUSED[type(module)]
             if isinstance(module, RGCNConv):
-                module.cached, module._cached_plan = False, None
+                module.cached, module._cached_plan = getattr(module, "cached", False), None
+                module._read_counts()
     if not any(isinstance(module, tuple(_FUSED.values())) for module in model.modules()):
         warnings.warn(
             f"accelerate: found no HeteroLinear, HeteroDictLinear or RGCNConv in this "

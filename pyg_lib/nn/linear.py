@@ -1,33 +1,99 @@
-"""The linear layers. They add no state to PyG's, so `accelerate` need only change the class."""
+"""The linear layers. They add no state to PyG's."""
+
+from typing import Any, cast
 
 import torch
 import torch_geometric.nn
 from torch import Tensor
+from torch.nn.parameter import UninitializedParameter, is_lazy
 
-from pyg_lib.nn._hooks import has_hooks
+from pyg_lib.nn._observers import has_hooks, is_exporting_to_onnx, overrides
 from pyg_lib.ops import TypePlan, grouped_matmul, typed_matmul
 
-# From this many types on, one grouped call is faster on a GPU than a call for each.
-_FEWEST_GROUPED = 8
+# From this many types on, one grouped call is faster than a call for each. On a CPU it never is.
+_FEWEST_GROUPED = {"cuda": 8}
 
 
 class HeteroLinear(torch_geometric.nn.HeteroLinear):
-    """PyG's layer on `typed_matmul`. It ignores `is_sorted`, which `HGTConv` claims wrongly."""
+    """PyG's layer on `typed_matmul`, for types in any order, whatever `is_sorted` claims."""
+
+    # TorchScript reads this property once, and compiles only the branch that it chooses.
+    __constants__ = __jit_unused_properties__ = ("_unfused_product",)
+    weight: Tensor
 
     def forward(self, x: Tensor, type_vec: Tensor | TypePlan) -> Tensor:
         """Maps `x` [*, in] to [*, out]. `type_vec` [*] may be on the CPU, or be a plan."""
-        if isinstance(type_vec, Tensor):  # noqa: SIM102, since TorchScript narrows types this way.
-            if x.dim() > 2 and type_vec.shape == x.shape[:-1]:
-                out = typed_matmul(x.flatten(0, -2), type_vec.flatten(), self.weight, self.bias)
-                return out.unflatten(0, type_vec.shape)
-        return typed_matmul(x, type_vec, self.weight, self.bias)
+        if isinstance(type_vec, TypePlan):
+            return self._multiply(x, type_vec)
+        if x.dim() > 2 and type_vec.shape == x.shape[:-1]:
+            out = self._multiply(x.flatten(0, -2), type_vec.flatten())
+            return out.unflatten(0, type_vec.shape)
+        return self._multiply(x, type_vec)
+
+    def _multiply(self, x: Tensor, types: Tensor | TypePlan) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the test.
+            if isinstance(types, Tensor) and is_exporting_to_onnx():
+                return self._multiply_type_by_type(x, types)
+        if self._unfused_product is None:
+            return typed_matmul(x, types, self.weight, self.bias)
+        if isinstance(types, TypePlan):
+            return self._multiply_sorted(x, types)
+        return self._multiply_sorted(x, TypePlan(types.to(x.device), self.weight.size(0)))
+
+    @property
+    def _unfused_product(self) -> str | None:
+        """The one of PyG's two products that must run in place of our kernel, if any."""
+        for method in "forward_naive", "forward_segmm":
+            if overrides(self, torch_geometric.nn.HeteroLinear, method):
+                return method
+        return "forward_naive" if self.weight.is_complex() else None
+
+    def _multiply_sorted(self, x: Tensor, plan: TypePlan) -> Tensor:
+        ptr, order = plan._tensors[0].long(), plan._tensors[1].long()
+        if self._unfused_product == "forward_naive":
+            out = self.forward_naive(x[order], ptr)
+        else:
+            out = self.forward_segmm(x[order], ptr)
+        if self.bias is not None:
+            out = out + self.bias.repeat_interleave(ptr.diff(), dim=0, output_size=x.shape[0])
+        return out[order.argsort()]
+
+    def _multiply_type_by_type(self, x: Tensor, types: Tensor) -> Tensor:
+        types = types.to(x.device, torch.int64)
+        out = x.new_zeros(x.shape[0], self.weight.shape[2])
+        for each, matrix in enumerate(self.weight):
+            rows = (types == each).nonzero().squeeze(1)
+            out = out.index_put((rows,), x.index_select(0, rows) @ matrix)
+        return out if self.bias is None else out + self.bias[types]
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # A lazy parameter cannot be detached.
+        super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))
+        if is_lazy(self.weight) and self.bias is not None and not keep_vars:
+            destination[f"{prefix}bias"] = self.bias.detach()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        """As for PyG's `Linear`, the layer ends up lazy if and only if the stored one was."""
+        stored = state_dict.get(f"{prefix}weight")
+        if stored is not None and is_lazy(stored) and not is_lazy(self.weight):
+            self.in_channels = -1
+            like: dict[str, Any] = {"device": self.weight.device, "dtype": self.weight.dtype}
+            self.weight = UninitializedParameter(**like)
+            self._hook = self.register_forward_pre_hook(self.initialize_parameters)
+        elif stored is not None and is_lazy(self.weight) and not is_lazy(stored):
+            self.in_channels = stored.shape[-2]
+            shape = self.num_types, self.in_channels, self.out_channels
+            cast(UninitializedParameter, self.weight).materialize(shape)
+            self._hook.remove()
+            del self._hook
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class HeteroDictLinear(torch_geometric.nn.HeteroDictLinear):
     """PyG's layer on `grouped_matmul`, with each output under its own key."""
 
     def forward(self, x_dict: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The outputs come in the layer's order of types. Unknown keys are ignored."""
+        """The outputs come in the layer's order of types. As in PyG, other keys give none."""
         out_dict: dict[str, Tensor] = {}
         if not torch.jit.is_scripting():
             out_dict = self._multiply_together(x_dict)
@@ -43,16 +109,28 @@ class HeteroDictLinear(torch_geometric.nn.HeteroDictLinear):
         """Nothing, if one call cannot stand in for the inner layers or would be no faster."""
         linears = {key: linear for key, linear in self.lins.items() if key in x_dict}
         xs = [x_dict[key] for key in linears]
-        if len(xs) < _FEWEST_GROUPED or not xs[0].is_cuda:
+        if not xs or len(xs) < _FEWEST_GROUPED.get(xs[0].device.type, len(xs) + 1):
             return {}
         kind = xs[0].dtype, xs[0].device, torch.strided, 2
-        if any((x.dtype, x.device, x.layout, x.dim()) != kind for x in xs) or any(
-            type(linear) is not torch_geometric.nn.Linear or has_hooks(linear)
-            for linear in linears.values()
+        if (
+            any((x.dtype, x.device, x.layout, x.dim()) != kind for x in xs)
+            or not xs[0].is_floating_point()
+            or not all(map(_is_plain, linears.values()))
+            or is_exporting_to_onnx()
         ):
             return {}
-        biases = [bias for linear in linears.values() if (bias := linear.bias) is not None]
+        biases = [linear.bias for linear in linears.values() if linear.bias is not None]
         if len(biases) not in (0, len(xs)):
             return {}
         weights = [linear.weight.t() for linear in linears.values()]
         return dict(zip(linears, grouped_matmul(xs, weights, biases or None), strict=True))
+
+
+def _is_plain(linear: torch.nn.Module) -> bool:
+    """Whether a call is one product and no more. A quantised weight has a class of its own."""
+    return (
+        type(linear) is torch_geometric.nn.Linear
+        and not has_hooks(linear)
+        and not overrides(linear, torch_geometric.nn.Linear, "forward")
+        and type(linear.weight) in (torch.nn.Parameter, Tensor)
+    )

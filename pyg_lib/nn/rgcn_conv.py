@@ -3,50 +3,51 @@
 from typing import Any
 
 import torch
-import torch_geometric.nn
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
-from torch_geometric.nn.conv.rgcn_conv import masked_edge_index
-from torch_geometric.typing import Adj, SparseTensor
+from torch_geometric.typing import SparseTensor
 
+from pyg_lib._counts import as_count
+from pyg_lib._dispatch import has_values, is_jit_tracing, is_readable
 from pyg_lib.nn._generated import is_generated, keep_in_this_process
-from pyg_lib.nn._hooks import has_hooks
+from pyg_lib.nn._observers import has_hooks, is_exporting_to_onnx, overrides
+from pyg_lib.nn._rgcn_loop import RGCNLoop, as_long
 from pyg_lib.ops import RelationPlan, relational_matmul
+from pyg_lib.ops._checks import shape_of
+from pyg_lib.ops._replan import replan
 
 _REDUCTIONS = {SumAggregation: "sum", MeanAggregation: "mean"}
-_MESSAGE_HOOKS = [
-    f"_{step}_forward{kind}_hooks"
-    for step in ("propagate", "message", "aggregate", "message_and_aggregate")
-    for kind in ("_pre", "")
-]
 
 
-class RGCNConv(torch_geometric.nn.RGCNConv):
+class RGCNConv(RGCNLoop):
     """PyG's layer on `relational_matmul`, with the results of its loop over the relations.
 
     Args:
+        in_channels: As for PyG's layer.
         *args: As for PyG's layer.
-        cached: Plans the first graph and uses that plan in all later calls, until
-            `reset_parameters`. A graph of another size is refused.
+        cached: Keeps the plan of the last graph, and sorts the edges again only if they differ.
         **kwargs: As for PyG's layer.
     """
 
-    __constants__ = ("_has_own_messages",)
-    _has_own_messages = False
+    # TorchScript reads these two properties once, and compiles only the branches that they choose.
+    __constants__ = __jit_unused_properties__ = ("_has_plain_messages", "_fused_reduction")
     cached: bool
     _cached_plan: RelationPlan | None
 
-    def __init__(self, *args: Any, cached: bool = False, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self, in_channels: int | tuple[int, int], *args: Any, cached: bool = False, **kwargs: Any
+    ) -> None:
+        if not isinstance(in_channels, tuple | list):
+            in_channels = as_count("RGCNConv", "in_channels", in_channels)
+        super().__init__(in_channels, *args, **kwargs)
         self.cached = cached
+        self._read_counts()
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls._has_own_messages |= "propagate" in vars(cls) or any(
-            getattr(cls, step) is not getattr(RGCNConv, step)
-            for step in ("message", "aggregate", "message_and_aggregate", "update")
-        )
+    def _read_counts(self) -> None:
+        """PyG keeps a count as it came, which may be a tensor such as `edge_type.max() + 1`."""
+        for name in "num_relations", "in_channels_l", "out_channels", "num_bases", "num_blocks":
+            if (count := getattr(self, name)) is not None:
+                setattr(self, name, as_count("RGCNConv", name, count))
 
     def _set_jittable_templates(self, *args: Any, **kwargs: Any) -> None:
         super()._set_jittable_templates(*args, **kwargs)
@@ -62,6 +63,10 @@ class RGCNConv(torch_geometric.nn.RGCNConv):
             state["_cached_plan"] = plan.to(self.weight.device)
         return state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._read_counts()
+
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self._cached_plan = None
@@ -71,32 +76,22 @@ class RGCNConv(torch_geometric.nn.RGCNConv):
         x: Tensor | tuple[Tensor | None, Tensor] | None,
         edge_index: Tensor | SparseTensor | RelationPlan,
         edge_type: Tensor | None = None,
+        edge_weight: Tensor | None = None,
     ) -> Tensor:
-        """As PyG's. A `RelationPlan` may stand for `edge_index` and `edge_type`."""
-        x_src = x[0] if isinstance(x, tuple) else x
-        if x_src is None:
-            x_src = torch.arange(self.in_channels_l, device=self.weight.device)
-        x_dst = x[1] if isinstance(x, tuple) else x_src
-        size = x_src.size(0), x_dst.size(0)
+        """As PyG's. A `RelationPlan` may stand for `edge_index` and `edge_type`.
+
+        `edge_weight` [E] multiplies each edge's message. A mean still divides by their number.
+        """
+        x_src, x_dst = self._nodes(x)
         if self.num_blocks is not None and not x_src.is_floating_point():
             raise ValueError(
                 f"RGCNConv: with 'num_blocks', 'x' must hold features, but it is {x_src.dtype}"
             )
-
         weight = self.weight
         if self.comp is not None:
             weight = (self.comp @ weight.flatten(1)).unflatten(1, weight.shape[1:])
-        if isinstance(edge_index, RelationPlan):
-            _check_plan(edge_index, size, self.num_relations)
-        reduce = self._fused_reduction()
-        if isinstance(edge_index, SparseTensor):
-            out = self._loop(x_src, edge_index, _required(edge_index.storage.value()), weight, size)
-        elif reduce is None:
-            edges, relations = _as_tensors(edge_index, edge_type)
-            out = self._loop(x_src, edges, relations, weight, size)
-        else:
-            plan = self._plan(edge_index, edge_type, size)
-            out = relational_matmul(x_src, plan, weight, reduce=reduce).to(self.weight.dtype)
+        size = x_src.size(0), x_dst.size(0)
+        out = self._convolve(x_src, edge_index, edge_type, edge_weight, weight, size)
 
         root, bias = self.root, self.bias
         if root is not None:
@@ -105,71 +100,104 @@ class RGCNConv(torch_geometric.nn.RGCNConv):
             out = out + (x_dst @ root if x_dst.is_floating_point() else root[x_dst])
         return out if bias is None else out + bias
 
+    def _nodes(self, x: Tensor | tuple[Tensor | None, Tensor] | None) -> tuple[Tensor, Tensor]:
+        """The sources and the destinations."""
+        if isinstance(x, tuple):
+            return self._features_or_ids(x[0]), self._features_or_ids(x[1])
+        nodes = self._features_or_ids(x)
+        return nodes, nodes
+
+    def _features_or_ids(self, x: Tensor | None) -> Tensor:
+        if x is None:
+            return torch.arange(self.in_channels_l, device=self.weight.device)
+        return x if x.is_floating_point() else as_long("x", x)
+
+    def _convolve(
+        self,
+        x: Tensor,
+        graph: Tensor | SparseTensor | RelationPlan,
+        edge_type: Tensor | None,
+        edge_weight: Tensor | None,
+        weight: Tensor,
+        size: tuple[int, int],
+    ) -> Tensor:
+        """All but the root's part."""
+        if isinstance(graph, SparseTensor):
+            return self._loop(x, graph, _required(graph.storage.value()), edge_weight, weight, size)
+        reduce = self._fused_reduction
+        if isinstance(graph, RelationPlan):
+            _check_plan(graph, edge_type, size, self.num_relations)
+            if reduce is not None and self.flow == "source_to_target":
+                return self._fused(x, graph, edge_weight, weight, reduce)
+            edge_index, relations = graph.edges()
+        else:
+            edge_index, relations = graph, _required(edge_type)
+            if relations.is_cpu:
+                relations = relations.to(edge_index.device)
+        if reduce is None:
+            return self._loop(x, edge_index, relations, edge_weight, weight, size)
+        return self._fused(x, self._plan(edge_index, relations, size), edge_weight, weight, reduce)
+
+    @property
     def _fused_reduction(self) -> str | None:
-        """None if the aggregation has no kernel, or if someone changes or watches the messages."""
-        if self._has_own_messages:
+        """None if the layer must loop over the relations."""
+        aggregation = self.aggr_module
+        if (
+            type(aggregation) not in _REDUCTIONS
+            or not self._has_plain_messages
+            or has_hooks(aggregation)
+            or overrides(aggregation, type(aggregation), "forward", "reduce")
+            or is_exporting_to_onnx()
+        ):
             return None
-        if torch.jit.is_scripting():  # Scripted layers run no hooks.
-            return "mean" if self.aggr == "mean" else "sum" if self.aggr in ("add", "sum") else None
-        if self.explain or any(getattr(self, hooks) for hooks in _MESSAGE_HOOKS):
-            return None
-        reduce = _REDUCTIONS.get(type(self.aggr_module))
-        return None if reduce is None or has_hooks(self.aggr_module) else reduce
+        return _REDUCTIONS[type(aggregation)]
 
-    def _plan(
-        self, edges: Tensor | RelationPlan, edge_type: Tensor | None, size: tuple[int, int]
-    ) -> RelationPlan:
-        if isinstance(edges, RelationPlan) and self.flow == "source_to_target":
-            return edges
-        edge_index, relations = _as_tensors(edges, edge_type)
+    def _fused(
+        self, x: Tensor, plan: RelationPlan, edge_weight: Tensor | None, weight: Tensor, reduce: str
+    ) -> Tensor:
+        factors = self._factors(edge_weight, plan.num_edges, plan.size[1])
+        if factors is not None:
+            factors = factors.to(self.weight.dtype)
+        return relational_matmul(x, plan, weight, factors, reduce).to(self.weight.dtype)
 
-        plan = self._cached_plan
-        if self.cached and plan is not None:
-            if plan.size != size or plan.num_edges != edge_index.size(-1):
-                raise RuntimeError(
-                    f"RGCNConv: with cached=True the graph must stay the one of {plan.num_edges} "
-                    f"edges and size {plan.size}, but 'edge_index' has {edge_index.size(-1)} edges "
-                    f"and 'x' gives size {size}. Use cached=False if the graph changes"
-                )
-            if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the test.
-                if plan.device != edge_index.device:
-                    self._cached_plan = plan = plan.to(edge_index.device)
-            return plan
-
+    def _plan(self, edge_index: Tensor, edge_type: Tensor, size: tuple[int, int]) -> RelationPlan:
         if self.flow == "target_to_source":
             edge_index = edge_index.flip(0)
-        plan = RelationPlan(edge_index, relations, self.num_relations, size)
-        if self.cached:
+        if not self.cached or _is_being_stored():
+            return RelationPlan(edge_index, edge_type, self.num_relations, size)
+        known = self._cached_plan
+        if known is None:
+            plan = RelationPlan(edge_index, edge_type, self.num_relations, size)
+        else:
+            plan = replan(known, edge_index, edge_type, self.num_relations, size)
+        if _can_keep(plan, edge_index, known is None):
             self._cached_plan = plan
         return plan
 
-    def _loop(
-        self, x: Tensor, edge_index: Adj, edge_type: Tensor, weight: Tensor, size: tuple[int, int]
-    ) -> Tensor:
-        """PyG's `forward` cannot be told to loop, and its other path mixes up the relations."""
-        out = self.weight.new_zeros(size[1], self.out_channels)
-        for relation in range(self.num_relations):
-            chosen = masked_edge_index(edge_index, edge_type == relation)
-            matrix = weight[relation]
-            sources = x if x.is_floating_point() else matrix[x]
-            if not torch.jit.is_scripting() and self.explain is True:
-                # In a subclass, PyG may leave its generated `propagate`, which skips the mask.
-                reduced = MessagePassing.propagate(
-                    self, chosen, size, x=sources, edge_type_ptr=None
-                )
-            else:
-                # propagate_type: (x: Tensor, edge_type_ptr: OptTensor)
-                reduced = self.propagate(chosen, x=sources, edge_type_ptr=None, size=size)
-            if matrix.dim() == 3:
-                blocks = reduced.unflatten(1, matrix.shape[:2]).transpose(0, 1)
-                reduced = (blocks @ matrix).transpose(0, 1).flatten(1)
-            elif x.is_floating_point():
-                reduced = reduced @ matrix
-            out = out + reduced
-        return out
+
+def _is_being_stored() -> bool:
+    """A traced or exported program would hold a cached plan as a constant."""
+    if not torch.jit.is_scripting():
+        return is_jit_tracing() or torch.compiler.is_exporting()
+    return False
 
 
-def _check_plan(plan: RelationPlan, size: tuple[int, int], num_relations: int) -> None:
+def _can_keep(plan: RelationPlan, edge_index: Tensor, is_first: bool) -> bool:
+    if not torch.jit.is_scripting():
+        if torch.compiler.is_compiling():
+            return is_first  # Each new plan would compile the layer again.
+        # A later plan from the registered op is a copy, and under a CUDA graph one without values.
+        return is_readable(plan._tensors[0]) and (is_first or has_values(edge_index))
+    return True
+
+
+def _check_plan(
+    plan: RelationPlan, edge_type: Tensor | None, size: tuple[int, int], num_relations: int
+) -> None:
+    if edge_type is not None:
+        raise ValueError(
+            "RGCNConv: 'edge_type' must be None if 'edge_index' is a plan, which holds the types"
+        )
     if plan.size != size or plan.num_relations != num_relations:
         raise RuntimeError(
             f"RGCNConv: the plan in 'edge_index' must have size {size} and {num_relations} "
@@ -177,13 +205,9 @@ def _check_plan(plan: RelationPlan, size: tuple[int, int], num_relations: int) -
         )
 
 
-def _as_tensors(edges: Tensor | RelationPlan, edge_type: Tensor | None) -> tuple[Tensor, Tensor]:
-    if isinstance(edges, RelationPlan):
-        return edges.edges()
-    return edges, _required(edge_type)
-
-
 def _required(edge_type: Tensor | None) -> Tensor:
     if edge_type is None:
         raise ValueError("RGCNConv: 'edge_type' must be given, unless 'edge_index' holds the types")
+    if not torch.jit.is_scripting():
+        shape_of("RGCNConv", "edge_type", edge_type, ("edges",))
     return edge_type

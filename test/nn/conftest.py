@@ -1,11 +1,29 @@
 import copy
+import multiprocessing
+import pickle
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 
+import cloudpickle
 import pytest
 import torch
 import torch_geometric
+import workers
 from torch.utils._pytree import tree_leaves
 
-from pyg_lib.nn import accelerate
+from pyg_lib.nn import accelerate, linear
+
+
+@pytest.fixture
+def stock_loops(monkeypatch):
+    """Keeps PyG's own layers off our kernels, so that they can serve as references."""
+    monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", False)
+
+
+@pytest.fixture
+def grouped_on_the_cpu(monkeypatch):
+    """Lets `HeteroDictLinear` do on the CPU what it does on a GPU."""
+    monkeypatch.setitem(linear._FEWEST_GROUPED, "cpu", linear._FEWEST_GROUPED["cuda"])
 
 
 @pytest.fixture
@@ -17,7 +35,7 @@ def as_the_loop(monkeypatch):
         loss = sum(y.sin().sum() for y in tree_leaves(out))
         features = [x for x in tree_leaves(inputs) if getattr(x, "requires_grad", False)]
         leaves = [*layer.parameters(), *features]
-        return out, torch.autograd.grad(loss, leaves, materialize_grads=True)
+        return out, torch.autograd.grad(loss, leaves, allow_unused=True)
 
     def compare(stock, *inputs, fused_inputs=None, wrap=lambda layer: layer):
         for parameter in stock.double().parameters():
@@ -44,3 +62,21 @@ def compiler(request):
     if request.param == "script":
         return torch.jit.script
     return lambda layer: torch.compile(layer, fullgraph=True, backend="aot_eager")
+
+
+@pytest.fixture(scope="session")
+def spawned(tmp_path_factory):
+    """Runs a function in two spawned ranks, on a list of arguments for the first or for each."""
+    context, store = multiprocessing.get_context("spawn"), tmp_path_factory.mktemp("gloo") / "store"
+
+    def run(function, *arguments):
+        payloads = [cloudpickle.dumps((function, each)) for each in arguments]
+        calls = [
+            rank.submit(workers.call, load) for rank, load in zip(ranks, payloads, strict=False)
+        ]
+        return [pickle.loads(call.result()) for call in calls]
+
+    with ExitStack() as stack:
+        ranks = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(2)]
+        run(workers.join, [0, store], [1, store])
+        yield run

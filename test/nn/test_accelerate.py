@@ -41,6 +41,7 @@ def make_hgt(device, dtype):
     return stock.HGTConv(16, 16, (NODE_TYPES, EDGE_TYPES), heads=2).to(device), xs, edges
 
 
+@pytest.mark.slow
 def test_the_package_loads_on_first_access():
     code = (
         "import sys, pyg_lib; assert 'torch_geometric' not in sys.modules;"

@@ -2,11 +2,8 @@
 
 import copy
 import io
-import multiprocessing
 import os
 import pickle
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import cloudpickle
@@ -27,26 +24,10 @@ from pyg_lib import nn
 from pyg_lib.ops import RelationPlan, TypePlan
 from pyg_lib.optim import Muon
 
+pytestmark = pytest.mark.slow
+
 KEYS = [f"type{i}" for i in range(9)]  # Even without one, enough for a grouped call.
 RELATIONS = [(KEYS[0], f"to{i}", KEYS[0]) for i in range(3)]
-
-
-@pytest.fixture(scope="module")
-def spawned(tmp_path_factory):
-    """Runs a function in two spawned ranks, on a list of arguments for the first or for each."""
-    context, store = multiprocessing.get_context("spawn"), tmp_path_factory.mktemp("gloo") / "store"
-
-    def run(function, *arguments):
-        payloads = [cloudpickle.dumps((function, each)) for each in arguments]
-        calls = [
-            rank.submit(workers.call, load) for rank, load in zip(ranks, payloads, strict=False)
-        ]
-        return [pickle.loads(call.result()) for call in calls]
-
-    with ExitStack() as stack:
-        ranks = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(2)]
-        run(workers.join, [0, store], [1, store])
-        yield run
 
 
 def features(rows):
@@ -112,8 +93,6 @@ def test_copies_train_as_the_original(spawned, device, case):
     layer, draw = build(case)
     inputs = draw()
     workers.step(layer, inputs, device)
-    if case == "cached":  # Only the plan that travels with the layer knows the true edges now.
-        inputs = draw()
     job = layer, inputs, device
     copies = copy.deepcopy(job), pickle.loads(pickle.dumps(job)), saved_and_loaded(job)
     results = [*(workers.step(*each) for each in copies), *spawned(workers.step, job)]
@@ -215,9 +194,11 @@ def test_layers_pickled_by_version_1_0_still_open(device):
     kinds = [nn.HeteroLinear, nn.HeteroDictLinear, nn.RGCNConv, nn.RGCNConv]
     assert [type(layer) for layer, _, _ in cases] == kinds
     for layer, inputs, expected in cases:
-        if getattr(layer, "cached", False):
-            inputs[2].zero_()  # The stored plan has the true relations.
         assert_close(layer.to(device)(*workers.to(device, inputs)), expected, check_device=False)
+        if getattr(layer, "cached", False):  # Its stored plan must not serve other edges.
+            inputs[2].zero_()
+            out, layer.cached = layer(*workers.to(device, inputs)), False
+            assert_close(out, layer(*workers.to(device, inputs)))
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
@@ -260,6 +241,5 @@ def test_two_ranks_give_the_gradients_of_one_process(spawned, device, case, abse
 
     layer.to(device)
     for share in shares:
-        layer._cached_plan = None  # Each rank has cached its own graph.
         (workers.loss(layer, workers.to(device, share)) / 2).backward()
     assert_close(results, [workers.gradients(layer)] * 2)

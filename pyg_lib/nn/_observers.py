@@ -1,0 +1,48 @@
+"""Tells whether anyone would miss the calls that a fused kernel replaces."""
+
+import torch
+from torch.nn.modules import module as modules
+from torch.utils.module_tracker import ModuleTracker
+
+from pyg_lib._dispatch import is_jit_tracing
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether a call of `module` runs a hook: its own, or one for all modules."""
+    if (
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    ):
+        return True
+    # `FlopCounterMode` tracks modules only to name them, and should count what really runs.
+    return any(
+        not isinstance(getattr(hook, "__self__", None), ModuleTracker)
+        for hooks in (
+            modules._global_forward_pre_hooks,
+            modules._global_forward_hooks,
+            modules._global_backward_pre_hooks,
+            modules._global_backward_hooks,
+        )
+        for hook in hooks.values()
+    )
+
+
+def overrides(module: torch.nn.Module, stock: type, *methods: str) -> bool:
+    """Whether the instance, a subclass or a patch of `stock` replaces one of PyG's methods."""
+    for name in methods:
+        method = getattr(type(module), name)
+        if (
+            name in module.__dict__
+            or method is not getattr(stock, name)
+            or not getattr(method, "__module__", "").startswith(("torch_geometric.", "pyg_lib."))
+            or hasattr(method, "__wrapped__")
+        ):
+            return True
+    return False
+
+
+def is_exporting_to_onnx() -> bool:
+    """ONNX knows none of our ops, so a layer then keeps to torch's."""
+    return (is_jit_tracing() or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export()
