@@ -1,5 +1,7 @@
 """Tells whether anyone would miss the calls that a fused kernel replaces."""
 
+from types import MethodType
+
 import torch
 from torch.nn.modules import module as modules
 from torch.utils.module_tracker import ModuleTracker
@@ -34,13 +36,18 @@ def overrides(module: torch.nn.Module, stock: type, *methods: str) -> bool:
     for name in methods:
         method = getattr(type(module), name)
         if (
-            name in module.__dict__
+            is_on_instance(module, name)
             or method is not getattr(stock, name)
             or not getattr(method, "__module__", "").startswith(("torch_geometric.", "pyg_lib."))
             or hasattr(method, "__wrapped__")
         ):
             return True
     return False
+
+
+def is_on_instance(module: torch.nn.Module, method: str) -> bool:
+    # Only the look-up makes `torch.compile` guard on it, and not reuse another instance's graph.
+    return not isinstance(getattr(module, method), MethodType) or method in module.__dict__
 
 
 def is_exporting_to_onnx() -> bool:

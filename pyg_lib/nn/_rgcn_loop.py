@@ -12,7 +12,7 @@ from torch_geometric.typing import Adj
 
 from pyg_lib._dispatch import has_values
 from pyg_lib.nn._generated import is_generated
-from pyg_lib.nn._observers import is_exporting_to_onnx, overrides
+from pyg_lib.nn._observers import is_exporting_to_onnx, is_on_instance, overrides
 from pyg_lib.ops._checks import Sizes, check_ids, check_range
 
 _MESSAGE_STEPS = "message", "aggregate", "message_and_aggregate", "update", "explain_message"
@@ -38,7 +38,7 @@ class RGCNLoop(torch_geometric.nn.RGCNConv):
 
     def _has_own_propagate(self) -> bool:
         """PyG has a general one and a generated one, and may put either on the instance."""
-        method = self.propagate if "propagate" in self.__dict__ else type(self).propagate
+        method = self.propagate if is_on_instance(self, "propagate") else type(self).propagate
         is_general = getattr(method, "__module__", None) == MessagePassing.__module__
         is_pygs = is_general or is_generated(method, type(self))
         return not is_pygs or hasattr(method, "__wrapped__")

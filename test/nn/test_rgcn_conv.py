@@ -290,7 +290,7 @@ def test_compiled_with_a_method_of_the_instance(as_the_loop, device, features, e
     layer.aggr_module = stock.SumAggregation()
     as_the_loop(layer, features(NODES, 8), *edges, wrap=compiler)
     if compiler is not torch.jit.script:  # It reads methods from the class, on PyG's layer too.
-        layer.update = torch.tanh
+        layer.message = MethodType(STEPS["message"], layer)
         as_the_loop(layer, features(NODES, 8), *edges, wrap=compiler)
 
 
