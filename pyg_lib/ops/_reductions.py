@@ -26,9 +26,9 @@ def _reduce(how: str, grouping: Grouping, src: Tensor, out: Tensor | None, with_
 
     grouping.check_out(out, src, grouping.size)
     if how == "sum":
-        return out.add_(grouping.sum(src))
+        return out.add_(grouping.sum(widened(src)))
     if how == "mul":
-        return out.copy_(out.clone() * grouping.product(src))
+        return out.copy_(out.clone() * grouping.product(widened(src)))
     if how == "mean":
         return out.copy_(_mean_with(out, grouping, src))
     values, arg = grouping.extreme(src, how == "max")

@@ -44,7 +44,7 @@ def scatter_logsumexp(
 ) -> Tensor:
     """The log of each slot's summed exponentials. An empty slot keeps `out`'s value, or is 0."""
     grouping = _by_index("scatter_logsumexp", src, index, dim, out, dim_size)
-    shift = widened(grouping.peak(src)).nan_to_num(posinf=0)
+    shift = widened(grouping.peak(src)).nan_to_num()
     sums = grouping.sum((src - grouping.spread(shift)).exp_())
     values = (shift + _log_unless_zero(sums, eps)).masked_fill(sums == 0, -torch.inf).to(src.dtype)
     has_rows = grouping.lengths() > 0
@@ -63,7 +63,10 @@ def scatter_std(
     grouping = _by_index("scatter_std", src, index, dim, out, dim_size)
     wide, lengths = widened(src), grouping.lengths()
     means = grouping.sum(wide) / lengths.clamp(min=1)
-    squares = grouping.sum((wide - grouping.spread(means)).square_())
+    deviations = wide - grouping.spread(means)
+    drift = grouping.sum(deviations)  # The rounding of the means, which is no part of the spread.
+    squares = grouping.sum(deviations.square_()) - drift * (drift / lengths.clamp(min=1))
+    squares = squares.clamp(min=0)
     if out is not None:
         squares = squares + out
         out.copy_(squares)

@@ -371,3 +371,13 @@ def test_an_int32_index_over_wide_rows(anywhere, op, dtype):
     index = torch.tensor([2, 0, 2, 1, 0], device=anywhere)
     narrow, wide = (ops.scatter(src, i, 0, reduce=op) for i in (index.int(), index))
     assert torch.equal(narrow, wide)
+
+
+@pytest.mark.parametrize(
+    ("how", "old", "value", "expected"),
+    [("sum", -40_000, 40_000, 40_000), ("mul", 0.25, 256, 2**14)],
+)
+def test_out_takes_part_before_the_rounding(anywhere, how, old, value, expected):
+    src = torch.full((2,), value, dtype=torch.float16, device=anywhere)
+    index = torch.tensor([0, 0], device=anywhere)
+    assert ops.scatter(src, index, out=src.new_tensor([old]), reduce=how).item() == expected

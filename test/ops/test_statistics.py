@@ -108,3 +108,17 @@ def test_masked_entries_have_finite_gradients(anywhere, name):
     (grad,) = torch.autograd.grad(out[out.isfinite()].square().sum(), src)
     (expected,) = torch.autograd.grad(getattr(src[3:], name)(0).square().sum(), src)
     assert_close(grad, expected)
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_std_of_values_far_from_zero(anywhere, width):
+    src = torch.tensor([1e8, 1e8 + 8], device=anywhere).repeat(50)[:, None].repeat(1, width)
+    index = torch.zeros(100, dtype=torch.int64, device=anywhere)
+    assert_close(ops.scatter_std(src, index, 0)[0], src.double().std(0).float(), rtol=1e-3, atol=0)
+
+
+def test_an_infinity_takes_the_gradient_of_logsumexp_from_large_values(anywhere):
+    src = torch.tensor([INF, 1, 900], device=anywhere, requires_grad=True)
+    out = ops.scatter_logsumexp(src, torch.tensor([0, 0, 0], device=anywhere))
+    assert out.item() == INF
+    assert torch.autograd.grad(out, src)[0][1:].tolist() == [0, 0]
