@@ -155,6 +155,8 @@ class RGCNConv(RGCNLoop):
     def _fused(
         self, x: Tensor, plan: RelationPlan, edge_weight: Tensor | None, weight: Tensor, reduce: str
     ) -> Tensor:
+        if not x.is_floating_point():  # As in any index, a negative id counts from the end.
+            x = torch.where((x < 0) & (x >= -weight.size(1)), x + weight.size(1), x)
         factors = self._factors(edge_weight, plan.num_edges, plan.size[1])
         if factors is not None:
             factors = factors.to(self.weight.dtype)

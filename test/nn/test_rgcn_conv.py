@@ -48,7 +48,7 @@ def test_features(as_the_loop, device, features, edges, fused_calls, options, ag
 def test_featureless(as_the_loop, device, edges, options, aggr):
     layer = stock.RGCNConv(NODES, 6, RELATIONS, aggr=aggr, **options).to(device)
     ids = torch.randint(NODES, (NODES,), device=device)
-    for x in None, ids, (None, ids[:-2]), (ids, ids[2:]):
+    for x in None, ids, ids - NODES, (None, ids[:-2]), (ids, ids[2:]):
         as_the_loop(layer, x, *edges)
 
 
