@@ -174,7 +174,8 @@ def tidy_column(table: Table, column: str, is_literal: bool) -> None:
             table.refuse(cells == cell, column, "spans lines: check its quotes")
         if is_literal and name.startswith('"') and name.count('"') == 1:
             table.refuse(cells == cell, column, "opens a quote that its line does not close")
-        if is_literal and (quoted := QUOTED.fullmatch(name)):
+        # pandas finds a quote behind spaces, but not behind other padding.
+        if (is_literal or cell[:1].isspace()) and (quoted := QUOTED.fullmatch(name)):
             name = quoted[1].replace('""', '"').strip()
         if not name:
             table.refuse(cells == cell, column, "is empty")

@@ -50,6 +50,8 @@ def with_notes(separator, *notes):
         (".tsv", lambda text: text.replace("10", '"Ada"@en').replace("11", '"Ada"@de')),
         (".tsv", lambda text: text.replace("\t10", '\t"10"')),
         (".csv", lambda text: text.replace("\t10", ', "10"').replace("\t", ", ")),
+        (".csv", lambda text: text.replace("\t", ",").replace(",10", ',\t"10"')),
+        (".csv", lambda text: text.replace("\t", ",").replace(",10", ',\xa0"10"')),
         (".tsv", lambda text: text.replace("10", "x" * 200_000)),
         (".CSV", lambda text: text.replace("\t", ",").replace("\n", "\r")),
         (".csv", lambda text: "sep=;\n" + text.replace("\t", ";")),
