@@ -127,7 +127,9 @@ def test_a_forced_cuda_build_says_what_is_wrong(machine, setting, message):
 def project(tmp_path, pytestconfig):
     root, copy = pytestconfig.rootpath, tmp_path / "a project"
     shutil.copytree(root / "builder", copy / "builder")
-    copied = ["setup.py", "pyproject.toml", "MANIFEST.in", "LICENSE", "pyg_lib/_native.py", *DATA]
+    copied = ["setup.py", "pyproject.toml", "MANIFEST.in", "LICENSE", *DATA]
+    copied += ["pyg_lib/_native.py", "pyg_lib/_sources.py"]
+    copied += [path.relative_to(root) for path in root.glob("csrc/common/*.h")]
     files = {name: (root / name).read_text() for name in copied} | {
         "README.md": "",
         "pyg_lib/__init__.py": '__version__ = "1.0.0"',
