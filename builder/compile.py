@@ -14,7 +14,7 @@ from pathlib import Path
 from builder.toolchain import Toolchain
 
 BUILD = Path("build/native")
-SOURCES = {"cpu": ["csrc/*/cpu/*.cpp"], "cuda": ["csrc/*/cuda/*.cu", "csrc/*/cuda/*.cpp"]}
+SOURCES = {"cpu": ["csrc/*/cpu/**/*.cpp"], "cuda": ["csrc/*/cuda/**/*.cu", "csrc/*/cuda/**/*.cpp"]}
 
 COMMON_FLAGS = ["-std=c++17", "-O3", "-DNDEBUG", "-Icsrc"]
 HOST_FLAGS = ["-fPIC", "-pthread", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]

@@ -62,7 +62,7 @@ def test_a_library_that_was_cut_short(library, kept):
     assert re.search(r"(?s)libpyg_cpu.so cannot be loaded.*short.*Reinstall", only_warning(library))
 
 
-@pytest.mark.parametrize("source", ["sort/cpu/shuffle.cpp", "segment/cells.h"])
+@pytest.mark.parametrize("source", ["sort/cpu/shuffle.cpp", "reduce/cells.h"])
 def test_a_library_that_is_older_than_its_clone(library, tmp_path, pytestconfig, source):
     shutil.copytree(pytestconfig.rootpath / "csrc", tmp_path / "csrc")
     with (tmp_path / "csrc" / source).open("a") as file:

@@ -6,8 +6,8 @@
 #include "common/cuda/launch.h"
 #include "common/export.h"
 #include "matmul/cuda/describe.h"
-#include "matmul/cuda/math.cuh"
-#include "matmul/cuda/offsets.cuh"
+#include "matmul/cuda/mainloop/math.cuh"
+#include "matmul/cuda/scheduler/offsets.cuh"
 
 namespace pyg::matmul {
 namespace {

@@ -1,0 +1,3 @@
+#include "matmul/cuda/instances/products.cuh"
+
+template struct pyg::matmul::Products<pyg::matmul::Float32>;

@@ -1,3 +1,0 @@
-#include "matmul/cuda/products.cuh"
-
-template struct pyg::matmul::Products<pyg::matmul::Tf32>;

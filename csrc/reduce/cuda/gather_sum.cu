@@ -1,0 +1,62 @@
+// out[s] = the sum, or the mean, of weights[e] * x[index[e]] over the entries e of segment s.
+#include "common/export.h"
+#include "reduce/cells.h"
+#include "reduce/cuda/batch.cuh"
+#include "reduce/cuda/reduce.cuh"
+
+namespace pyg::reduction {
+namespace {
+
+template <class V_>
+struct SumOp {
+  using V = V_;
+  using T = typename V::Element;
+  using C = Compute<T>;
+  using Cells = Vector<Sum<C>, V::kSize>;
+  static constexpr int kBlocks = sizeof(T) == 8 ? 4 : sizeof(V) < 16 ? 8 : 6;
+  static constexpr bool kWritesRows = false;
+
+  Gathered x;
+  const T* weights;  // May be null.
+  bool is_mean;
+  Matrix out;
+
+  __device__ Cells reduce(const Piece& piece, int column) const {
+    Cells cells{};
+    for_each_batch<V>(x, piece, column, [&](const Batch<V>& batch) {
+      C factors[Batch<V>::kSize];
+      batch.each([&](int k) { factors[k] = 1; });
+      if (weights) batch.each([&](int k) { factors[k] = C(weights[batch.entry(k)]); });
+      if (x.divisor_ptr) {
+        int divisors[Batch<V>::kSize];
+        batch.each([&](int k) { divisors[k] = x.divisor(batch.row(k)); });
+        batch.each([&](int k) { factors[k] /= divisors[k]; });
+      }
+      batch.each_element([&](int k, int i, C value) { cells[i].value += factors[k] * value; });
+    });
+    return cells;
+  }
+
+  __device__ void finish(const Piece& piece, int column, Cells cells) const {
+    if (is_mean && piece.length > 1) {
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i) cells[i].value /= piece.length;
+    }
+    store<V>(out, piece.segment, column, [&](int i) { return cells[i].value; });
+  }
+};
+
+int64_t gather_sum(Tensor workspace, Tensor x, Tensor ptr, Label label, Tensor index,
+                   Tensor weights, bool is_mean, Tensor divisor_ptr, Tensor out) {
+  return with_common_vector(x, out, [&](auto vector) {
+    using Op = SumOp<decltype(vector)>;
+    const Op op{Gathered::of(x, index, divisor_ptr), weights.data<typename Op::T>(), is_mean,
+                describe_rows(out)};
+    return reduce_segments(op, ptr, label, count_entries(x, index), out, workspace);
+  });
+}
+
+}  // namespace
+}  // namespace pyg::reduction
+
+PYG_EXPORT(gather_sum, pyg::reduction::gather_sum)
