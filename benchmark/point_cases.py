@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pyg_lib import ops
-from pyg_lib.reference.matching import greedy_matching
+from pyg_lib._kernels.reference.matching import greedy_matching
 
 
 def cases(device: torch.device) -> Iterator[OpCase]:

@@ -55,7 +55,7 @@ def compile_library(device: str, toolchain: Toolchain) -> Path:
 
 def _write_source_hash(device: str) -> Path:
     """A source that tells the loader what the library was built from."""
-    value = runpy.run_path("pyg_lib/_sources.py")["source_hash"](Path(), device)
+    value = runpy.run_path("pyg_lib/_kernels/sources.py")["source_hash"](Path(), device)
     text = (
         '#include "common/export.h"\n'
         f"static int64_t source_hash() {{ return {value}; }}\n"

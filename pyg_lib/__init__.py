@@ -4,17 +4,19 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from pyg_lib import _metis, _stock_pyg, classes, ops, optim, sampler
-from pyg_lib._backend import Backend, backend
-from pyg_lib._build import cuda_version, include_dir
-from pyg_lib._config import config
+from pyg_lib import classes, ops, optim, sampler
+from pyg_lib._kernels.backend import Backend, backend
+from pyg_lib._kernels.installed import cuda_version, include_dir
+from pyg_lib._runtime import stock_pyg, stored_names
+from pyg_lib._runtime.config import config
 from pyg_lib.home import get_home_dir, set_home_dir
+from pyg_lib.sampler import _metis
 
 # PyG takes the presence of `partition` for a promise that METIS works.
 if _metis.is_installed():
     from pyg_lib import partition as partition
 
-_stock_pyg.mend_on_import()
+stock_pyg.mend_on_import()
 
 __version__ = "1.0.0"
 
@@ -32,6 +34,8 @@ __all__ = [
     "sampler",
     "set_home_dir",
 ]
+
+stored_names.publish(__name__)
 
 # A type checker that saw `__getattr__` would know nothing of `nn`, and accept any misspelt name.
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._counts import as_count
+from pyg_lib._runtime.counts import as_count
 
 
 def metis(

@@ -9,8 +9,8 @@ import torch
 from oracle import offsets
 
 import pyg_lib
-from pyg_lib import _backend, _native, cuda, reference
-from pyg_lib._config import Config
+from pyg_lib._kernels import backend, cuda, loader, reference
+from pyg_lib._runtime.config import Config
 
 
 @pytest.fixture
@@ -20,16 +20,16 @@ def libraries(monkeypatch):
 
     def load(device_type):
         if device_type not in present:
-            raise _native.Unavailable("it was not built")
+            raise loader.Unavailable("it was not built")
         return present[device_type]
 
     def forget():
-        _backend._warned.clear()
-        _backend._package.cache_clear()
-        _backend._resolve.cache_clear()
+        backend._warned.clear()
+        backend._package.cache_clear()
+        backend._resolve.cache_clear()
 
     forget()
-    monkeypatch.setattr(_native, "load", load)
+    monkeypatch.setattr(loader, "load", load)
     with pyg_lib.config.override(backend="auto"):
         yield present
     forget()
@@ -75,7 +75,7 @@ def failing_with(text):
 
 def warning_of_two_gpus():
     with pytest.warns(UserWarning, match="pure-torch fallback on cuda:0") as caught:
-        chosen = {_backend.kernels_on(torch.device("cuda", index)) for index in (0, 1, 0)}
+        chosen = {backend.kernels_on(torch.device("cuda", index)) for index in (0, 1, 0)}
     assert chosen == {reference}
     (warning,) = caught
     return str(warning.message)
@@ -114,7 +114,7 @@ def test_an_old_gpu(pretend_gpu):
 def test_the_real_library_without_a_driver(request):
     if pyg_lib.cuda_version() < 0:
         pytest.skip("needs the CUDA library")
-    library = _native.load("cuda")
+    library = loader.load("cuda")
     request.getfixturevalue("pretend_gpu")((9, 0), library)
     assert re.search("CUDA error: .*(driver for CUDA|no CUDA-capable)", warning_of_two_gpus())
 

@@ -5,7 +5,7 @@ import torch_geometric
 
 import pyg_lib
 from pyg_lib import __main__ as self_check
-from pyg_lib.cpu import matmul as cpu
+from pyg_lib._kernels.cpu import matmul as cpu
 
 
 @pytest.fixture(autouse=True)

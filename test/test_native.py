@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pyg_lib import _native
+from pyg_lib._kernels import loader
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ print(warning.message)
 def library(tmp_path):
     """The CPU library in a copy of the package."""
     unwanted = shutil.ignore_patterns("libpyg_cuda.so")
-    shutil.copytree(Path(_native.__file__).parent, tmp_path / "pyg_lib", ignore=unwanted)
+    shutil.copytree(Path(loader.__file__).parent, tmp_path / "pyg_lib", ignore=unwanted)
     return tmp_path / "pyg_lib/libpyg_cpu.so"
 
 
@@ -50,10 +50,10 @@ def test_a_missing_library(library):
 
 
 def test_a_missing_cuda_library_in_a_clone(monkeypatch, tmp_path):
-    monkeypatch.setattr(_native, "_PACKAGE", tmp_path)
-    monkeypatch.setattr(_native, "_SOURCES", tmp_path)
-    with pytest.raises(_native.Unavailable, match=r"pip install -e.*no nvcc.*FORCE_CUDA=1"):
-        _native.load.__wrapped__("cuda")
+    monkeypatch.setattr(loader, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(loader, "_SOURCES", tmp_path)
+    with pytest.raises(loader.Unavailable, match=r"pip install -e.*no nvcc.*FORCE_CUDA=1"):
+        loader.load.__wrapped__("cuda")
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
@@ -101,4 +101,4 @@ def test_another_tvm_ffi(library, tmp_path, version, cause):
 
 
 def test_the_loader_accepts_the_tvm_ffi_that_pip_installs(pytestconfig):
-    assert f'"{_native.FFI_REQUIREMENT}"' in (pytestconfig.rootpath / "pyproject.toml").read_text()
+    assert f'"{loader.FFI_REQUIREMENT}"' in (pytestconfig.rootpath / "pyproject.toml").read_text()

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import pyg_lib
-from pyg_lib import _native, testing
+from pyg_lib import testing
+from pyg_lib._kernels import loader
 
 
 def test_the_home_folder(monkeypatch, tmp_path):
@@ -26,11 +27,11 @@ def test_the_home_folder(monkeypatch, tmp_path):
 
 def test_the_cuda_version_comes_from_the_library(monkeypatch):
     def missing(_):
-        raise _native.Unavailable
+        raise loader.Unavailable
 
-    monkeypatch.setattr(_native, "load", missing)
+    monkeypatch.setattr(loader, "load", missing)
     assert pyg_lib.cuda_version() == torch.ops.pyg.cuda_version() == -1
-    monkeypatch.setattr(_native, "load", lambda _: SimpleNamespace(cuda_version=lambda: 12080))
+    monkeypatch.setattr(loader, "load", lambda _: SimpleNamespace(cuda_version=lambda: 12080))
     assert pyg_lib.cuda_version() == torch.ops.pyg.cuda_version() == 12080
 
 

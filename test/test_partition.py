@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import KarateClub
 from torch_geometric.loader import ClusterData, ClusterLoader
 
-from pyg_lib import _metis
 from pyg_lib.partition import metis
+from pyg_lib.sampler import _metis
 
 needs_pymetis = pytest.mark.skipif(not _metis.is_installed(), reason="needs pymetis")
 

@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_flatten
 from torch_geometric.nn import HeteroLinear
 
 import pyg_lib
-from pyg_lib import _backend, _stock_pyg
+from pyg_lib._kernels import backend
+from pyg_lib._runtime import stock_pyg
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -91,7 +92,7 @@ def test_offsets_that_fall_give_what_the_loop_gives(device, kernel_calls):
 
 
 def test_without_a_native_library_the_loop_runs_in_silence(kernel_calls, monkeypatch):
-    monkeypatch.setattr(_backend, "_resolve", lambda *_: pyg_lib.Backend("reference", "not built"))
+    monkeypatch.setattr(backend, "_resolve", lambda *_: pyg_lib.Backend("reference", "not built"))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert HeteroLinear(4, 6, 3)(torch.randn(3, 4), torch.arange(3)).shape == (3, 6)
@@ -127,7 +128,7 @@ def test_a_hash_tensor_stored_without_us_opens(monkeypatch):
     assert pickle.loads(stored)[[7, 8, 10**9]].tolist() == [2, -1, 0]
 
 
-@pytest.mark.parametrize("mend", _stock_pyg._MENDS.values(), ids=_stock_pyg._MENDS)
+@pytest.mark.parametrize("mend", stock_pyg._MENDS.values(), ids=stock_pyg._MENDS)
 def test_an_unknown_pyg_still_imports(mend):
     mend(module := ModuleType("rewritten"))
     assert not [name for name in vars(module) if not name.startswith("__")]
@@ -136,6 +137,6 @@ def test_an_unknown_pyg_still_imports(mend):
 def test_an_unknown_hetero_linear_keeps_to_its_loop():
     module = ModuleType("rewritten")
     module.torch_geometric, module.HeteroLinear = torch_geometric, torch.nn.Module
-    _stock_pyg._mend_linear(module)
+    stock_pyg._mend_linear(module)
     flags = module.torch_geometric.typing
     assert (flags.WITH_SEGMM, flags.WITH_GMM, flags.WITH_PYG_LIB) == (False, False, True)

@@ -1,12 +1,15 @@
 """What each release stored opens whole, and computes what it did. See support/stored.py."""
 
 import importlib
+import pickle
 from pathlib import Path
 
 import pytest
 import torch
 from stored import outcome
 from torch.testing import assert_close
+
+import pyg_lib
 
 DATA = Path(__file__).with_name("data")
 
@@ -53,3 +56,10 @@ def test_exported_programs(path):
     if torch.__version__ < (writer := expectations(path)["torch"].partition("+")[0]):
         pytest.skip(f"torch promises to open its exports of {writer} only in later releases")
     assert_computes_as_it_did(torch.export.load(path).module(), path)
+
+
+def test_pickles_name_no_private_module():
+    for module in pyg_lib, pyg_lib.classes, pyg_lib.nn, pyg_lib.ops, pyg_lib.optim, pyg_lib.sampler:
+        for value in filter(callable, map(vars(module).get, module.__all__)):
+            assert "._" not in value.__module__
+            assert pickle.loads(pickle.dumps(value)) is value

@@ -7,9 +7,9 @@ plus one. The pure-torch one is a matrix with the sorted keys in one row and the
 import torch
 from torch import Tensor
 
-from pyg_lib import _native, cpu
-from pyg_lib._backend import kernels_for
-from pyg_lib._dispatch import define_opaque
+from pyg_lib._kernels import cpu, loader
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments
 
 
@@ -23,7 +23,7 @@ def _build(key: Tensor, device_type: str) -> Tensor:
 
     if key.is_cpu and kernels_for(key) is cpu:
         table = key.new_empty(2 * (2 * len(key) + 1), dtype=torch.int64)
-        repeat = _native.load("cpu").build_table(key, table)
+        repeat = loader.load("cpu").build_table(key, table)
         repeats = key[repeat:] if repeat >= 0 else key[:0]
     else:
         table = torch.stack(key.long().sort())
@@ -42,7 +42,7 @@ def _search(table: Tensor, query: Tensor) -> Tensor:
     query = check.vector("'query'", query).values
     if table.dim() == 1:
         out = _shape(table, query)
-        _native.load("cpu").search_table(table, query, out, torch.get_num_threads())
+        loader.load("cpu").search_table(table, query, out, torch.get_num_threads())
         return out
 
     (keys, positions), query = table, query.long().contiguous()

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from pyg_lib._counts import as_count
+from pyg_lib._runtime.counts import as_count
 from pyg_lib.classes import _table  # noqa: F401
 
 T = TypeVar("T")

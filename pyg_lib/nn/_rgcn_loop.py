@@ -10,10 +10,10 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.conv.rgcn_conv import masked_edge_index
 from torch_geometric.typing import Adj
 
-from pyg_lib._dispatch import has_values
+from pyg_lib._runtime.checks import Sizes, check_ids, check_range
+from pyg_lib._runtime.dispatch import has_values
 from pyg_lib.nn._generated import is_generated
 from pyg_lib.nn._observers import is_exporting_to_onnx, is_on_instance, overrides
-from pyg_lib.ops._checks import Sizes, check_ids, check_range
 
 _MESSAGE_STEPS = "message", "aggregate", "message_and_aggregate", "update", "explain_message"
 _GATHER_STEPS = "_collect", "_lift", "_index_select"

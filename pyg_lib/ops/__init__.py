@@ -1,8 +1,16 @@
 """The ops. Importing this package registers their `torch.ops.pyg` forms."""
 
-from pyg_lib.ops import _flops
-from pyg_lib.ops._assemble import assemble
-from pyg_lib.ops._coo import (
+from pyg_lib._runtime import stored_names
+from pyg_lib.ops._matmul import flops
+from pyg_lib.ops._matmul.grouped import grouped_matmul
+from pyg_lib.ops._matmul.segment import segment_matmul, segment_outer
+from pyg_lib.ops._matmul.syrk import batched_syrk, segment_syrk
+from pyg_lib.ops._matmul.typed import typed_matmul
+from pyg_lib.ops._points.fps import fps
+from pyg_lib.ops._points.graclus import graclus_cluster
+from pyg_lib.ops._points.grid import grid_cluster
+from pyg_lib.ops._points.neighbors import knn, nearest, radius
+from pyg_lib.ops._reduce.coo import (
     gather_coo,
     segment_add_coo,
     segment_coo,
@@ -11,7 +19,7 @@ from pyg_lib.ops._coo import (
     segment_min_coo,
     segment_sum_coo,
 )
-from pyg_lib.ops._csr import (
+from pyg_lib.ops._reduce.csr import (
     gather_csr,
     segment_add_csr,
     segment_csr,
@@ -20,15 +28,8 @@ from pyg_lib.ops._csr import (
     segment_min_csr,
     segment_sum_csr,
 )
-from pyg_lib.ops._grouped import grouped_matmul
-from pyg_lib.ops._index_sort import index_sort
-from pyg_lib.ops._points.fps import fps
-from pyg_lib.ops._points.graclus import graclus_cluster
-from pyg_lib.ops._points.grid import grid_cluster
-from pyg_lib.ops._points.neighbors import knn, nearest, radius
-from pyg_lib.ops._relational import relational_matmul
-from pyg_lib.ops._sampled import sampled_add, sampled_div, sampled_mul, sampled_sub
-from pyg_lib.ops._scatter import (
+from pyg_lib.ops._reduce.sampled import sampled_add, sampled_div, sampled_mul, sampled_sub
+from pyg_lib.ops._reduce.scatter import (
     scatter,
     scatter_add,
     scatter_max,
@@ -37,22 +38,22 @@ from pyg_lib.ops._scatter import (
     scatter_mul,
     scatter_sum,
 )
-from pyg_lib.ops._segment import segment_matmul, segment_outer
-from pyg_lib.ops._spline_basis import spline_basis
-from pyg_lib.ops._spline_weighting import spline_weighting
-from pyg_lib.ops._statistics import (
+from pyg_lib.ops._reduce.softmax import (
     scatter_log_softmax,
     scatter_logsumexp,
     scatter_softmax,
     scatter_std,
     softmax_csr,
 )
-from pyg_lib.ops._syrk import batched_syrk, segment_syrk
-from pyg_lib.ops._typed import typed_matmul
+from pyg_lib.ops._relational.assemble import assemble
+from pyg_lib.ops._relational.matmul import relational_matmul
+from pyg_lib.ops._sort.index_sort import index_sort
+from pyg_lib.ops._spline.basis import spline_basis
+from pyg_lib.ops._spline.weighting import spline_weighting
 from pyg_lib.ops.plans import RelationPlan, TypePlan
 from pyg_lib.sampler import edge_sample
 
-_flops.register_when_imported()
+flops.register_when_imported()
 
 __all__ = [
     "RelationPlan",
@@ -106,3 +107,5 @@ __all__ = [
     "spline_weighting",
     "typed_matmul",
 ]
+
+stored_names.publish(__name__)

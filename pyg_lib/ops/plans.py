@@ -7,11 +7,17 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pyg_lib._counts import as_count
-from pyg_lib._dispatch import is_readable, register_container
-from pyg_lib.ops._pairs import find_pairs, sorted_edges
-from pyg_lib.ops._plan_checks import AXES, PAIR_VECTORS, TYPE_VECTORS, check_values, name_vectors
-from pyg_lib.ops._sort import sort_types
+from pyg_lib._runtime.counts import as_count
+from pyg_lib._runtime.dispatch import is_readable, register_container
+from pyg_lib.ops._graph.pairs import find_pairs, sorted_edges
+from pyg_lib.ops._graph.plan_checks import (
+    AXES,
+    PAIR_VECTORS,
+    TYPE_VECTORS,
+    check_values,
+    name_vectors,
+)
+from pyg_lib.ops._sort.ids import sort_types
 
 _FORMAT = 1
 _P = TypeVar("_P", bound="_Plan")

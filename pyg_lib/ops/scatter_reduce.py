@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_lib.ops._grouping import by_index
+from pyg_lib.ops._reduce.grouping import by_index
 
 _OP = "fused_scatter_reduce"
 _REDUCTIONS = ("sum", "mean", "min", "max")

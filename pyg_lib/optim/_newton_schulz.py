@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._backend import backend
+from pyg_lib._kernels.backend import backend
 from pyg_lib.ops import batched_syrk
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from pyg_lib._counts import as_count
+from pyg_lib._runtime.counts import as_count
 from pyg_lib.optim import _newton_schulz
 
 Group = dict[str, Any]

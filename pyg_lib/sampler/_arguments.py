@@ -5,9 +5,9 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sized
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import is_readable
-from pyg_lib._dtypes import INTEGERS
-from pyg_lib.reference.sampler.graph import Graph, Vector
+from pyg_lib._kernels.reference.sampler.graph import Graph, Vector
+from pyg_lib._runtime.dispatch import is_readable
+from pyg_lib._runtime.dtypes import INTEGERS
 
 
 class Arguments:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._backend import kernels_on
-from pyg_lib._dispatch import define_opaque
-from pyg_lib.reference.sampler.graph import first_outside
+from pyg_lib._kernels.backend import kernels_on
+from pyg_lib._kernels.reference.sampler.graph import first_outside
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, device_of, result_dtype
 from pyg_lib.sampler._request import Request
 

@@ -8,10 +8,10 @@ from itertools import takewhile
 import torch
 from torch import Tensor
 
-from pyg_lib._backend import kernels_on
-from pyg_lib._dispatch import define_opaque
-from pyg_lib.reference.sampler.graph import first_outside
-from pyg_lib.reference.sampler.neighbor import count_subgraphs
+from pyg_lib._kernels.backend import kernels_on
+from pyg_lib._kernels.reference.sampler.graph import first_outside
+from pyg_lib._kernels.reference.sampler.neighbor import count_subgraphs
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, device_of, id_limit, result_dtype
 from pyg_lib.sampler._request import Tensors
 from pyg_lib.sampler._types import EdgeType, Ends, ends_by_key, with_ends

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._backend import kernels_on
-from pyg_lib._dispatch import define_opaque
-from pyg_lib.reference.sampler.neighbor import Options, offsets_of
-from pyg_lib.reference.sampler.relation import Relation
+from pyg_lib._kernels.backend import kernels_on
+from pyg_lib._kernels.reference.sampler.neighbor import Options, offsets_of
+from pyg_lib._kernels.reference.sampler.relation import Relation
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
 
 Subgraph = tuple[Tensor, Tensor, Tensor | None]

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pyg_lib._counts import as_count
-from pyg_lib._dispatch import define_opaque
+from pyg_lib._runtime.counts import as_count
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._request import Request, TypedSample
 from pyg_lib.sampler._types import EdgeType, key_of
 

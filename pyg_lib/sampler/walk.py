@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_lib._backend import kernels_on
-from pyg_lib._counts import as_count
-from pyg_lib._dispatch import define_opaque
+from pyg_lib._kernels.backend import kernels_on
+from pyg_lib._runtime.counts import as_count
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
 
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 from oracle import using_threads
 
-from pyg_lib import _native
-from pyg_lib.cpu.matmul import first_fall, segment_matmul, segment_outer
+from pyg_lib._kernels import loader
+from pyg_lib._kernels.cpu.matmul import first_fall, segment_matmul, segment_outer
 
 # For 16 bits, one rounding: half a unit in the last place.
 TOLERANCE = {
@@ -34,7 +34,7 @@ def two_threads():
 
 @pytest.fixture(params=VECTOR_BYTES)
 def _isa(request):
-    limit = _native.load("cpu").limit_vector_bytes
+    limit = loader.load("cpu").limit_vector_bytes
     wanted = VECTOR_BYTES[request.param]
     if limit(wanted) == wanted:
         yield

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 
 from pyg_lib import nn
-from pyg_lib.ops._pairs import FindPairs
+from pyg_lib.ops._graph.pairs import FindPairs
 
 NODES, RELATIONS = 20, 5
 

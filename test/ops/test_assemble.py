@@ -10,7 +10,8 @@ import torch
 from oracle import Precision, poison_allocator, raises, random_edges
 from torch.utils._pytree import tree_map
 
-from pyg_lib.ops import RelationPlan, _links, assemble, relational_matmul
+from pyg_lib.ops import RelationPlan, assemble, relational_matmul
+from pyg_lib.ops._graph import links
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* is in beta")
 
@@ -157,7 +158,7 @@ def test_a_huge_matrix_is_refused_before_its_weights_are_copied(device):
 def test_the_pattern_is_found_once_for_all_widths_and_views_of_a_plan(device):
     plan = Problem(device).plan
     stored = len(pickle.dumps(plan))
-    with mock.patch.object(_links, "_find_links", wraps=_links._find_links) as find:
+    with mock.patch.object(links, "_find_links", wraps=links._find_links) as find:
         for width, same in enumerate([plan, plan.to(device), tree_map(lambda t: t, plan)], 2):
             assemble(same, torch.ones(5, width, 4, device=device))
     assert find.call_count == 1
@@ -168,7 +169,7 @@ def test_the_pattern_is_found_once_for_all_widths_and_views_of_a_plan(device):
 def test_the_pattern_is_freed_with_the_plan(device):
     problem = Problem(device)
     matrix = problem.check()
-    pattern = weakref.ref(_links._known[problem.plan._tensors[0]][1][False].source)
+    pattern = weakref.ref(links._known[problem.plan._tensors[0]][1][False].source)
     expected = problem.dense()
     del problem
     gc.collect()

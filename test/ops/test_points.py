@@ -101,7 +101,7 @@ def test_fps_of_a_large_example_of_equal_points(anywhere):
 @pytest.mark.parametrize("op", ["knn", "fps"])
 def test_a_cuda_graph_refuses_the_upload_of_offsets(gpu, op):
     x, ptr = torch.rand(9, 2, device=gpu), offsets([9])
-    kernels = pyg_lib.cuda.points
+    kernels = pyg_lib._kernels.cuda.points
     call = {
         "knn": lambda: knn(x, x, 2, ptr, ptr),
         "fps": lambda: kernels.farthest_points(x, ptr, ptr, ptr[:1]),

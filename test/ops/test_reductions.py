@@ -10,9 +10,9 @@ from reductions import loop_reduce, skewed_offsets, slots_of
 from torch.testing import assert_close
 
 from pyg_lib import ops
-from pyg_lib.ops import _group_kernels
+from pyg_lib._kernels.reference import scan
+from pyg_lib.ops._reduce import group_kernels
 from pyg_lib.ops.scatter_reduce import fused_scatter_reduce
-from pyg_lib.reference import scan
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 DTYPES = [*FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -37,7 +37,7 @@ def agree(result, expected, src):
 def always_sort(monkeypatch):
     """Sends even a small index to the segment kernels."""
     for name in "_SORT_FOR_SUM", "_SORT_FOR_OTHERS":
-        monkeypatch.setattr(_group_kernels, name, {"cpu": (0, 0), "cuda": (0, 0)})
+        monkeypatch.setattr(group_kernels, name, {"cpu": (0, 0), "cuda": (0, 0)})
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -7,7 +7,8 @@ from oracle import offsets, random_edges, shuffled_types
 from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from pyg_lib import _dispatch, ops
+from pyg_lib import ops
+from pyg_lib._runtime import dispatch
 
 SIZES, K, M = [5, 0, 7], 4, 6
 
@@ -75,7 +76,7 @@ def test_autocast_on_mps():
         x = torch.empty(2, 2, device="mps")
     torch.set_autocast_enabled("mps", True)
     try:
-        (cast,) = _dispatch.autocast_all([x])
+        (cast,) = dispatch.autocast_all([x])
     finally:
         torch.set_autocast_enabled("mps", False)
     assert cast.dtype == torch.get_autocast_dtype("mps")

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 import torch
 
-from pyg_lib.reference.sampler import draw
+from pyg_lib._kernels.reference.sampler import draw
 from pyg_lib.sampler import edge_sample, hetero_neighbor_sample, neighbor_sample, random_walk
 
 TRIALS = 12_000

@@ -8,8 +8,8 @@ import torch
 from graphs import as_lists, skewed_graph
 
 import pyg_lib
-from pyg_lib import _native
-from pyg_lib.reference.sampler import draw
+from pyg_lib._kernels import loader
+from pyg_lib._kernels.reference.sampler import draw
 from pyg_lib.sampler import hetero_neighbor_sample, neighbor_sample, random_walk
 
 SIZES = {"a": 900, "b": 40, "c": 3000}
@@ -89,8 +89,8 @@ def test_the_gpu_takes_the_walks_of_the_cpu(cuda, p, q, dtype):
     key = torch.tensor(2**62 + 12345, device=cuda)
     out, expected = key.new_empty(1001, 9), torch.empty(1001, 9, dtype=torch.int64)
     graph = rowptr.cuda(), col.cuda(), key.new_zeros(())
-    _native.load("cuda").random_walk(*graph, col.cuda()[:1001], p, q, key, out)
-    _native.load("cpu").random_walk(
+    loader.load("cuda").random_walk(*graph, col.cuda()[:1001], p, q, key, out)
+    loader.load("cpu").random_walk(
         "", rowptr, "", col, 3000, "", col[:1001], p, q, int(key), expected, 1
     )
     assert torch.equal(out.cpu(), expected)

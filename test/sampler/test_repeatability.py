@@ -7,7 +7,7 @@ import torch
 from graphs import sample_in_every_way
 
 import pyg_lib
-from pyg_lib.cpu import sampler as kernels
+from pyg_lib._kernels.cpu import sampler as kernels
 from pyg_lib.sampler import neighbor_sample, subgraph
 
 

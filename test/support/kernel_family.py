@@ -3,13 +3,13 @@
 from contextlib import contextmanager, nullcontext
 
 import pyg_lib
-from pyg_lib import _native
+from pyg_lib._kernels import loader
 
 
 @contextmanager
 def ran(sm80=None, sm90=None):
     """True if that family must run, False if it must not."""
-    count = _native.load("cuda").count_launches
+    count = loader.load("cuda").count_launches
     before = count(False), count(True)
     yield
     assert sm80 in (None, count(False) > before[0])

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_lib.ops._checks import check_count, check_numbers, check_offsets, shape_of
+from pyg_lib._runtime.checks import check_count, check_numbers, check_offsets, shape_of
 
 
 def as_matrix(op: str, name: str, points: Tensor) -> Tensor:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._backend import kernels_for
-from pyg_lib._dispatch import define_opaque
-from pyg_lib.ops._checks import count_segments
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._runtime.checks import count_segments
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.ops._points.arguments import as_matrix, read_offsets, widen
 
 

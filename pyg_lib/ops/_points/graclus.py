@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._backend import kernels_for
-from pyg_lib._dispatch import define_opaque
-from pyg_lib.ops._checks import (
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._runtime.checks import (
     Sizes,
     check_device,
     check_ids,
@@ -13,6 +12,7 @@ from pyg_lib.ops._checks import (
     check_range,
     count_segments,
 )
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.ops._points.arguments import read_offsets
 
 _OP = "graclus_cluster"

@@ -6,8 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_lib._dispatch import define_opaque
-from pyg_lib.ops._checks import Sizes, check_device, check_numbers
+from pyg_lib._runtime.checks import Sizes, check_device, check_numbers
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.ops._points.arguments import as_matrix
 
 _OP = "grid_cluster"

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_lib._backend import kernels_for
-from pyg_lib._counts import as_count
-from pyg_lib._dispatch import define_opaque
-from pyg_lib.ops._checks import Sizes, check_alike, count_segments
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.reference.points import OwnRow
+from pyg_lib._runtime.checks import Sizes, check_alike, count_segments
+from pyg_lib._runtime.counts import as_count
+from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.ops._points.arguments import as_matrix, read_offsets, widen
-from pyg_lib.reference.points import OwnRow
 
 
 def knn(

@@ -1,0 +1,1 @@
+"""The three backends, what they have in common, and the choice among them."""

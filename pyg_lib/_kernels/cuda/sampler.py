@@ -1,0 +1,36 @@
+"""The samplers on CUDA. Random walks have a kernel, and the others run there in pure torch."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels import loader
+from pyg_lib._kernels.cpu import sampler as cpu
+from pyg_lib._kernels.reference import sampler as reference
+from pyg_lib._kernels.reference.sampler.graph import Graph, Vector
+
+edge_sample = reference.edge_sample
+expand_seeds = reference.expand_seeds
+neighbor_sample = reference.neighbor_sample
+number_keys = reference.number_keys
+take_ranges = reference.take_ranges
+
+
+def random_walk(graph: Graph, seeds: Vector, walk_length: int, p: float, q: float) -> Tensor:
+    key = seeds.values.new_empty((), dtype=torch.int64).random_()
+    out, failed = key.new_empty(len(seeds), walk_length + 1), key.new_zeros(())
+    operands = graph.rowptr.values, graph.col.values, failed, seeds.values
+    loader.load("cuda").random_walk(*operands, p, q, key, out)
+    if torch.cuda.is_current_stream_capturing():
+        torch._assert_async(failed == 0, "random_walk: 'rowptr', 'col' or 'seed' is out of range")
+    elif failed:
+        # The CPU's kernel takes the same walks, and so can name the bad value.
+        on_host = Graph(_to_host(graph.rowptr), _to_host(graph.col), graph.num_targets)
+        cpu.random_walk(on_host, _to_host(seeds), walk_length, p, q, int(key))
+        raise RuntimeError("random_walk: 'rowptr', 'col' or 'seed' is out of range")
+    return out
+
+
+def _to_host(vector: Vector) -> Vector:
+    return replace(vector, values=vector.values.cpu())

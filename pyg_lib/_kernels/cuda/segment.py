@@ -1,0 +1,56 @@
+"""Reductions over segments of rows on CUDA. `reference` defines them.
+
+With a `label` and a result that is not empty, `ptr` may be unchecked and int64. A bad one then
+trips a device assertion, which starts with the label.
+"""
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels import loader
+from pyg_lib._kernels.cuda._launch import launch
+from pyg_lib._kernels.layout import by_rows
+
+
+def gather_sum(
+    x: Tensor,
+    ptr: Tensor,
+    index: Tensor | None,
+    weights: Tensor | None = None,
+    mean: bool = False,
+    divisor_ptr: Tensor | None = None,
+    label: str = "",
+) -> Tensor:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
+    kernel = loader.load("cuda").gather_sum
+    launch(kernel, x, by_rows(x), ptr, label, index, weights, mean, divisor_ptr, out)
+    return out
+
+
+def gather_dot(
+    a: Tensor, a_index: Tensor, b: Tensor, b_index: Tensor, divisor_ptr: Tensor | None
+) -> Tensor:
+    out = a.new_empty(a_index.shape)
+    loader.load("cuda").gather_dot(by_rows(a), a_index, by_rows(b), b_index, divisor_ptr, out)
+    return out
+
+
+def extreme(
+    x: Tensor, ptr: Tensor, index: Tensor | None, is_max: bool, with_arg: bool, label: str = ""
+) -> tuple[Tensor, Tensor | None]:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
+    arg = torch.empty_like(out, dtype=torch.int64) if with_arg else None
+    launch(loader.load("cuda").extreme, x, by_rows(x), ptr, label, index, is_max, out, arg)
+    return out, arg
+
+
+def softmax(x: Tensor, ptr: Tensor, index: Tensor | None, label: str = "") -> Tensor:
+    out = x.new_empty(x.shape)
+    launch(loader.load("cuda").softmax, x, by_rows(x), ptr, label, index, out)
+    return out
+
+
+def spread(x: Tensor, ptr: Tensor, rows: int, mean: bool) -> Tensor:
+    out = x.new_empty(rows, x.shape[1])
+    loader.load("cuda").spread(by_rows(x), ptr, mean, out)
+    return out

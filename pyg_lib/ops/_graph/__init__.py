@@ -1,0 +1,1 @@
+"""What a plan holds: how it is made, checked and kept."""

@@ -1,0 +1,148 @@
+"""Groups the edges of a graph into pairs of a relation and a destination."""
+
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._runtime.checks import check_count, check_ids, check_range
+from pyg_lib._runtime.counts import as_count
+from pyg_lib._runtime.dispatch import Operator, define_composite, is_jit_tracing
+from pyg_lib._runtime.upload import upload
+from pyg_lib.ops._sort.ids import count_up
+
+_OP = "RelationPlan"
+_COUNTS = "num_relations", "size[0]", "size[1]"
+
+
+class PairIndex(NamedTuple):
+    """Int32 vectors. Pairs are sorted by relation, then destination, and edges by their pair.
+
+    Pickled plans and exported programs hold them in this order.
+    """
+
+    edge_order: Tensor  # Each edge's position in the caller's list.
+    pair_ptr: Tensor  # The edges of each pair.
+    source: Tensor
+    pair: Tensor
+    source_ptr: Tensor  # The edges of each source, in the next two.
+    source_order: Tensor
+    source_pair: Tensor
+    relation_ptr: Tensor  # The pairs of each relation.
+    destination: Tensor
+    destination_ptr: Tensor  # The pairs of each destination, in the next.
+    destination_order: Tensor
+
+    def relation(self) -> Tensor:
+        """Of each pair."""
+        pairs = count_up(self.destination.shape[0], self.destination)
+        return torch.searchsorted(self.relation_ptr, pairs, right=True) - 1
+
+
+def sorted_edges(vectors: list[Tensor]) -> Tensor:
+    """The source, destination and relation of a `PairIndex`'s edges, [3, E], in its order."""
+    _, _, source, pair, _, _, _, relation_ptr, destination, _, _ = vectors
+    relation = torch.searchsorted(relation_ptr, pair, right=True, out_int32=True) - 1
+    return torch.stack([source, destination.index_select(0, pair), relation])
+
+
+def find_pairs(
+    edge_index: Tensor, edge_type: Tensor, num_relations: int, size: tuple[int, int]
+) -> list[Tensor]:
+    """The fields of a `PairIndex`."""
+    if not torch.jit.is_scripting():
+        return _find_pairs(edge_index, edge_type, num_relations, size)
+    return torch.ops.pyg._find_pairs(edge_index, edge_type, num_relations, size[0], size[1])
+
+
+def _find_pairs(edge_index: Tensor, edge_type: Tensor, relations: Any, size: Any) -> list[Tensor]:
+    try:
+        num_src, num_dst = size
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{_OP}: 'size' must be a pair (num_src, num_dst), but it is {size!r}"
+        ) from None
+    counts = relations, num_src, num_dst
+    if is_jit_tracing():  # An integer argument would become a constant of the trace.
+        tensors = [n if isinstance(n, Tensor) else torch.full((), n, device="cpu") for n in counts]
+        return torch.ops.pyg._find_pairs_in_trace(edge_index, edge_type, tensors)
+    named = zip(_COUNTS, counts, strict=True)
+    return _find(edge_index, edge_type, *(as_count(_OP, name, count) for name, count in named))
+
+
+class FindPairs(Operator):
+    waits_for_gpu = True
+
+    def check(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> None:
+        rows, edges = check_ids(_OP, "edge_index", edge_index, ("2", "edges"))
+        if rows != 2:
+            raise RuntimeError(
+                f"{_OP}: 'edge_index' must have shape [2, edges], but it has shape "
+                f"{list(edge_index.shape)}"
+            )
+        (length,) = check_ids(_OP, "edge_type", edge_type, ("edges",))
+        if length != edges or edge_type.device != edge_index.device:
+            raise RuntimeError(
+                f"{_OP}: 'edge_type' must have one entry for each column of 'edge_index' ({edges} "
+                f"on {edge_index.device}), but it has {length} on {edge_type.device}"
+            )
+        for name, count in zip(_COUNTS, counts, strict=True):
+            check_count(_OP, name, count)
+
+    def run(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> list[Tensor]:
+        edges = edge_type.shape[0]
+        for name, count in zip(("len(edge_type)", *_COUNTS), (edges, *counts), strict=True):
+            check_count(_OP, name, count, is_final=True)
+        num_relations, num_src, num_dst = counts
+        sort = kernels_for(edge_type).sort.counting_sort
+
+        def refuse_bad_ids() -> None:
+            check_range(_OP, "edge_type", edge_type, num_relations)
+            check_range(_OP, "edge_index[0]", edge_index[0], num_src)
+            check_range(_OP, "edge_index[1]", edge_index[1], num_dst)
+
+        if min(counts) == 0:
+            refuse_bad_ids()
+        # Until the one synchronisation tells whether the ids are valid, they are forced to be.
+        given = torch.cat([edge_type.unsqueeze(0), edge_index]).long()
+        bounds = upload(_OP, "size", torch.tensor(counts, device="cpu"), given.device)
+        ids = given % bounds.unsqueeze(1)
+        is_invalid, ids = (ids != given).any(), ids.int()
+
+        _, by_destination = sort(ids[2], num_dst)
+        edge_ptr, by_relation = sort(ids[0].index_select(0, by_destination), num_relations)
+        edge_order = by_destination.index_select(0, by_relation)
+        ids = ids.index_select(1, edge_order)
+        source, keys = ids[1].clone(), ids[::2]
+        is_first = torch.ones(edges, dtype=torch.bool, device=ids.device)
+        torch.any(keys[:, 1:] != keys[:, :-1], dim=0, out=is_first[1:])
+        pair = is_first.cumsum(0, dtype=torch.int32) - 1
+        source_ptr, source_order = sort(source, num_src)
+        by_source = source_ptr, source_order, pair.index_select(0, source_order)
+
+        pairs = int(is_first.sum().masked_fill(is_invalid, -1))
+        if pairs < 0:
+            refuse_bad_ids()
+        pair_ptr = torch.searchsorted(pair, count_up(pairs + 1, pair), out_int32=True)
+        relation_ptr = torch.searchsorted(pair_ptr, edge_ptr, out_int32=True)
+        destination = keys[1].index_select(0, pair_ptr[:-1])
+        by_pair = edge_order, pair_ptr, source, pair
+        return [*by_pair, *by_source, relation_ptr, destination, *sort(destination, num_dst)]
+
+    def allocate(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> list[Tensor]:
+        num_relations, num_src, num_dst = counts
+        edges, pairs = edge_type.shape[0], cast(int, torch.library.get_ctx().new_dynamic_size())
+        lengths = [edges, pairs + 1, edges, edges, num_src + 1, edges, edges]
+        lengths += [num_relations + 1, pairs, num_dst + 1, pairs]
+        return [edge_type.new_empty(length, dtype=torch.int32) for length in lengths]
+
+
+_find = FindPairs(
+    "_find_pairs(Tensor edge_index, Tensor edge_type, SymInt num_relations, SymInt num_src, "
+    "SymInt num_dst) -> Tensor[]"
+)
+define_composite(
+    "_find_pairs_in_trace(Tensor edge_index, Tensor edge_type, Tensor[] counts) -> Tensor[]",
+    lambda edge_index, edge_type, counts: _find(edge_index, edge_type, *map(int, counts)),
+)

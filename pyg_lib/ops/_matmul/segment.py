@@ -1,0 +1,113 @@
+"""The products over rows sorted by type."""
+
+import torch
+from torch import Tensor
+
+from pyg_lib._runtime import vmap
+from pyg_lib._runtime.checks import check_alike, check_dtype, count_types, prepare_ptr, shape_of
+from pyg_lib._runtime.dispatch import define_composite
+from pyg_lib._runtime.flatten import Arguments
+from pyg_lib.ops._matmul import products
+
+
+def segment_matmul(
+    inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """Multiplies each row by its type's matrix.
+
+    ``out[ptr[t]:ptr[t + 1]] = inputs[ptr[t]:ptr[t + 1]] @ other[t] + bias[t]``
+
+    Args:
+        inputs: The rows, sorted by type, [N, K].
+        ptr: Offsets that rise from 0 to N and may repeat, [T + 1], int32 or int64, on the CPU or
+            on the device of `inputs`.
+        other: One matrix for each type, [T, K, M].
+        bias: One row for each type, [T, M].
+
+    Returns:
+        The products, [N, M].
+    """
+    if not torch.jit.is_scripting():
+        return _matmul(inputs, ptr, other, bias)
+    return torch.ops.pyg._segment_matmul(inputs, ptr, other, bias)
+
+
+def segment_outer(a: Tensor, ptr: Tensor, b: Tensor) -> Tensor:
+    """Sums the outer products of each type's rows: the weight gradient of `segment_matmul`.
+
+    ``out[t] = a[ptr[t]:ptr[t + 1]].T @ b[ptr[t]:ptr[t + 1]]``
+
+    Args:
+        a: Rows sorted by type, [N, K].
+        ptr: Offsets as in `segment_matmul`, [T + 1].
+        b: As many rows, [N, M].
+
+    Returns:
+        The sums, [T, K, M]; zeros for a type with no rows.
+    """
+    if not torch.jit.is_scripting():
+        return _outer(a, ptr, b)
+    return torch.ops.pyg.segment_outer(a, ptr, b)
+
+
+class _Matmul(products.Matmul):
+    def check(self, inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None) -> None:
+        op = "segment_matmul"
+        _, width = shape_of(op, "inputs", inputs, ("rows", "in"))
+        types, in_width, out_width = shape_of(op, "other", other, ("types", "in", "out"))
+        check_dtype(op, "inputs", inputs)
+        check_alike(op, "other", other, "inputs", inputs)
+        if in_width != width:
+            raise RuntimeError(
+                f"{op}: the matrices in 'other' must have one row for each column of 'inputs' "
+                f"({width}), but 'other' has shape {list(other.shape)}"
+            )
+        if count_types(op, ptr, "inputs", inputs) != types:
+            raise RuntimeError(
+                f"{op}: 'ptr' must have one entry more than 'other' has matrices ({types}), but "
+                f"it has {ptr.shape[0]}"
+            )
+        if bias is not None:
+            if shape_of(op, "bias", bias, ("types", "out")) != (types, out_width):
+                raise RuntimeError(
+                    f"{op}: 'bias' must have shape {[types, out_width]} to match 'other', but it "
+                    f"has shape {list(bias.shape)}"
+                )
+            check_alike(op, "bias", bias, "inputs", inputs)
+
+    def prepare(self, inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None) -> Arguments:
+        return inputs, prepare_ptr("segment_matmul", ptr, "inputs", inputs), other, bias
+
+
+class _Outer(products.Outer):
+    def check(self, a: Tensor, ptr: Tensor, b: Tensor) -> None:
+        op = "segment_outer"
+        rows, _ = shape_of(op, "a", a, ("rows", "K"))
+        if shape_of(op, "b", b, ("rows", "M"))[0] != rows:
+            raise RuntimeError(
+                f"{op}: 'b' must have as many rows as 'a' ({rows}), but it has {b.shape[0]}"
+            )
+        check_dtype(op, "a", a)
+        check_alike(op, "b", b, "a", a)
+        count_types(op, ptr, "a", a)
+
+    def prepare(self, a: Tensor, ptr: Tensor, b: Tensor) -> Arguments:
+        return a, prepare_ptr("segment_outer", ptr, "a", a), b
+
+
+_matmul = _Matmul(
+    "_segment_matmul(Tensor inputs, Tensor ptr, Tensor other, Tensor? bias) -> Tensor"
+)
+_outer = _Outer("segment_outer(Tensor a, Tensor ptr, Tensor b) -> Tensor", with_sums=False)
+_outer_and_sums = _Outer(
+    "_segment_outer_and_sums(Tensor a, Tensor ptr, Tensor b) -> (Tensor, Tensor)", with_sums=True
+)
+products.join(_matmul, _outer, _outer_and_sums)
+define_composite(
+    "segment_matmul(Tensor input, Tensor ptr, Tensor other) -> Tensor",
+    lambda inputs, ptr, other: _matmul.op(inputs, ptr, other, None),
+)
+
+_matmul.batch_with(vmap.matmul)
+_outer.batch_with(vmap.outer)
+_outer_and_sums.batch_with(vmap.outer)

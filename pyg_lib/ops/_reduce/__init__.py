@@ -1,0 +1,1 @@
+"""Scatter, segment and gather ops, and the softmax."""

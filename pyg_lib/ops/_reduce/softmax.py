@@ -1,0 +1,116 @@
+"""Softmax over groups, and the other functions of a group's floating-point values."""
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels.reference.groups import widened
+from pyg_lib._runtime.checks import check_alike, check_floating
+from pyg_lib._runtime.dispatch import define_composite
+from pyg_lib.ops._reduce.grouping import Grouping, by_index, by_offsets
+
+
+def softmax_csr(src: Tensor, ptr: Tensor, dim: int = 0) -> Tensor:
+    """The softmax over each range of `ptr` along `dim`. Positions in no range get 0.
+
+    So does a range that is all -inf. One with a NaN or +inf is all NaN, as in torch.
+    """
+    return torch.ops.pyg.softmax_csr(src, ptr, dim)
+
+
+def scatter_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
+) -> Tensor:
+    """The softmax over each slot. The index is as for `scatter`. All -inf gives zeros."""
+    return _by_index("scatter_softmax", src, index, dim, None, dim_size).softmax(src)
+
+
+def scatter_log_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None, eps: float = 1e-12
+) -> Tensor:
+    """The logarithm of `scatter_softmax`, with `eps` added to each slot's shifted sum."""
+    grouping = _by_index("scatter_log_softmax", src, index, dim, None, dim_size)
+    shifted = src - grouping.spread(widened(grouping.peak(src)))
+    sums = grouping.sum(shifted.exp())
+    return (shifted - grouping.spread(_log_unless_zero(sums, eps))).to(src.dtype)
+
+
+def scatter_logsumexp(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    eps: float = 1e-12,
+) -> Tensor:
+    """The log of each slot's summed exponentials. An empty slot keeps `out`'s value, or is 0."""
+    grouping = _by_index("scatter_logsumexp", src, index, dim, out, dim_size)
+    shift = widened(grouping.peak(src)).nan_to_num()
+    sums = grouping.sum((src - grouping.spread(shift)).exp_())
+    values = (shift + _log_unless_zero(sums, eps)).masked_fill(sums == 0, -torch.inf).to(src.dtype)
+    has_rows = grouping.lengths() > 0
+    return values.where(has_rows, 0) if out is None else out.copy_(values.where(has_rows, out))
+
+
+def scatter_std(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    unbiased: bool = True,
+) -> Tensor:
+    """Each slot's standard deviation, as a new tensor. `out` has the squared deviations added."""
+    grouping = _by_index("scatter_std", src, index, dim, out, dim_size)
+    wide, lengths = widened(src), grouping.lengths()
+    means = grouping.sum(wide) / lengths.clamp(min=1)
+    deviations = wide - grouping.spread(means)
+    drift = grouping.sum(deviations)  # The rounding of the means, which is no part of the spread.
+    squares = grouping.sum(deviations.square_()) - drift * (drift / lengths.clamp(min=1))
+    squares = squares.clamp(min=0)
+    if out is not None:
+        squares = squares + out
+        out.copy_(squares)
+    variance = squares / (lengths - int(unbiased)).clamp(min=1)
+    # The slope of the root at 0 would turn the gradient of a constant slot into NaN.
+    is_zero = variance == 0
+    return variance.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0).to(src.dtype)
+
+
+def _log_unless_zero(sums: Tensor, eps: float) -> Tensor:
+    """The slope at 0 would turn the gradient of a wholly masked slot into NaN."""
+    return (sums.masked_fill(sums == 0, 1) + eps).log()
+
+
+def _by_index(
+    op: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
+) -> Grouping:
+    grouping = by_index(op, src, index, dim, out, dim_size)
+    if not src.is_floating_point():
+        raise ValueError(f"{op}: 'src' must be floating-point, but it is {src.dtype}")
+    if out is not None:
+        grouping.check_out(out, src, grouping.size)
+    return grouping
+
+
+def _softmax_csr(src: Tensor, ptr: Tensor, dim: int = 0) -> Tensor:
+    check_floating("softmax_csr", "src", src)
+    return by_offsets("softmax_csr", "ptr", src, ptr, dim).softmax(src)
+
+
+def _softmax_csr_backward(out: Tensor, out_grad: Tensor, ptr: Tensor, dim: int = 0) -> Tensor:
+    op = "softmax_csr_backward"
+    check_floating(op, "out", out)
+    check_alike(op, "out_grad", out_grad, "out", out)
+    if out_grad.shape != out.shape:
+        raise RuntimeError(
+            f"{op}: 'out_grad' must have the shape of 'out' ({list(out.shape)}), but it has shape "
+            f"{list(out_grad.shape)}"
+        )
+    return by_offsets(op, "ptr", out, ptr, dim).softmax_backward(out, out_grad)
+
+
+define_composite("softmax_csr(Tensor src, Tensor ptr, int dim=0) -> Tensor", _softmax_csr)
+define_composite(
+    "softmax_csr_backward(Tensor out, Tensor out_grad, Tensor ptr, int dim=0) -> Tensor",
+    _softmax_csr_backward,
+)

@@ -1,0 +1,152 @@
+"""The product over the edges of a graph with relations."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_lib._runtime.checks import (
+    Sizes,
+    check_alike,
+    check_device,
+    check_floating,
+    check_ids,
+    checks_on_host,
+    is_known,
+)
+from pyg_lib._runtime.dispatch import autocast_all, define_composite, has_values, is_jit_tracing
+from pyg_lib.ops._graph.pairs import PairIndex
+from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, check_values, name_vectors
+from pyg_lib.ops._matmul.typed import typed_matmul
+from pyg_lib.ops._relational import forms
+from pyg_lib.ops._sort.ids import checked_ids, count_up, sort_types
+from pyg_lib.ops.plans import RelationPlan
+
+_OP = "relational_matmul"
+
+
+def relational_matmul(
+    x: Tensor,
+    plan: RelationPlan,
+    weight: Tensor,
+    edge_weight: Tensor | None = None,
+    reduce: str = "sum",
+) -> Tensor:
+    """For each destination, adds up its reduced sources under each relation times that matrix.
+
+    ``out[d] = sum(reduce(edge_weight[e] * x[source[e]] for e into d under r) @ weight[r] for r)``
+
+    Args:
+        x: The source nodes, [S, K]. Or integers [S] that stand for one-hot rows.
+        plan: The graph, on the device of `x`.
+        weight: One matrix for each relation, [R, K, M]. Or the B blocks on the diagonal of each,
+            [R, B, K / B, M / B].
+        edge_weight: A factor for each edge, [E], in the order that the plan was given them.
+        reduce: ``"sum"``, or ``"mean"``, which divides by the number of those edges.
+
+    Returns:
+        The destination nodes, [D, M]; zeros for one with no edges.
+    """
+    if not torch.jit.is_scripting():
+        if not isinstance(plan, RelationPlan):
+            raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
+        if not is_jit_tracing():  # A trace would keep the sizes that the steps pass on.
+            return _relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
+    return torch.ops.pyg._relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
+
+
+def _relational_matmul(
+    x: Tensor, plan: list[Tensor], weight: Tensor, edge_weight: Tensor | None, reduce: str
+) -> Tensor:
+    if reduce not in ("sum", "mean"):
+        raise ValueError(f"{_OP}: 'reduce' must be 'sum' or 'mean', but it is {reduce!r}")
+    index, mean = PairIndex(*plan), reduce == "mean"
+    x, weight, edge_weight = autocast_all((x, weight, edge_weight))
+    is_one_hot, has_blocks = _check(x, index, weight, edge_weight)
+    if edge_weight is not None:
+        edge_weight = edge_weight.index_select(0, index.edge_order)
+
+    if is_one_hot:
+        return _add_pairs(_look_up(x, index, weight, edge_weight, mean), index)
+    sums = forms.sum_into_pairs.call_planned((edge_weight, x), (*index[1:7], mean))
+    if has_blocks:
+        return _add_pairs(_multiply_blocks(sums, index, weight), index)
+    return forms.matmul_into_destinations.call_planned((weight, sums), index[7:])
+
+
+def _registered(x: Tensor, plan: list[Tensor], *rest: Any) -> Tensor:
+    vectors = name_vectors(_OP, PAIR_VECTORS, plan)
+    if all(map(has_values, plan)) and checks_on_host(plan[0]):
+        check_values(_OP, vectors)
+    return _relational_matmul(x, list(vectors.values()), *rest)
+
+
+def _check(
+    x: Tensor, index: PairIndex, weight: Tensor, edge_weight: Tensor | None
+) -> tuple[bool, bool]:
+    """Whether `x` is one-hot and `weight` has blocks."""
+    is_one_hot = isinstance(x, Tensor) and x.dim() == 1 and not x.is_floating_point()
+    has_blocks = isinstance(weight, Tensor) and weight.dim() == 4 and not is_one_hot
+    # From this an exporter learns that the two lengths are one, before it guards on either.
+    if is_known(index.pair_ptr.shape[0] - 1 != index.destination.shape[0]):
+        raise RuntimeError(f"{_OP}: 'plan' is damaged: its vectors differ in their number of pairs")
+    sizes = Sizes(_OP)
+    sizes["edges"] = index.source.shape[0]
+    sizes["sources"] = index.source_ptr.shape[0] - 1
+    sizes["relations"] = index.relation_ptr.shape[0] - 1
+    if is_one_hot:
+        check_ids(_OP, "x", x, ("sources",))
+    if has_blocks:
+        sizes.bind("weight", weight, ("relations", "blocks", "in / blocks", "out / blocks"))
+        sizes["in"] = sizes["blocks"] * sizes["in / blocks"]
+    sizes.bind("x", x, ("sources",) if is_one_hot else ("sources", "in"))
+    if not has_blocks:
+        sizes.bind("weight", weight, ("relations", "in", "out"))
+    check_device(_OP, "plan", index.source, "x", x)
+    check_device(_OP, "weight", weight, "x", x)
+    first = ("weight", weight) if is_one_hot else ("x", x)
+    check_floating(_OP, *first)
+    check_alike(_OP, "weight", weight, *first)
+    if edge_weight is not None:
+        sizes.bind("edge_weight", edge_weight, ("edges",))
+        check_alike(_OP, "edge_weight", edge_weight, *first)
+    return is_one_hot, has_blocks
+
+
+def _look_up(
+    x: Tensor, index: PairIndex, weight: Tensor, edge_weight: Tensor | None, mean: bool
+) -> Tensor:
+    """A one-hot row picks one row of a matrix, so the rows of all matrices serve as the sources."""
+    relations, width, _ = weight.shape
+    # A bad entry would name a row of another relation.
+    picked = checked_ids(_OP, "x", x, width).index_select(0, index.source)
+    row = index.relation().index_select(0, index.pair) * width + picked
+    row_ptr, row_order = sort_types(_OP, row, relations * width)
+    by_row = row_ptr, row_order, index.pair.index_select(0, row_order)
+    by_pair = index.pair_ptr, row.int(), index.pair
+    return forms.sum_into_pairs(edge_weight, weight.flatten(0, 1), *by_pair, *by_row, mean)
+
+
+def _multiply_blocks(sums: Tensor, index: PairIndex, weight: Tensor) -> Tensor:
+    """Each block of each relation is a type of its own."""
+    pairs, (_, blocks, in_width, out_width) = sums.shape[0], weight.shape
+    types = index.relation().unsqueeze(1) * blocks + count_up(blocks, sums)
+    rows = sums.reshape(pairs * blocks, in_width)
+    products = typed_matmul(rows, types.flatten(), weight.flatten(0, 1))
+    return products.reshape(pairs, blocks * out_width)
+
+
+def _add_pairs(products: Tensor, index: PairIndex) -> Tensor:
+    """Sums by destination: the way back along edges that lead from there to each pair."""
+    pairs, order = products.shape[0], index.destination_order
+    by_pair = count_up(pairs + 1, order), index.destination, count_up(pairs, order)
+    return forms.sum_into_sources(
+        None, products, *by_pair, index.destination_ptr, order, order, False
+    )
+
+
+define_composite(
+    "_relational_matmul(Tensor x, Tensor[] plan, Tensor weight, Tensor? edge_weight, str reduce) "
+    "-> Tensor",
+    _registered,
+)

@@ -1,3 +1,0 @@
-"""Every primitive in pure torch: the fallback on any device."""
-
-from pyg_lib.reference import assembly, matching, matmul, points, sampler, segment, sort  # noqa: F401
