@@ -1,4 +1,4 @@
-"""The command line that the benchmarks with suites share."""
+"""The command line that the benchmarks share."""
 
 import argparse
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 
 
-def parser(description: str | None, suites: Sequence[str]) -> argparse.ArgumentParser:
+def parser(description: str | None, suites: Sequence[str] = ()) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--suites", nargs="+", choices=suites, default=suites)
+    if suites:
+        parser.add_argument("--suites", nargs="+", choices=suites, default=suites)
     parser.add_argument(
         "--out", type=Path, default=Path("build/benchmark"), help="folder for the results"
     )

@@ -14,7 +14,11 @@ from pathlib import Path
 from builder.toolchain import Toolchain
 
 BUILD = Path("build/native")
-SOURCES = {"cpu": ["csrc/*/cpu/**/*.cpp"], "cuda": ["csrc/*/cuda/**/*.cu", "csrc/*/cuda/**/*.cpp"]}
+# Sources outside a device's folder are built into both libraries.
+SOURCES = {
+    "cpu": ["csrc/*/*.cpp", "csrc/*/cpu/**/*.cpp"],
+    "cuda": ["csrc/*/*.cpp", "csrc/*/cuda/**/*.cu", "csrc/*/cuda/**/*.cpp"],
+}
 
 COMMON_FLAGS = ["-std=c++17", "-O3", "-DNDEBUG", "-Icsrc"]
 HOST_FLAGS = ["-fPIC", "-pthread", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
@@ -30,7 +34,7 @@ def compile_library(device: str, toolchain: Toolchain) -> Path:
     compiler, linker = _commands(device, toolchain)
     sources = sorted(path for pattern in SOURCES[device] for path in Path().glob(pattern))
     sources.append(_write_source_hash(device))
-    objects = {f"{BUILD / source}.o": source for source in sources}
+    objects = {f"{BUILD / device / source}.o": source for source in sources}
     rules = [
         f"builddir = {BUILD / device}",
         "rule compile",

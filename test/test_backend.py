@@ -172,7 +172,7 @@ def test_overrides_that_overlap_leave_the_default():
 )
 def test_float32_takes_tensor_cores_only_where_they_pay(pretend_gpu, capability, name):
     pretend_gpu(capability, None)
-    assert cuda.matmul._faster_fp32.__wrapped__(0) == name
+    assert cuda._call._faster_fp32.__wrapped__(0) == name
 
 
 def test_the_import_is_light():

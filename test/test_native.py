@@ -34,7 +34,7 @@ print(warning.message)
 def library(tmp_path):
     """The CPU library in a copy of the package."""
     unwanted = shutil.ignore_patterns("libpyg_cuda.so")
-    shutil.copytree(Path(loader.__file__).parent, tmp_path / "pyg_lib", ignore=unwanted)
+    shutil.copytree(Path(loader.__file__).parents[1], tmp_path / "pyg_lib", ignore=unwanted)
     return tmp_path / "pyg_lib/libpyg_cpu.so"
 
 
@@ -56,10 +56,9 @@ def test_a_missing_cuda_library_in_a_clone(monkeypatch, tmp_path):
         loader.load.__wrapped__("cuda")
 
 
-@pytest.mark.parametrize("kept", [0, 0.5])
-def test_a_library_that_was_cut_short(library, kept):
-    os.truncate(library, int(library.stat().st_size * kept))
-    assert re.search(r"(?s)libpyg_cpu.so cannot be loaded.*short.*Reinstall", only_warning(library))
+def test_a_file_that_is_no_library(library):
+    os.truncate(library, 0)
+    assert re.search(r"(?s)libpyg_cpu.so cannot be loaded.*Reinstall", only_warning(library))
 
 
 @pytest.mark.parametrize("source", ["sort/cpu/shuffle.cpp", "reduce/cells.h"])

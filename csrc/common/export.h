@@ -15,6 +15,7 @@
 
 #include "common/check.h"
 #include "common/tensor.h"
+#include "common/trace.h"
 
 namespace pyg {
 
@@ -78,6 +79,9 @@ int report_errors(Body body) noexcept {
   try {
     body();
     return 0;
+  } catch (const PendingError&) {
+  } catch (const BadIndex& error) {
+    TVMFFIErrorSetRaisedFromCStr("IndexError", error.what());
   } catch (const std::bad_alloc&) {
     TVMFFIErrorSetRaisedFromCStr("RuntimeError", "pyg_lib: a kernel ran out of host memory");
   } catch (const std::exception& error) {
@@ -113,6 +117,8 @@ void call(Result (*function)(Parameters...), ArgumentReader reader, TVMFFIAny* r
 #define PYG_EXPORT(name, function)                                           \
   extern "C" __attribute__((visibility("default"))) int __tvm_ffi_##name(    \
       void*, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) { \
-    return ::pyg::report_errors(                                             \
-        [&] { ::pyg::detail::call(function, {arguments, count}, result); }); \
+    return ::pyg::report_errors([&] {                                        \
+      ::pyg::Trace::mine().add(#name);                                       \
+      ::pyg::detail::call(function, {arguments, count}, result);             \
+    });                                                                      \
   }

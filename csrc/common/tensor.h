@@ -2,7 +2,10 @@
 
 #include <dlpack/dlpack.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <initializer_list>
+#include <utility>
 
 #include "common/check.h"
 
@@ -24,6 +27,7 @@ class Tensor {
     return reinterpret_cast<T*>(static_cast<char*>(tensor_->data) + tensor_->byte_offset);
   }
 
+  const DLTensor& raw() const { return *tensor_; }
   int rank() const { return tensor_->ndim; }
   int64_t size(int axis) const { return tensor_->shape[axis]; }
   // In elements. An axis of size 0 or 1 may report any stride.
@@ -33,6 +37,13 @@ class Tensor {
   bool shares_device(const Tensor& other) const {
     return tensor_->device.device_type == other.tensor_->device.device_type &&
            device() == other.device();
+  }
+
+  // Whether it has this shape, and the dtype and device of `like`.
+  bool fits(const Tensor& like, std::initializer_list<int64_t> shape) const {
+    const DLDataType mine = tensor_->dtype, theirs = like.tensor_->dtype;
+    return std::equal(shape.begin(), shape.end(), tensor_->shape, tensor_->shape + rank()) &&
+           mine.code == theirs.code && mine.bits == theirs.bits && shares_device(like);
   }
 
   DType dtype() const {
@@ -51,6 +62,26 @@ class Tensor {
 
  private:
   const DLTensor* tensor_;
+};
+
+// A matrix, or a stack of them, with its last two axes swapped.
+class Transposed {
+ public:
+  explicit Transposed(Tensor tensor) : view_(tensor.raw()) {
+    const int last = view_.ndim - 1;
+    view_.shape = std::copy_n(view_.shape, view_.ndim, shape_) - view_.ndim;
+    view_.strides = std::copy_n(view_.strides, view_.ndim, strides_) - view_.ndim;
+    std::swap(shape_[last - 1], shape_[last]);
+    std::swap(strides_[last - 1], strides_[last]);
+  }
+  Transposed(const Transposed&) = delete;
+  Transposed& operator=(const Transposed&) = delete;
+
+  operator Tensor() const { return Tensor(&view_); }
+
+ private:
+  DLTensor view_;
+  int64_t shape_[3], strides_[3];
 };
 
 }  // namespace pyg

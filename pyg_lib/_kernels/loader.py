@@ -7,10 +7,11 @@ import importlib.metadata
 import os
 import re
 import signal
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from pyg_lib._kernels.sources import source_hash
 
@@ -44,7 +45,6 @@ def load(device_type: str) -> Any:
         raise Unavailable(f"the {device_type.upper()} library is not in {_PACKAGE}: {cause}")
     tvm_ffi = _import_tvm_ffi()
     try:
-        _check_length(path)
         library = tvm_ffi.load_module(str(path))
     except Exception as error:
         raise Unavailable(
@@ -54,6 +54,14 @@ def load(device_type: str) -> Any:
     if _SOURCES.is_dir() and not _is_current(library, device_type):
         raise Unavailable(f"{path} was built from other sources. Run `pip install -e .` again")
     return library
+
+
+def call(device_type: str, name: str, *arguments: Any) -> Any:
+    """For a function that takes a workspace from torch, whose error tvm_ffi does not carry."""
+    try:
+        return getattr(load(device_type), name)(*arguments)
+    except MemoryError as error:
+        raise torch.OutOfMemoryError(str(error)) from None
 
 
 def _import_tvm_ffi() -> Any:
@@ -98,17 +106,6 @@ def _keeping_the_crash_handler() -> Iterator[None]:
 
 def _numbers(version: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d+", version)]
-
-
-def _check_length(path: Path) -> None:
-    """Linux maps a file that was cut short, and kills the process when it reads the lost part."""
-    with path.open("rb") as file:
-        header = file.read(64)
-    if len(header) == 64 and header.startswith(b"\x7fELF\x02\x01"):  # 64 bits, little-endian.
-        sections_start, section_size, sections = struct.unpack_from("<40xQ10xHH", header)
-        expected, actual = sections_start + sections * section_size, path.stat().st_size
-        if actual < expected:
-            raise OSError(f"it is cut short, at {actual} of {expected} bytes")
 
 
 def _is_current(library: Any, device_type: str) -> bool:

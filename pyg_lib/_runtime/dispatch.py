@@ -1,10 +1,5 @@
-"""Joins a primitive to torch: eager calls, autograd, autocast, tracing and `torch.func`.
+"""Joins a primitive to torch: eager calls, autograd, autocast, tracing and `torch.func`."""
 
-All of the private torch API that the ops need is in this file.
-"""
-
-import functools
-import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,30 +8,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
+from torch._C import DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
-from torch.autograd import forward_ad, profiler
+from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
 from torch.utils import _pytree
 
+from pyg_lib._runtime import observe
 from pyg_lib._runtime.flatten import Arguments, Layout, Tail, flatten, layout_of, nest
+from pyg_lib._runtime.modes import (
+    AUTOCAST,
+    AUTOCAST_KEYS,
+    PLAIN_TYPES,
+    are_plain,
+    autocast,
+    autocast_all,
+    is_intercepted,
+    sets_only_the_default_device,
+)
 
 _library = torch.library.Library("pyg", "FRAGMENT")
-
-
-def _key_set(*names: str) -> DispatchKeySet:
-    return functools.reduce(operator.or_, (DispatchKeySet(getattr(DispatchKey, n)) for n in names))
-
-
-_AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastMPS", "AutocastXPU")
-_AUTOCAST_DEVICES = tuple(key.removeprefix("Autocast").lower() for key in _AUTOCAST_KEYS)
-_AUTOCAST = _key_set(*_AUTOCAST_KEYS)
-# Any other key on a tensor means that its memory alone does not tell its value.
-_UNUSUAL = ~_key_set(
-    "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"
-).raw_repr()
-_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
 
 
 class Operator(ABC):
@@ -77,13 +69,15 @@ class Operator(ABC):
         """Empty tensors with the result's shapes and strides."""
 
     def __call__(self, *arguments: Any) -> Any:
-        if _is_intercepted() or not _are_plain([a for a in arguments if isinstance(a, Tensor)]):
+        if is_intercepted():
+            return self._call_intercepted(arguments)
+        if not are_plain([a for a in arguments if isinstance(a, Tensor)]):
             return self.op(*arguments)
         if not torch.is_inference_mode_enabled():
-            return self._named(self._run_checked, *arguments)
+            return observe.call(self.name, self._run_checked, *arguments)
         # Indices made in inference mode could not be saved for a later backward pass.
         with torch.inference_mode(False):
-            return self._named(self._run_checked, *arguments)
+            return observe.call(self.name, self._run_checked, *arguments)
 
     def batch_with(self, rule: Callable[..., Any]) -> None:
         """Under `vmap`, calls `rule(op, size, dims, *arguments)`, which puts the batch first."""
@@ -96,12 +90,13 @@ class Operator(ABC):
         for key in ("FuncTorchBatched", "Batched"):
             _library.impl(self.op, function, key)
 
-    def _named(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls it under the op's name if a profiler records, as the dispatcher would."""
-        if not profiler._is_profiler_enabled:
-            return function(*arguments)
-        with torch._C._profiler._RecordFunctionFast(f"pyg::{self.name}"):
-            return function(*arguments)
+    def _call_intercepted(self, arguments: Arguments) -> Any:
+        if sets_only_the_default_device():
+            tensors = flatten(arguments, layout_of(arguments))
+            if PLAIN_TYPES.issuperset(map(type, tensors)):
+                with torch._C.DisableTorchFunction():
+                    return self(*arguments)
+        return self.op(*arguments)
 
     def _run_checked(self, *arguments: Any) -> Any:
         self.check(*arguments)
@@ -109,7 +104,7 @@ class Operator(ABC):
 
     def _run_registered(self, *arguments: Any) -> Any:
         self.check_registered(*arguments)
-        return self.run(*self.prepare(*arguments))
+        return observe.log_kernels(self.name, self.run, *self.prepare(*arguments))
 
     def _run_fake(self, *arguments: Any) -> Any:
         self.check(*arguments)
@@ -140,7 +135,7 @@ class Primitive(Operator):
         self._record_level = level_node.apply  # type: ignore[attr-defined]
 
         _library.impl(name, self._run_autograd, "Autograd", with_keyset=True)
-        for key in _AUTOCAST_KEYS if self.follows_autocast else ():
+        for key in AUTOCAST_KEYS if self.follows_autocast else ():
             _library.impl(name, self._run_autocast, key)
 
     @abstractmethod
@@ -160,10 +155,10 @@ class Primitive(Operator):
         """The result's tangent. Every floating-point argument has one."""
 
     def __call__(self, *arguments: Any) -> Any:
-        if _is_intercepted():
-            return self.op(*arguments)
+        if is_intercepted():
+            return self._call_intercepted(arguments)
         layout = None if self._has_tail else layout_of(arguments)
-        if not _are_plain(flatten(arguments, layout) if layout else arguments[: self._leading]):
+        if not are_plain(flatten(arguments, layout) if layout else arguments[: self._leading]):
             return self.op(*arguments)
 
         inputs = autocast_all(arguments) if self.follows_autocast else arguments
@@ -172,23 +167,14 @@ class Primitive(Operator):
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
             if self._has_tail and not self._is_flat:
                 layout = Tail(inputs[self._leading :])
-            return self._named(self._record, (self, layout, None), *flatten(inputs, layout))
-        return self._named(self.run, *inputs)
-
-    def call_planned(self, operands: Arguments, structure: Arguments) -> Any:
-        """A cheaper call, for operands that are already cast and checked against a plan.
-
-        The other arguments are that plan's. They never change, so autograd need not see them.
-        """
-        if _is_intercepted() or not _are_plain((*operands, structure[0])):
-            return self.op(*operands, *structure)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*operands):
-            return self._named(self._record, (self, Tail(structure), None), *operands)
-        return self._named(self.run, *operands, *structure)
+            return observe.call(
+                self.name, self._record, (self, layout, None), *flatten(inputs, layout)
+            )
+        return observe.call(self.name, self.run, *inputs)
 
     def _run_autocast(self, *arguments: Any) -> Any:
         inputs = autocast(arguments)
-        with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+        with torch._C._ExcludeDispatchKeyGuard(AUTOCAST):
             return self.op(*inputs)
 
     def _run_autograd(self, keys: DispatchKeySet, *arguments: Any) -> Any:
@@ -231,7 +217,7 @@ def register_container(
     def leaves(value: Any) -> list[Tensor]:
         tensors = tensors_of(value)
         # Export wipes these marks from its inputs, and then flattens them once more to trace them.
-        if not torch.compiler.is_dynamo_compiling() and _is_intercepted():
+        if not torch.compiler.is_dynamo_compiling() and is_intercepted():
             for position in varying:
                 if type(tensors[position]) is Tensor:
                     torch._dynamo.maybe_mark_dynamic(tensors[position], 0)
@@ -276,32 +262,6 @@ def define_opaque(
     torch.library.register_fake(f"pyg::{name}", shape or unknown_shape, lib=_library)
 
 
-def is_readable(tensor: Tensor) -> bool:
-    """Whether a kernel can read the tensor's values from its memory, whatever its class."""
-    return not torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
-
-
-def has_values(tensor: Tensor) -> bool:
-    """Whether its values can be read here, with no tracer or transform watching."""
-    return not _is_intercepted() and is_readable(tensor)
-
-
-def is_jit_tracing() -> bool:
-    """Whether `torch.jit.trace` is recording. Sizes are then tensors."""
-    return not torch.compiler.is_compiling() and torch._C._is_tracing()
-
-
-def may_need_derivatives(tensor: Tensor) -> bool:
-    if not tensor.is_floating_point():
-        return False
-    return (tensor.requires_grad and torch.is_grad_enabled()) or _is_intercepted()
-
-
-def allows_tf32() -> bool:
-    """Whether `torch.mm` may use TF32. Torch's old switches write to this new one as well."""
-    return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
-
-
 class _Node:
     """A primitive in the autograd graph. It has no `setup_context`, which is far dearer."""
 
@@ -325,9 +285,9 @@ class _Node:
         saved = ctx.saved_tensors
         is_plain = (
             was_plain
-            and not (torch.is_grad_enabled() or _is_intercepted())
-            and _are_plain(grads)
-            and _PLAIN_TYPES.issuperset(map(type, saved))  # A hook may have changed their class.
+            and not (torch.is_grad_enabled() or is_intercepted())
+            and are_plain(grads)
+            and PLAIN_TYPES.issuperset(map(type, saved))  # A hook may have changed their class.
         )
         backward = primitive.run_backward if is_plain else primitive.backward
         return None, *flatten(backward(needs, nest(saved, layout), *grads), layout)
@@ -345,41 +305,3 @@ class _Node:
         return tuple(result) if primitive._returns_list else result
 
     _compiled_autograd_key = staticmethod(Function._compiled_autograd_key)
-
-
-def _are_plain(tensors: Arguments) -> bool:
-    for tensor in tensors:
-        if type(tensor) not in _PLAIN_TYPES:
-            return False
-        if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL:
-            return False
-    return True
-
-
-def _is_intercepted() -> bool:
-    """Whether a tracer, a transform or a mode must see each op."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    )
-
-
-def autocast_all(arguments: Arguments) -> Arguments:
-    # Torch's "any" leaves out MPS.
-    is_on = torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
-    return autocast(arguments) if is_on else arguments
-
-
-def autocast(value: Any) -> Any:
-    """Casts as `torch.mm` does under autocast."""
-    if isinstance(value, list | tuple):
-        return [autocast(item) for item in value]
-    if isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64:
-        device = value.device.type
-        if device in _AUTOCAST_DEVICES and torch.is_autocast_enabled(device):
-            return value.to(torch.get_autocast_dtype(device))
-    return value

@@ -6,7 +6,7 @@ import torch
 from torch.nn.modules import module as modules
 from torch.utils.module_tracker import ModuleTracker
 
-from pyg_lib._runtime.dispatch import is_jit_tracing
+from pyg_lib._runtime.modes import is_jit_tracing
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

@@ -11,7 +11,7 @@ from torch_geometric.nn.conv.rgcn_conv import masked_edge_index
 from torch_geometric.typing import Adj
 
 from pyg_lib._runtime.checks import Sizes, check_ids, check_range
-from pyg_lib._runtime.dispatch import has_values
+from pyg_lib._runtime.modes import has_values
 from pyg_lib.nn._generated import is_generated
 from pyg_lib.nn._observers import is_exporting_to_onnx, is_on_instance, overrides
 

@@ -9,7 +9,7 @@ from torch_geometric.typing import SparseTensor
 
 from pyg_lib._runtime.checks import shape_of
 from pyg_lib._runtime.counts import as_count
-from pyg_lib._runtime.dispatch import has_values, is_jit_tracing, is_readable
+from pyg_lib._runtime.modes import has_values, is_jit_tracing, is_readable
 from pyg_lib.nn._generated import is_generated, keep_in_this_process
 from pyg_lib.nn._observers import has_hooks, is_exporting_to_onnx, overrides
 from pyg_lib.nn._rgcn_loop import RGCNLoop, as_long

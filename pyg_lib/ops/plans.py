@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from pyg_lib._runtime.counts import as_count
-from pyg_lib._runtime.dispatch import is_readable, register_container
+from pyg_lib._runtime.dispatch import register_container
+from pyg_lib._runtime.modes import is_readable
 from pyg_lib.ops._graph.pairs import find_pairs, sorted_edges
 from pyg_lib.ops._graph.plan_checks import (
     AXES,

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler.graph import Graph, Vector
-from pyg_lib._runtime.dispatch import is_readable
 from pyg_lib._runtime.dtypes import INTEGERS
+from pyg_lib._runtime.modes import is_readable
 
 
 class Arguments:

@@ -8,7 +8,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from pyg_lib import ops
-from pyg_lib._runtime import dispatch
+from pyg_lib._runtime import modes
 
 SIZES, K, M = [5, 0, 7], 4, 6
 
@@ -21,7 +21,7 @@ def test_the_profiler_names_every_op(device):
         named = {event.name for event in profile.events() if event.name.startswith("pyg::")}
         assert named or (name, device.type) == ("index_sort", "cuda"), name
         if name in ("segment_matmul", "typed_matmul", "grouped_matmul"):
-            assert f"pyg::_{name}" in named
+            assert f"pyg::{name}" in named
 
 
 def flops(call):
@@ -76,7 +76,7 @@ def test_autocast_on_mps():
         x = torch.empty(2, 2, device="mps")
     torch.set_autocast_enabled("mps", True)
     try:
-        (cast,) = dispatch.autocast_all([x])
+        (cast,) = modes.autocast_all([x])
     finally:
         torch.set_autocast_enabled("mps", False)
     assert cast.dtype == torch.get_autocast_dtype("mps")

@@ -19,6 +19,13 @@ class Offsets {
     return wide_ ? static_cast<const int64_t*>(data_)[i] : static_cast<const int32_t*>(data_)[i];
   }
 
+  // Refuses offsets that decrease, or that do not run from 0 to `rows`.
+  void check_covers(int64_t rows) const {
+    bool is_valid = (*this)[0] == 0 && (*this)[segments_] == rows;
+    for (int64_t i = 0; i < segments_; ++i) is_valid &= (*this)[i] <= (*this)[i + 1];
+    if (!is_valid) throw BadIndex("pyg_lib: offsets do not cover their rows");
+  }
+
  private:
   const void* data_;
   bool wide_;

@@ -8,6 +8,7 @@ namespace pyg {
 struct Label {
   char text[64] = {};
 
+  Label() = default;
   explicit Label(ArgumentReader& reader) {
     reader.read<std::string_view>().copy(text, sizeof text - 1);
   }

@@ -1,14 +1,17 @@
 #pragma once
 
 #include <cuda_runtime.h>
+#include <cxxabi.h>
 #include <tvm/ffi/extra/c_env_api.h>
 
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 
 #include "common/check.h"
 #include "common/cuda/context.h"
+#include "common/trace.h"
 
 namespace pyg {
 
@@ -16,6 +19,16 @@ inline void check_cuda(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Or the next launch would report it again.
   fail("pyg_lib: CUDA error: ", cudaGetErrorString(status));
+}
+
+inline void trace_kernel([[maybe_unused]] const void* kernel) {
+#if CUDART_VERSION >= 12030
+  const char* symbol;
+  check_cuda(cudaFuncGetName(&symbol, kernel));
+  char* const name = abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr);
+  Trace::mine().add(name ? name : symbol);
+  std::free(name);
+#endif
 }
 
 // A fact that is asked of CUDA once for each device. It must not be 0.
@@ -73,6 +86,7 @@ class Device {
               const Arguments&... arguments) const {
     if (blocks == 0) return;
     check(blocks <= INT32_MAX, "pyg_lib: the problem needs ", blocks, " blocks, too many for CUDA");
+    if (Trace::mine().listeners) trace_kernel(reinterpret_cast<const void*>(kernel));
     void* pointers[] = {const_cast<Arguments*>(&arguments)...};
     check_cuda(
         cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), pointers, shared_bytes, stream_));

@@ -5,20 +5,21 @@
 #include "common/cpu/parallel.h"
 #include "common/cpu/pieces.h"
 #include "common/cpu/scalar.h"
-#include "common/export.h"
 #include "matmul/cpu/block.h"
+#include "matmul/products.h"
 
-namespace pyg::cpu {
-namespace {
+namespace pyg {
 
-// Leaves the types of more than `row_limit` rows to the caller.
-void segment_matmul(Tensor x, Tensor offsets, Tensor weight, Tensor bias, Tensor out,
-                    Tensor x_index, Tensor out_index, int64_t row_limit, int threads) {
-  prefer_huge_pages(out);
+using namespace cpu;
+
+void segment_matmul(const Options& options, Tensor x, Tensor offsets, Tensor weight, Tensor bias,
+                    Tensor out, Tensor x_index, Tensor out_index) {
   const Offsets ptr(offsets);
+  ptr.check_covers((x_index ? x_index : x).size(0));
+  prefer_huge_pages(out);
   std::vector<Piece> pieces;
   for (int64_t type = 0; type < ptr.segments(); ++type) {
-    if (ptr.length(type) <= row_limit) cut_segment(ptr, type, kBlockRows, pieces);
+    if (ptr.length(type) <= options.row_limit) cut_segment(ptr, type, kBlockRows, pieces);
   }
 
   const int64_t depth = x.size(1), width = out.size(1);
@@ -30,7 +31,7 @@ void segment_matmul(Tensor x, Tensor offsets, Tensor weight, Tensor bias, Tensor
     using T = decltype(zero);
     const Matrix<T> inputs = indexed_matrix<T>(x, x_index),
                     results = indexed_matrix<T>(out, out_index);
-    parallel_for(pieces.size() * blocks, threads, cycles, [&](int64_t i) {
+    parallel_for(pieces.size() * blocks, options.threads, cycles, [&](int64_t i) {
       const auto [type, first, rows] = pieces[i / blocks];
       const Product<T> product{inputs.slice_rows(first, rows),
                                matrix<T>(weight, type),
@@ -42,8 +43,4 @@ void segment_matmul(Tensor x, Tensor offsets, Tensor weight, Tensor bias, Tensor
   });
 }
 
-}  // namespace
-
-PYG_EXPORT(segment_matmul, segment_matmul)
-
-}  // namespace pyg::cpu
+}  // namespace pyg

@@ -8,8 +8,8 @@
 #include "common/cpu/parallel.h"
 #include "common/cpu/pieces.h"
 #include "common/cpu/scalar.h"
-#include "common/export.h"
 #include "matmul/cpu/block.h"
+#include "matmul/products.h"
 
 namespace pyg::cpu {
 namespace {
@@ -94,20 +94,20 @@ void outer(Matrix<T> a, Offsets ptr, Matrix<T> b, Tensor out, Tensor sums, int64
   });
 }
 
-// Leaves the types of more than `row_limit` rows to the caller.
-void segment_outer(Tensor a, Tensor ptr, Tensor b, Tensor out, Tensor sums, Tensor a_index,
-                   Tensor b_index, int64_t row_limit, int threads) {
+}  // namespace
+
+}  // namespace pyg::cpu
+
+void pyg::segment_outer(const Options& options, Tensor a, Tensor offsets, Tensor b, Tensor out,
+                        Tensor sums, Tensor a_index, Tensor b_index) {
+  using namespace cpu;
+  const Offsets ptr(offsets);
+  ptr.check_covers((a_index ? a_index : a).size(0));
   if (b.size(1) == 0) return;
   prefer_huge_pages(out);
   with_floating_type(a.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    outer(indexed_matrix<T>(a, a_index), Offsets(ptr), indexed_matrix<T>(b, b_index), out, sums,
-          row_limit, threads);
+    outer(indexed_matrix<T>(a, a_index), ptr, indexed_matrix<T>(b, b_index), out, sums,
+          options.row_limit, options.threads);
   });
 }
-
-}  // namespace
-
-PYG_EXPORT(segment_outer, segment_outer)
-
-}  // namespace pyg::cpu

@@ -40,14 +40,6 @@ inline MatmulProblem describe_matmul(const Rows& x, const Tensor& ptr, const Ten
           out.describe_index()};
 }
 
-// The product that carries a gradient back: the same weights, with their axes swapped.
-inline MatmulProblem describe_matmul_backward(const Rows& grad, const Tensor& ptr,
-                                              const Tensor& weight, const Rows& grad_x) {
-  MatmulProblem problem = describe_matmul(grad, ptr, weight, Tensor(), grad_x);
-  problem.weight_is_transposed = !problem.weight_is_transposed;
-  return problem;
-}
-
 inline OuterProblem describe_outer(const Rows& a, const Tensor& ptr, const Rows& b,
                                    const Tensor& out, const Tensor& sums) {
   const int type_axis = ptr ? 0 : kNoAxis, first = ptr ? 1 : 0;

@@ -9,6 +9,8 @@
 
 #include "common/cuda/launch.h"
 #include "common/cuda/matrix.h"
+#include "common/options.h"
+#include "common/workspace.h"
 
 namespace pyg::matmul {
 
@@ -57,9 +59,6 @@ struct SyrkProblem {
   double alpha, beta, shift;
 };
 
-// Which kernels may run. With `kSm90`, the others take only what those cannot.
-enum class Family { kSm80, kFastest, kSm90 };
-
 // The products launched so far by SM80 and by SM90 kernels, so that a test can tell which ran.
 inline std::atomic<int64_t> launches[2];
 
@@ -71,20 +70,18 @@ void count_launch() {
 struct Context {
   const Device& device;
   Family family;
-  bool launches;  // If not, a call only works out how much workspace it needs.
-  void* workspace;
+  Tensor like;  // On that device, for workspaces.
 };
 
-// The entry points for one arithmetic. Each returns the bytes of workspace that it needs. No
-// problem may have an empty result.
+// The entry points for one arithmetic. No problem may have an empty result.
 template <class Math>
 struct Products {
-  static int64_t segment_matmul(const MatmulProblem& problem, const Context& context);
-  static int64_t segment_outer(const OuterProblem& problem, const Context& context);
-  static int64_t segment_syrk(const OuterProblem& problem, const Context& context);
-  static int64_t batched_syrk(const SyrkProblem& problem, const Context& context);
-  static int64_t grouped(const std::vector<MatmulProblem>& problems, const Context& context);
-  static int64_t grouped(const std::vector<OuterProblem>& problems, const Context& context);
+  static void segment_matmul(const MatmulProblem& problem, const Context& context);
+  static void segment_outer(const OuterProblem& problem, const Context& context);
+  static void segment_syrk(const OuterProblem& problem, const Context& context);
+  static void batched_syrk(const SyrkProblem& problem, const Context& context);
+  static void grouped(const std::vector<MatmulProblem>& problems, const Context& context);
+  static void grouped(const std::vector<OuterProblem>& problems, const Context& context);
 };
 
 }  // namespace pyg::matmul

@@ -7,6 +7,7 @@
 #include "common/cuda/launch.h"
 #include "common/cuda/warp.cuh"
 #include "common/export.h"
+#include "common/workspace.h"
 
 namespace pyg::points {
 namespace {
@@ -93,17 +94,17 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 // The offsets and starts arrive checked. `largest` and `steps` are the most points that an example
-// has and gives. Without a workspace, it returns the bytes of one.
-int64_t farthest_points(Tensor workspace, Tensor x, Tensor ptr, Tensor out_ptr, Tensor starts,
-                        int64_t largest, int64_t steps, Tensor out) {
+// has and gives.
+void farthest_points(Tensor x, Tensor ptr, Tensor out_ptr, Tensor starts, int64_t largest,
+                     int64_t steps, Tensor out) {
   const int64_t parts =
       largest <= kMaxPointsAlone ? 1 : std::min(ceil_div(largest, kPointsPerPart), kMaxParts);
   const int64_t blocks = starts.size(0) * parts;
   const int threads = std::clamp<int64_t>(round_up(largest, 32), 32, kMaxThreads);
 
-  const auto run = [&](auto zero) -> int64_t {
+  const auto run = [&](auto zero) {
     using T = decltype(zero);
-    if (!workspace) return 2 * blocks * sizeof(Candidate<T>) + x.size(1) * sizeof(T);
+    const Workspace workspace(x, 2 * blocks * sizeof(Candidate<T>) + x.size(1) * sizeof(T));
     const auto of_parts = workspace.data<Candidate<T>>();
     const Problem<T> problem{x.data<T>(),
                              ptr.data<int64_t>(),
@@ -120,9 +121,8 @@ int64_t farthest_points(Tensor workspace, Tensor x, Tensor ptr, Tensor out_ptr, 
     for (int64_t step = 0; step < steps; step += stride) {
       device.launch(farthest_kernel<T>, blocks, threads, 0, problem, step, step + stride);
     }
-    return 0;
   };
-  return x.dtype() == DType::kFloat64 ? run(double{}) : run(float{});
+  x.dtype() == DType::kFloat64 ? run(double{}) : run(float{});
 }
 
 }  // namespace

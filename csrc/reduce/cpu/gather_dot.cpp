@@ -6,6 +6,7 @@
 #include "common/cpu/scalar.h"
 #include "common/export.h"
 #include "reduce/cpu/gathered.h"
+#include "reduce/gathers.h"
 
 namespace pyg::cpu {
 namespace {
@@ -45,3 +46,8 @@ void gather_dot(Tensor a, Tensor a_index, Tensor b, Tensor b_index, Tensor divis
 PYG_EXPORT(gather_dot, gather_dot)
 
 }  // namespace pyg::cpu
+
+void pyg::gather_dot(const Options& options, Tensor a, Tensor a_index, Tensor b, Tensor b_index,
+                     Tensor divisor_ptr, Tensor out) {
+  cpu::gather_dot(a, a_index, b, b_index, divisor_ptr, out, options.threads);
+}

@@ -5,6 +5,7 @@
 #include "reduce/cells.h"
 #include "reduce/cpu/gathered.h"
 #include "reduce/cpu/reduce.h"
+#include "reduce/gathers.h"
 
 namespace pyg::cpu {
 namespace {
@@ -53,3 +54,8 @@ void gather_sum(Tensor x, Tensor ptr, Tensor index, Tensor weights, bool is_mean
 PYG_EXPORT(gather_sum, gather_sum)
 
 }  // namespace pyg::cpu
+
+void pyg::gather_sum(const Options& options, Tensor x, Tensor ptr, Tensor index, Tensor weights,
+                     bool is_mean, Tensor divisor_ptr, Tensor out) {
+  cpu::gather_sum(x, ptr, index, weights, is_mean, divisor_ptr, out, options.threads);
+}

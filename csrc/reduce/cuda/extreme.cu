@@ -40,12 +40,11 @@ struct ExtremeOp {
   }
 };
 
-int64_t extreme(Tensor workspace, Tensor x, Tensor ptr, Label label, Tensor index, bool is_max,
-                Tensor out, Tensor arg) {
-  return with_common_vector(x, out, [&](auto vector) {
+void extreme(Tensor x, Tensor ptr, Label label, Tensor index, bool is_max, Tensor out, Tensor arg) {
+  with_common_vector(x, out, [&](auto vector) {
     const ExtremeOp<decltype(vector)> op{Gathered::of(x, index, Tensor()), is_max ? 1.0f : -1.0f,
                                          x.size(0), describe_rows(out), describe_rows(arg)};
-    return reduce_segments(op, ptr, label, count_entries(x, index), out, workspace);
+    reduce_segments(op, ptr, label, count_entries(x, index), out);
   });
 }
 

@@ -5,6 +5,7 @@
 #include "common/export.h"
 #include "reduce/cuda/gathered.cuh"
 #include "reduce/cuda/groups.cuh"
+#include "reduce/gathers.h"
 
 namespace pyg::reduction {
 namespace {
@@ -58,5 +59,10 @@ void gather_dot(Tensor a, Tensor a_index, Tensor b, Tensor b_index, Tensor divis
 
 }  // namespace
 }  // namespace pyg::reduction
+
+void pyg::gather_dot(const Options&, Tensor a, Tensor a_index, Tensor b, Tensor b_index,
+                     Tensor divisor_ptr, Tensor out) {
+  reduction::gather_dot(a, a_index, b, b_index, divisor_ptr, out);
+}
 
 PYG_EXPORT(gather_dot, pyg::reduction::gather_dot)

@@ -3,6 +3,7 @@
 #include "reduce/cells.h"
 #include "reduce/cuda/batch.cuh"
 #include "reduce/cuda/reduce.cuh"
+#include "reduce/gathers.h"
 
 namespace pyg::reduction {
 namespace {
@@ -46,17 +47,22 @@ struct SumOp {
   }
 };
 
-int64_t gather_sum(Tensor workspace, Tensor x, Tensor ptr, Label label, Tensor index,
-                   Tensor weights, bool is_mean, Tensor divisor_ptr, Tensor out) {
-  return with_common_vector(x, out, [&](auto vector) {
+void gather_sum(Tensor x, Tensor ptr, Label label, Tensor index, Tensor weights, bool is_mean,
+                Tensor divisor_ptr, Tensor out) {
+  with_common_vector(x, out, [&](auto vector) {
     using Op = SumOp<decltype(vector)>;
     const Op op{Gathered::of(x, index, divisor_ptr), weights.data<typename Op::T>(), is_mean,
                 describe_rows(out)};
-    return reduce_segments(op, ptr, label, count_entries(x, index), out, workspace);
+    reduce_segments(op, ptr, label, count_entries(x, index), out);
   });
 }
 
 }  // namespace
 }  // namespace pyg::reduction
+
+void pyg::gather_sum(const Options&, Tensor x, Tensor ptr, Tensor index, Tensor weights,
+                     bool is_mean, Tensor divisor_ptr, Tensor out) {
+  reduction::gather_sum(x, ptr, Label(), index, weights, is_mean, divisor_ptr, out);
+}
 
 PYG_EXPORT(gather_sum, pyg::reduction::gather_sum)

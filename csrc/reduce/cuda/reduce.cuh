@@ -10,6 +10,7 @@
 #pragma once
 
 #include "common/cuda/ids.cuh"
+#include "common/workspace.h"
 #include "reduce/cuda/chunks.cuh"
 
 namespace pyg::reduction {
@@ -108,16 +109,14 @@ __global__ void __launch_bounds__(kFinishThreads)
   if (leaves != partials.kNone && leaves != enters) finish(leaves);
 }
 
-// Returns 0, or the bytes of workspace that it needs in order to launch anything. With a `label`,
-// `ptr` is checked too, unless the result is empty.
+// With a `label`, `ptr` is checked too, unless the result is empty.
 template <class Op>
-int64_t reduce_segments(const Op& op, Tensor ptr, const Label& label, int64_t entries, Tensor out,
-                        Tensor workspace) {
+void reduce_segments(const Op& op, Tensor ptr, const Label& label, int64_t entries, Tensor out) {
   using Cells = typename Op::Cells;
-  if (out.size(0) == 0 || out.size(1) == 0) return 0;
+  if (out.size(0) == 0 || out.size(1) == 0) return;
   const Plan plan(ptr, entries, out.size(1), Cells::kSize);
   const int64_t vectors = int64_t{2} * plan.chunks * (plan.width / Cells::kSize);
-  if (!workspace) return sizeof(Cells) * vectors + sizeof(int32_t) * plan.chunks;
+  const Workspace workspace(out, sizeof(Cells) * vectors + sizeof(int32_t) * plan.chunks);
   Cells* const cells = workspace.data<Cells>();
   const Partials<Cells> partials{cells, reinterpret_cast<int32_t*>(cells + vectors)};
 
@@ -130,7 +129,6 @@ int64_t reduce_segments(const Op& op, Tensor ptr, const Label& label, int64_t en
     if (plan.chunks > 1)
       device.launch(finish_cuts_kernel<Op>, plan.shares(), kFinishThreads, 0, plan, op, partials);
   }
-  return 0;
 }
 
 }  // namespace pyg::reduction

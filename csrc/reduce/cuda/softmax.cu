@@ -72,10 +72,10 @@ struct SoftmaxOp {
   __device__ static double inverse(double value) { return 1 / value; }
 };
 
-int64_t softmax(Tensor workspace, Tensor x, Tensor ptr, Label label, Tensor index, Tensor out) {
-  return with_common_vector(x, out, [&](auto vector) {
+void softmax(Tensor x, Tensor ptr, Label label, Tensor index, Tensor out) {
+  with_common_vector(x, out, [&](auto vector) {
     const SoftmaxOp<decltype(vector)> op{Gathered::of(x, index, Tensor()), describe_rows(out)};
-    return reduce_segments(op, ptr, label, count_entries(x, index), out, workspace);
+    reduce_segments(op, ptr, label, count_entries(x, index), out);
   });
 }
 

@@ -1,15 +1,14 @@
+#include "sort/counting_sort.h"
+
 #include <algorithm>
 
 #include "common/cuda/launch.h"
 #include "common/export.h"
+#include "common/workspace.h"
 #include "sort/cuda/passes.cuh"
 
-namespace pyg::sort {
-namespace {
-
-// Lists in `order` the rows of each key, in their own order, and in `ptr` where each key's start.
-// Returns 0, or the bytes of workspace that it needs in order to launch anything.
-int64_t counting_sort(Tensor workspace, Tensor keys, Tensor ptr, Tensor order) {
+void pyg::counting_sort(Tensor keys, Tensor ptr, Tensor order) {
+  using namespace sort;
   Pass pass{};
   pass.rows = keys.size(0);
   pass.num_keys = ptr.size(0) - 1;
@@ -28,8 +27,7 @@ int64_t counting_sort(Tensor workspace, Tensor keys, Tensor ptr, Tensor order) {
   // Counting a few tiles over and over takes less time than two more launches.
   const bool shares_counts = pass.tiles > 4;
   const int64_t counts = shares_counts ? pass.digits * (pass.tiles + int64_t{1}) : 0;
-  const int64_t bytes = sizeof(Entry) * entries + sizeof(int32_t) * counts;
-  if (!workspace && bytes > 0) return bytes;
+  const Workspace workspace(keys, sizeof(Entry) * entries + sizeof(int32_t) * counts);
   Entry* const buffers = workspace.data<Entry>();
   if (shares_counts) {
     pass.totals = reinterpret_cast<int32_t*>(buffers + entries);
@@ -54,10 +52,6 @@ int64_t counting_sort(Tensor workspace, Tensor keys, Tensor ptr, Tensor order) {
     device.launch(find_starts_kernel, ceil_div(ptr.size(0), kThreads), kThreads, 0, sorted,
                   pass.rows, pass.num_keys, ptr.data<int32_t>());
   }
-  return 0;
 }
 
-}  // namespace
-}  // namespace pyg::sort
-
-PYG_EXPORT(counting_sort, pyg::sort::counting_sort)
+PYG_EXPORT(counting_sort, pyg::counting_sort)

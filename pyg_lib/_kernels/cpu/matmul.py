@@ -1,26 +1,23 @@
-"""The typed products on the CPU. `reference.matmul` defines them."""
+"""The typed products on the CPU. Integers take the reference, and large wide types take BLAS."""
 
-import sys
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pyg_lib._kernels import loader
+from pyg_lib._kernels.cpu._call import BLAS_SIDE, call, call_for_few_rows, suits_blas
+from pyg_lib._kernels.native import matmul as native
+from pyg_lib._kernels.protocols.matmul import Gradients
 from pyg_lib._kernels.reference import matmul as reference
 
-_NATIVE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-
-# BLAS pulls ahead of our kernel once all three sides of a product are longer than this.
-_BLAS_SIDE = 384
 # BLAS adds up its blocks one after another, so the error of a much longer sum would grow.
 _BLAS_SUM_ROWS = 16_384
 # A strip of this many rows stays in the cache while it is transposed.
 _MIRROR_ROWS = 64
 
-# A list costs a Python step for each pair in any case, so BLAS serves them one by one.
-grouped_matmul = reference.grouped_matmul
-grouped_outer = reference.grouped_outer
+typed_matmul = partial(native.typed_matmul, call)
 batched_syrk = reference.batched_syrk
 
 
@@ -32,14 +29,13 @@ def segment_matmul(
     x_index: Tensor | None = None,
     out_index: Tensor | None = None,
 ) -> Tensor:
-    if x.dtype not in _NATIVE_DTYPES:
+    if not x.is_floating_point():
         return reference.segment_matmul(x, ptr, weight, bias, x_index, out_index)
-
-    out = x.new_empty(((x if x_index is None else x_index).size(0), weight.size(2)))
-    limit = _native_row_limit(x, out, x_index, out_index)
-    operands = x, ptr, weight, bias, out, x_index, out_index
-    loader.load("cpu").segment_matmul(*operands, limit, torch.get_num_threads())
-    for t, rows in _types_over(limit, ptr, x.size(0)):
+    _, k, m = weight.shape
+    if x_index is not None or out_index is not None or not suits_blas(x, k, m):
+        return native.segment_matmul(call, x, ptr, weight, bias, x_index, out_index)
+    out = native.segment_matmul(call_for_few_rows, x, ptr, weight, bias)
+    for t, rows in _long_types(ptr):
         reference.linear(x[rows], weight[t], None if bias is None else bias[t], out[rows])
     return out
 
@@ -52,16 +48,12 @@ def segment_outer(
     a_index: Tensor | None = None,
     b_index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    if a.dtype not in _NATIVE_DTYPES:
+    if not a.is_floating_point():
         return reference.segment_outer(a, ptr, b, with_sums, a_index, b_index)
-
-    types = ptr.size(0) - 1
-    out = a.new_empty((types, a.size(1), b.size(1)))
-    sums = a.new_empty((types, b.size(1))) if with_sums else None
-    limit = _native_row_limit(a, b, a_index, b_index)
-    operands = a, ptr, b, out, sums, a_index, b_index
-    loader.load("cpu").segment_outer(*operands, limit, torch.get_num_threads())
-    for t, rows in _types_over(limit, ptr, a.size(0)):
+    if a_index is not None or b_index is not None or not suits_blas(a, a.shape[1], b.shape[1]):
+        return native.segment_outer(call, a, ptr, b, with_sums, a_index, b_index)
+    out, sums = native.segment_outer(call_for_few_rows, a, ptr, b, with_sums)
+    for t, rows in _long_types(ptr):
         total = out[t].zero_()
         for left, right in zip(
             a[rows].split(_BLAS_SUM_ROWS), b[rows].split(_BLAS_SUM_ROWS), strict=True
@@ -70,6 +62,22 @@ def segment_outer(
         if sums is not None:
             torch.sum(b[rows], dim=0, out=sums[t])
     return out, sums
+
+
+def segment_matmul_backward(
+    grad: Tensor,
+    x: Tensor | None,
+    ptr: Tensor,
+    weight: Tensor | None,
+    order: Tensor | None,
+    with_bias: bool,
+) -> Gradients:
+    operand = x if weight is None else weight
+    if order is None and operand is not None and suits_blas(grad, operand.shape[1], grad.shape[1]):
+        return reference.segment_matmul_backward(
+            grad, x, ptr, weight, order, with_bias, segment_matmul, segment_outer
+        )
+    return native.segment_matmul_backward(call, grad, x, ptr, weight, order, with_bias)
 
 
 def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
@@ -86,18 +94,6 @@ def first_fall(ptr: Tensor) -> int:
     return loader.load("cpu").first_fall(ptr)
 
 
-def _native_row_limit(left: Tensor, right: Tensor, *indices: Tensor | None) -> int:
-    """The most rows a type may have and not go to BLAS, between row widths like these."""
-    suits_blas = (
-        min(left.size(1), right.size(1)) > _BLAS_SIDE
-        and left.element_size() >= 4  # Most CPUs have no fast BLAS for 16-bit types.
-        and all(index is None for index in indices)
-        and not loader.load("cpu").is_forked()  # Its threads may not have survived.
-    )
-    return _BLAS_SIDE if suits_blas else sys.maxsize
-
-
-def _types_over(limit: int, ptr: Tensor, rows: int) -> Iterator[tuple[int, slice]]:
-    if rows > limit:
-        for t in (ptr.diff() > limit).nonzero().flatten().tolist():
-            yield t, slice(*ptr[t : t + 2].tolist())
+def _long_types(ptr: Tensor) -> Iterator[tuple[int, slice]]:
+    for t in (ptr.diff() > BLAS_SIDE).nonzero().flatten().tolist():
+        yield t, slice(*ptr[t : t + 2].tolist())

@@ -1,3 +1,14 @@
 """Launchers of the CUDA kernels. They allocate all that a kernel writes."""
 
-from pyg_lib._kernels.cuda import assembly, matching, matmul, points, sampler, segment, sort, spline  # noqa: F401
+from pyg_lib._kernels.cuda import (  # noqa: F401
+    assembly,
+    grouped,
+    matching,
+    matmul,
+    points,
+    relational,
+    sampler,
+    segment,
+    sort,
+    spline,
+)

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels import loader
-from pyg_lib._kernels.cuda._launch import launch
 from pyg_lib._kernels.reference.points import OwnRow
 from pyg_lib._runtime.upload import upload
 
@@ -29,7 +28,7 @@ def farthest_points(x: Tensor, ptr: Tensor, out_ptr: Tensor, starts: Tensor) -> 
     out = x.new_empty(int(out_ptr[-1]), dtype=torch.int64)
     largest, steps = int(ptr.diff().max()), int(out_ptr.diff().max())
     operands = x.T.contiguous(), *_upload("fps", x, ptr, out_ptr, starts), largest, steps, out
-    launch(loader.load("cuda").farthest_points, x, *operands)
+    loader.call("cuda", "farthest_points", *operands)
     return out
 
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels import loader
-from pyg_lib._kernels.cuda._launch import launch
 from pyg_lib._kernels.layout import by_rows
 
 
@@ -22,8 +21,9 @@ def gather_sum(
     label: str = "",
 ) -> Tensor:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
-    kernel = loader.load("cuda").gather_sum
-    launch(kernel, x, by_rows(x), ptr, label, index, weights, mean, divisor_ptr, out)
+    loader.call(
+        "cuda", "gather_sum", by_rows(x), ptr, label, index, weights, mean, divisor_ptr, out
+    )
     return out
 
 
@@ -40,13 +40,13 @@ def extreme(
 ) -> tuple[Tensor, Tensor | None]:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
     arg = torch.empty_like(out, dtype=torch.int64) if with_arg else None
-    launch(loader.load("cuda").extreme, x, by_rows(x), ptr, label, index, is_max, out, arg)
+    loader.call("cuda", "extreme", by_rows(x), ptr, label, index, is_max, out, arg)
     return out, arg
 
 
 def softmax(x: Tensor, ptr: Tensor, index: Tensor | None, label: str = "") -> Tensor:
     out = x.new_empty(x.shape)
-    launch(loader.load("cuda").softmax, x, by_rows(x), ptr, label, index, out)
+    loader.call("cuda", "softmax", by_rows(x), ptr, label, index, out)
     return out
 
 

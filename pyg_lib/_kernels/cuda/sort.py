@@ -4,14 +4,13 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels import loader
-from pyg_lib._kernels.cuda._launch import launch
 from pyg_lib._kernels.reference import sort as reference
 
 
 def counting_sort(keys: Tensor, num_keys: int) -> tuple[Tensor, Tensor]:
     ptr = keys.new_empty(num_keys + 1, dtype=torch.int32)
     order = torch.empty_like(keys, dtype=torch.int32)
-    launch(loader.load("cuda").counting_sort, keys, keys, ptr, order)
+    loader.call("cuda", "counting_sort", keys, ptr, order)
     return ptr, order
 
 

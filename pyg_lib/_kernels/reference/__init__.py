@@ -1,3 +1,13 @@
 """Every primitive in pure torch: the fallback on any device."""
 
-from pyg_lib._kernels.reference import assembly, matching, matmul, points, sampler, segment, sort  # noqa: F401
+from pyg_lib._kernels.reference import (  # noqa: F401
+    assembly,
+    grouped,
+    matching,
+    matmul,
+    points,
+    relational,
+    sampler,
+    segment,
+    sort,
+)

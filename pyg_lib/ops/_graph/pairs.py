@@ -1,6 +1,6 @@
 """Groups the edges of a graph into pairs of a relation and a destination."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -8,36 +8,13 @@ from torch import Tensor
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime.checks import check_count, check_ids, check_range
 from pyg_lib._runtime.counts import as_count
-from pyg_lib._runtime.dispatch import Operator, define_composite, is_jit_tracing
+from pyg_lib._runtime.dispatch import Operator, define_composite
+from pyg_lib._runtime.modes import is_jit_tracing
 from pyg_lib._runtime.upload import upload
 from pyg_lib.ops._sort.ids import count_up
 
 _OP = "RelationPlan"
 _COUNTS = "num_relations", "size[0]", "size[1]"
-
-
-class PairIndex(NamedTuple):
-    """Int32 vectors. Pairs are sorted by relation, then destination, and edges by their pair.
-
-    Pickled plans and exported programs hold them in this order.
-    """
-
-    edge_order: Tensor  # Each edge's position in the caller's list.
-    pair_ptr: Tensor  # The edges of each pair.
-    source: Tensor
-    pair: Tensor
-    source_ptr: Tensor  # The edges of each source, in the next two.
-    source_order: Tensor
-    source_pair: Tensor
-    relation_ptr: Tensor  # The pairs of each relation.
-    destination: Tensor
-    destination_ptr: Tensor  # The pairs of each destination, in the next.
-    destination_order: Tensor
-
-    def relation(self) -> Tensor:
-        """Of each pair."""
-        pairs = count_up(self.destination.shape[0], self.destination)
-        return torch.searchsorted(self.relation_ptr, pairs, right=True) - 1
 
 
 def sorted_edges(vectors: list[Tensor]) -> Tensor:

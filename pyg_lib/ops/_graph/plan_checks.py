@@ -6,8 +6,8 @@ A plan that this process made needs none of it.
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import Sizes, check_offsets, check_range, shape_of
-from pyg_lib.ops._graph.pairs import PairIndex
 
 Vectors = dict[str, Tensor]
 

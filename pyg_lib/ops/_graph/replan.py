@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.dispatch import define_opaque
-from pyg_lib.ops._graph.pairs import FindPairs, PairIndex, sorted_edges
+from pyg_lib.ops._graph.pairs import FindPairs, sorted_edges
 from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, name_vectors
 from pyg_lib.ops.plans import RelationPlan
 

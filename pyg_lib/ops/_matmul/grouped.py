@@ -10,8 +10,11 @@ from torch import Tensor
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.reference.matmul import for_mm
 from pyg_lib._runtime.checks import check_alike, check_dtype, shape_of
-from pyg_lib._runtime.dispatch import Primitive, autocast, define_composite
+from pyg_lib._runtime.dispatch import Primitive, define_composite
+from pyg_lib._runtime.dtypes import FLOATS
 from pyg_lib._runtime.flatten import Arguments
+from pyg_lib._runtime.modes import autocast
+from pyg_lib._runtime.shortcut import Shortcut
 
 _OP = "grouped_matmul"
 _MATRIX = ("rows", "columns")
@@ -40,7 +43,15 @@ def grouped_matmul(
 def _grouped_matmul(
     inputs: Sequence[Tensor], others: Sequence[Tensor], biases: Sequence[Tensor] | None
 ) -> list[Tensor]:
-    inputs, others = list(inputs), list(others)
+    count = len(inputs)
+    if count == len(others) > 0 and (biases is None or len(biases) == count):
+        return list(_eager(count, *inputs, *others, *(biases or ())))
+    return _from_primitives(list(inputs), list(others), biases)
+
+
+def _from_primitives(
+    inputs: list[Tensor], others: list[Tensor], biases: Sequence[Tensor] | None
+) -> list[Tensor]:
     if not inputs and not others and not biases:
         return []
     if biases is None:
@@ -113,10 +124,9 @@ class _Matmul(Primitive):
                 )
 
     def run(self, inputs: list[Tensor], others: list[Tensor], biases: list[Tensor]) -> list[Tensor]:
-        outs = self.allocate(inputs, others, biases)
-        if outs:
-            kernels_for(outs[0]).matmul.grouped_matmul(inputs, others, biases, outs)
-        return outs
+        return (
+            kernels_for(inputs[0]).grouped.grouped_matmul(inputs, others, biases) if inputs else []
+        )
 
     def allocate(self, inputs: list[Tensor], others: list[Tensor], _: list[Tensor]) -> list[Tensor]:
         return [x.new_empty(x.shape[0], w.shape[1]) for x, w in zip(inputs, others, strict=True)]
@@ -170,7 +180,7 @@ class _Outer(Primitive):
     def run(self, a: list[Tensor], b: list[Tensor], *options: bool) -> list[Tensor]:
         outs = self.allocate(a, b, *options)
         if outs:
-            kernels_for(outs[0]).matmul.grouped_outer(a, b, outs[: len(a)], outs[len(a) :])
+            kernels_for(outs[0]).grouped.grouped_outer(a, b, outs[: len(a)], outs[len(a) :])
         return outs
 
     def allocate(self, a: list[Tensor], b: list[Tensor], *options: bool) -> list[Tensor]:
@@ -205,6 +215,55 @@ class _Outer(Primitive):
         for i, term in enumerate(_outer(d_a, b, False, column_major)):
             results[i] = results[i] + term
         return results
+
+
+class _Eager(Shortcut):
+    """Takes the number of pairs, and its lists one after another. Only the kernels check a pair."""
+
+    refusals = (AttributeError, IndexError, RuntimeError, TypeError)
+
+    def compose(self, count: int, *tensors: Tensor) -> list[Tensor]:
+        inputs, others, biases = _lists(count, tensors)
+        return _from_primitives(inputs, others, biases or None)
+
+    def accepts(self, count: int, *tensors: Tensor) -> bool:
+        _, others, biases = _lists(count, tensors)
+        return (
+            tensors[0] is not None
+            and tensors[0].dtype in FLOATS
+            and (not biases or _kernel_can_add(biases, others))
+        )
+
+    def check(self, count: int, *tensors: Tensor) -> None:
+        _matmul.check(*_lists(count, tensors))
+
+    def run(self, needs: Arguments, count: int, *tensors: Tensor) -> tuple[Any, Arguments]:
+        inputs, others, biases = _lists(count, tensors)
+        outs = kernels_for(inputs[0]).grouped.grouped_matmul(inputs, others, biases)
+        return tuple(outs), (*_where(needs[count : 2 * count], inputs), *others)
+
+    def run_backward(
+        self, needs: Arguments, count: int, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        of_inputs, of_others, of_biases = map(set, _lists(count, needs))
+        is_mixed = len(of_inputs) > 1 or len(of_others) > 1 or not of_biases <= of_others | {False}
+        if is_mixed or len(of_biases) > 1 or type(None) in map(type, grads):
+            return self.compose_backward(needs, count, saved, *grads)
+        inputs, others = saved[:count] if True in of_others else (), saved[count:]
+        lists = kernels_for(grads[0]).grouped.grouped_matmul_backward(
+            grads, inputs, others, True in of_inputs, True in of_biases
+        )
+        return [grad for each in lists for grad in each or [None] * count][: len(needs)]
+
+    def compose_backward(
+        self, needs: Arguments, count: int, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        lists = _matmul.backward(_lists(count, needs), _lists(count, saved), *grads)
+        return [grad for each in lists for grad in each]
+
+
+def _lists(count: int, flat: Arguments) -> tuple[list[Any], list[Any], list[Any]]:
+    return list(flat[:count]), list(flat[count : 2 * count]), list(flat[2 * count :])
 
 
 def _shapes(
@@ -249,6 +308,7 @@ _matmul = _Matmul("_grouped_matmul(Tensor[] inputs, Tensor[] others, Tensor[] bi
 _outer = _Outer(
     "_grouped_outer(Tensor[] a, Tensor[] b, bool with_sums, bool column_major) -> Tensor[]"
 )
+_eager = _Eager(_OP)
 define_composite(
     "grouped_matmul(Tensor[] input, Tensor[] other) -> Tensor[]",
     lambda inputs, others: _matmul.op(inputs, others, []),

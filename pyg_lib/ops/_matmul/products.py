@@ -6,13 +6,17 @@ They come in two families. One takes rows that are sorted by type. The other has
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from pyg_lib._kernels import cuda
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._runtime.checks import checks_on_host
+from pyg_lib._kernels.protocols.matmul import Gradients
 from pyg_lib._runtime.dispatch import Primitive
+from pyg_lib._runtime.dtypes import FLOATS
 from pyg_lib._runtime.flatten import Arguments
+from pyg_lib._runtime.shortcut import Shortcut
+
+_INDICES = torch.int64, torch.int32
 
 
 class Matmul(Primitive):
@@ -45,11 +49,8 @@ class Matmul(Primitive):
         return grad_x, None, grad_weight if needs_weight else None, grad_bias, *_none_for(order)
 
     def run_backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
-        # On a GPU a small backward pass is mostly Python, so the usual one is a single call.
         (x, ptr, weight, _, *order), (grad,) = saved, grads
-        if not needs[2] or checks_on_host(grad):
-            return self.backward(needs, saved, grad)
-        grad_x, *rest = cuda.matmul.segment_matmul_backward(x, ptr, weight, grad, needs[3], *order)
+        grad_x, *rest = gradients(needs[2], needs[3], grad, x, ptr, weight, *order)
         return grad_x, None, *rest, *_none_for(order)
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
@@ -107,5 +108,80 @@ def join(matmul: Matmul, outer: Outer, outer_and_sums: Outer) -> None:
     matmul.family = outer.family = outer_and_sums.family = Family(matmul, outer, outer_and_sums)
 
 
-def _none_for(order: list[Tensor]) -> list[None]:
-    return [None] * len(order)
+def gradients(
+    of_weight: bool,
+    of_bias: bool,
+    grad: Tensor,
+    x: Tensor | None,
+    ptr: Tensor,
+    weight: Tensor | None,
+    order: Tensor | None = None,
+) -> Gradients:
+    """In one kernel call. That of `x` needs a `weight`, and that of the weight an `x`."""
+    if of_bias and not of_weight:
+        return _gradients_without_weight(grad, ptr, weight, order)
+    return kernels_for(grad).matmul.segment_matmul_backward(grad, x, ptr, weight, order, of_bias)
+
+
+def _gradients_without_weight(
+    grad: Tensor, ptr: Tensor, weight: Tensor | None, order: Tensor | None
+) -> Gradients:
+    """With no columns on the left, only the sums are computed."""
+    kernels = kernels_for(grad).matmul
+    grad_x, _, _ = (
+        (None,) * 3
+        if weight is None
+        else kernels.segment_matmul_backward(grad, None, ptr, weight, order, False)
+    )
+    return (
+        grad_x,
+        None,
+        kernels.segment_outer(grad.narrow(1, 0, 0), ptr, grad, True, order, order)[1],
+    )
+
+
+def operands_fit(x: Tensor, weight: Tensor, bias: Tensor | None, index: Tensor) -> bool:
+    """Whether they are floats that fit each other, beside a contiguous vector of int32 or int64."""
+    if x is None or weight is None or index is None:
+        return False
+    rows, matrices, dtype, device = x.shape, weight.shape, x.dtype, x.device
+    return (
+        len(rows) == 2
+        and len(matrices) == 3
+        and rows[1] == matrices[1]
+        and dtype in FLOATS
+        and weight.dtype is dtype
+        and weight.device == device == index.device
+        and index.dtype in _INDICES
+        and index.is_contiguous()
+        and (
+            bias is None
+            or (bias.shape == matrices[::2] and bias.dtype is dtype and bias.device == device)
+        )
+    )
+
+
+class EagerMatmul(Shortcut):
+    """Takes `x`, `weight`, `bias` and its index. Saves `x`, `ptr`, `weight` and any `order`."""
+
+    def __init__(self, name: str, primitive: Matmul) -> None:
+        super().__init__(name)
+        self.primitive = primitive
+
+    def run_backward(
+        self, needs: Arguments, structure: None, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        return *gradients(needs[1], needs[2], *grads, *saved), *_none_for(needs[3:])
+
+    def compose_backward(
+        self, needs: Arguments, structure: None, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        x, ptr, weight, *order = saved
+        grad_x, _, grad_weight, grad_bias, *_ = self.primitive.backward(
+            (needs[0], False, *needs[1:3]), (x, ptr, weight, None, *order), *grads
+        )
+        return grad_x, grad_weight, grad_bias, *_none_for(needs[3:])
+
+
+def _none_for(indices: Arguments) -> list[None]:
+    return [None] * len(indices)

@@ -3,8 +3,16 @@
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime import vmap
-from pyg_lib._runtime.checks import check_alike, check_dtype, count_types, prepare_ptr, shape_of
+from pyg_lib._runtime.checks import (
+    check_alike,
+    check_dtype,
+    check_offsets,
+    count_types,
+    prepare_ptr,
+    shape_of,
+)
 from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._matmul import products
@@ -28,7 +36,7 @@ def segment_matmul(
         The products, [N, M].
     """
     if not torch.jit.is_scripting():
-        return _matmul(inputs, ptr, other, bias)
+        return _eager(None, inputs, other, bias, ptr)
     return torch.ops.pyg._segment_matmul(inputs, ptr, other, bias)
 
 
@@ -95,6 +103,25 @@ class _Outer(products.Outer):
         return a, prepare_ptr("segment_outer", ptr, "a", a), b
 
 
+class _Eager(products.EagerMatmul):
+    def compose(
+        self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, ptr: Tensor
+    ) -> Tensor:
+        return _matmul(x, ptr, weight, bias)
+
+    def accepts(self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, ptr: Tensor) -> bool:
+        return products.operands_fit(x, weight, bias, ptr) and ptr.shape == (weight.shape[0] + 1,)
+
+    def check(self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, ptr: Tensor) -> None:
+        check_offsets(self.name, "ptr", ptr.cpu(), "inputs", x.shape[0])
+
+    def run(
+        self, needs: Arguments, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, ptr: Tensor
+    ) -> tuple[Tensor, Arguments]:
+        out = kernels_for(x).matmul.segment_matmul(x, ptr, weight, bias)
+        return out, (x if needs[1] else None, ptr, weight if needs[0] else None)
+
+
 _matmul = _Matmul(
     "_segment_matmul(Tensor inputs, Tensor ptr, Tensor other, Tensor? bias) -> Tensor"
 )
@@ -103,6 +130,7 @@ _outer_and_sums = _Outer(
     "_segment_outer_and_sums(Tensor a, Tensor ptr, Tensor b) -> (Tensor, Tensor)", with_sums=True
 )
 products.join(_matmul, _outer, _outer_and_sums)
+_eager = _Eager("segment_matmul", _matmul)
 define_composite(
     "segment_matmul(Tensor input, Tensor ptr, Tensor other) -> Tensor",
     lambda inputs, ptr, other: _matmul.op(inputs, ptr, other, None),

@@ -5,17 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime import vmap
 from pyg_lib._runtime.checks import (
     Sizes,
     check_alike,
     check_dtype,
+    check_offsets,
+    check_range,
     checks_on_host,
     prepare_ptr,
     shape_of,
 )
-from pyg_lib._runtime.dispatch import Primitive, define_composite, has_values
+from pyg_lib._runtime.dispatch import Primitive, define_composite
 from pyg_lib._runtime.flatten import Arguments
+from pyg_lib._runtime.modes import has_values
 from pyg_lib._runtime.upload import upload
 from pyg_lib.ops._graph.plan_checks import TYPE_VECTORS, check_values, name_vectors
 from pyg_lib.ops._matmul import products
@@ -54,8 +58,11 @@ def _typed_matmul(
     x: Tensor, types: Tensor | TypePlan, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     if isinstance(types, TypePlan):
-        ptr, order = types._tensors
-        return _matmul(x, ptr, weight, bias, order)
+        return _planned(None, x, weight, bias, *types._tensors)
+    return _sorting(None, x, weight, bias, types)
+
+
+def _sort_and_multiply(x: Tensor, types: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     shape_of(_OP, "x", x, ("rows", "in"))
     num_types = shape_of(_OP, "weight", weight, _WEIGHT)[0]
     if isinstance(types, Tensor) and types.device != x.device:
@@ -115,6 +122,72 @@ class _Outer(_Planned, products.Outer):
         return a, prepare_ptr(_OP, ptr, "x", a), b, order.contiguous()
 
 
+class _EagerWithPlan(products.EagerMatmul):
+    def compose(
+        self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, ptr: Tensor, order: Tensor
+    ) -> Tensor:
+        return _matmul(x, ptr, weight, bias, order)
+
+    def accepts(
+        self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, ptr: Tensor, order: Tensor
+    ) -> bool:
+        return (
+            products.operands_fit(x, weight, bias, ptr)
+            and ptr.shape == (weight.shape[0] + 1,)
+            and (order.shape, order.dtype, order.device) == (x.shape[:1], torch.int32, x.device)
+            and order.is_contiguous()
+        )
+
+    def check(
+        self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, ptr: Tensor, order: Tensor
+    ) -> None:
+        check_offsets(_OP, "ptr", ptr.cpu(), "x", x.shape[0])
+
+    def run(
+        self,
+        needs: Arguments,
+        _: None,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        ptr: Tensor,
+        order: Tensor,
+    ) -> tuple[Tensor, Arguments]:
+        out = kernels_for(x).matmul.segment_matmul(x, ptr, weight, bias, order, order)
+        return out, (x if needs[1] else None, ptr, weight if needs[0] else None, order)
+
+
+class _EagerWithSort(products.EagerMatmul):
+    def compose(
+        self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, types: Tensor
+    ) -> Tensor:
+        return _sort_and_multiply(x, types, weight, bias)
+
+    def accepts(
+        self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, types: Tensor
+    ) -> bool:
+        return (
+            products.operands_fit(x, weight, bias, types)
+            and types.shape == (rows := x.shape[0],)
+            and max(rows, weight.shape[0]) < 2**31 - 1
+        )
+
+    def check(self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, types: Tensor) -> None:
+        check_range(_OP, "types", types, weight.shape[0])
+
+    def run(
+        self,
+        needs: Arguments,
+        _: None,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        types: Tensor,
+    ) -> tuple[Tensor, Arguments]:
+        out, ptr, order = kernels_for(x).matmul.typed_matmul(x, types, weight, bias)
+        return out, (x if needs[1] else None, ptr, weight if needs[0] else None, order)
+
+
 _matmul = _Matmul(
     "_typed_matmul(Tensor x, Tensor ptr, Tensor weight, Tensor? bias, Tensor order) -> Tensor"
 )
@@ -124,6 +197,7 @@ products.join(
     _Outer(f"_typed_outer{_OUTER} -> Tensor", with_sums=False),
     _Outer(f"_typed_outer_and_sums{_OUTER} -> (Tensor, Tensor)", with_sums=True),
 )
+_planned, _sorting = _EagerWithPlan(_OP, _matmul), _EagerWithSort(_OP, _matmul)
 define_composite(
     "typed_matmul(Tensor x, Tensor types, Tensor weight, Tensor? bias=None) -> Tensor",
     _typed_matmul,

@@ -16,7 +16,7 @@ from pyg_lib._runtime.checks import (
     shape_of,
 )
 from pyg_lib._runtime.counts import as_count
-from pyg_lib._runtime.dispatch import may_need_derivatives
+from pyg_lib._runtime.modes import may_need_derivatives
 from pyg_lib.ops._reduce import primitives as ops
 from pyg_lib.ops._sort.ids import offsets_of
 

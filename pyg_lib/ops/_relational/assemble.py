@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import Sizes, check_alike, check_device
 from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.ops._graph.links import links_of
-from pyg_lib.ops._graph.pairs import PairIndex
 from pyg_lib.ops._relational.blocking import Blocking
 from pyg_lib.ops.plans import RelationPlan
 

@@ -41,7 +41,7 @@ def _dot_along_edges(x: Tensor, sums: Tensor, *structure: Tensor) -> Tensor:
     return kernels_for(x).segment.gather_dot(x, source, sums, pair, pair_ptr if mean else None)
 
 
-_edges.define(0, _dot_along_edges)
+dot_along_edges = _edges.define(0, _dot_along_edges)
 sum_into_sources = _edges.define(1, _sum_into_sources)
 sum_into_pairs = _edges.define(2, _sum_into_pairs)
 
@@ -76,6 +76,6 @@ def _outer_into_relations(x: Tensor, out: Tensor, *structure: Tensor) -> Tensor:
     return kernels_for(x).matmul.segment_outer(x, ptr, out, False, b_index=destination)[0]
 
 
-_pairs.define(0, _outer_into_relations)
-_pairs.define(1, _matmul_into_pairs)
+outer_into_relations = _pairs.define(0, _outer_into_relations)
+matmul_into_pairs = _pairs.define(1, _matmul_into_pairs)
 matmul_into_destinations = _pairs.define(2, _matmul_into_destinations)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import (
     Sizes,
     check_alike,
@@ -14,15 +16,19 @@ from pyg_lib._runtime.checks import (
     checks_on_host,
     is_known,
 )
-from pyg_lib._runtime.dispatch import autocast_all, define_composite, has_values, is_jit_tracing
-from pyg_lib.ops._graph.pairs import PairIndex
-from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, check_values, name_vectors
+from pyg_lib._runtime.dispatch import define_composite
+from pyg_lib._runtime.flatten import Arguments
+from pyg_lib._runtime.modes import are_plain, autocast_all, has_values, is_jit_tracing
+from pyg_lib._runtime.shortcut import Shortcut
+from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, check_bounds, check_values, name_vectors
+from pyg_lib.ops._matmul.products import operands_fit
 from pyg_lib.ops._matmul.typed import typed_matmul
 from pyg_lib.ops._relational import forms
 from pyg_lib.ops._sort.ids import checked_ids, count_up, sort_types
 from pyg_lib.ops.plans import RelationPlan
 
 _OP = "relational_matmul"
+_Graph = tuple[PairIndex, str]  # With the reduction.
 
 
 def relational_matmul(
@@ -51,7 +57,7 @@ def relational_matmul(
         if not isinstance(plan, RelationPlan):
             raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
         if not is_jit_tracing():  # A trace would keep the sizes that the steps pass on.
-            return _relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
+            return _eager((PairIndex(*plan._tensors), reduce), x, weight, edge_weight)[0]
     return torch.ops.pyg._relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
 
 
@@ -64,14 +70,93 @@ def _relational_matmul(
     x, weight, edge_weight = autocast_all((x, weight, edge_weight))
     is_one_hot, has_blocks = _check(x, index, weight, edge_weight)
     if edge_weight is not None:
-        edge_weight = edge_weight.index_select(0, index.edge_order)
+        edge_weight = index.by_pair(edge_weight)
 
     if is_one_hot:
         return _add_pairs(_look_up(x, index, weight, edge_weight, mean), index)
-    sums = forms.sum_into_pairs.call_planned((edge_weight, x), (*index[1:7], mean))
+    sums = forms.sum_into_pairs(edge_weight, x, *index[1:7], mean)
     if has_blocks:
         return _add_pairs(_multiply_blocks(sums, index, weight), index)
-    return forms.matmul_into_destinations.call_planned((weight, sums), index[7:])
+    return forms.matmul_into_destinations(weight, sums, *index[7:])
+
+
+class _Eager(Shortcut):
+    """Its second result is the pairs' sums, through which a second derivative reaches `x`."""
+
+    def compose(
+        self, graph: _Graph, x: Tensor, weight: Tensor, edge_weight: Tensor | None
+    ) -> tuple[Tensor]:
+        return (_relational_matmul(x, list(graph[0]), weight, edge_weight, graph[1]),)
+
+    def accepts(self, graph: _Graph, x: Tensor, weight: Tensor, edge_weight: Tensor | None) -> bool:
+        index, reduce = graph
+        return (
+            reduce in ("sum", "mean")
+            and are_plain(index[:1])
+            and operands_fit(x, weight, None, index.source)
+            and x.shape[0] + 1 == index.source_ptr.shape[0]
+            and weight.shape[0] + 1 == index.relation_ptr.shape[0]
+            and (edge_weight is None or _is_like(edge_weight, index.source.shape, x))
+        )
+
+    def check(self, graph: _Graph, *tensors: Tensor) -> None:
+        check_bounds(_OP, graph[0]._asdict())
+
+    def run(
+        self, needs: Arguments, graph: _Graph, x: Tensor, weight: Tensor, edge_weight: Tensor | None
+    ) -> tuple[Any, Arguments]:
+        (index, reduce), (of_x, of_weight, of_edges) = graph, needs
+        out, sums = kernels_for(x).relational.relational_matmul(
+            x, weight, edge_weight, index, reduce == "mean"
+        )
+        saved = (
+            x if of_edges else None,
+            sums if of_weight else None,
+            weight if of_x or of_edges else None,
+            edge_weight if of_x else None,
+        )
+        return (out, sums), saved
+
+    def run_backward(
+        self, needs: Arguments, graph: _Graph, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        (index, reduce), (x, _, weight, edge_weight), (grad, grad_sums) = graph, saved, grads
+        width = weight.shape[1] if weight is not None and weight.dim() == 3 else None
+        # Assigning to `.data` can change a saved operand unnoticed. The primitives then say how.
+        if grad_sums is not None or not (
+            (
+                weight is None
+                or _is_like(weight, (index.relation_ptr.shape[0] - 1, width, grad.shape[1]), grad)
+            )
+            and (x is None or _is_like(x, (index.source_ptr.shape[0] - 1, width), grad))
+            and (edge_weight is None or _is_like(edge_weight, index.source.shape, grad))
+        ):
+            return self.compose_backward(needs, graph, saved, *grads)
+        return kernels_for(grad).relational.relational_matmul_backward(
+            grad, *saved, index, reduce == "mean", needs[0]
+        )
+
+    def compose_backward(
+        self, needs: Arguments, graph: _Graph, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        (index, reduce), (x, sums, weight, edge_weight), (grad, grad_sums) = graph, saved, grads
+        edges, pairs = (*index[1:7], reduce == "mean"), index[7:]
+        grad_x = grad_weight = grad_edges = None
+        if grad is not None and sums is not None:
+            grad_weight = forms.outer_into_relations(sums, grad, *pairs)
+        if grad is not None and weight is not None:
+            term = forms.matmul_into_pairs(weight, grad, *pairs)
+            grad_sums = term if grad_sums is None else grad_sums + term
+        if needs[0]:
+            factors = None if edge_weight is None else index.by_pair(edge_weight)
+            grad_x = forms.sum_into_sources(factors, grad_sums, *edges)
+        if needs[2]:
+            grad_edges = index.as_given(forms.dot_along_edges(x, grad_sums, *edges))
+        return grad_x, grad_weight, grad_edges
+
+
+def _is_like(tensor: Tensor, shape: tuple[int, ...], like: Tensor) -> bool:
+    return tensor.shape == shape and tensor.dtype is like.dtype and tensor.device == like.device
 
 
 def _registered(x: Tensor, plan: list[Tensor], *rest: Any) -> Tensor:
@@ -145,6 +230,7 @@ def _add_pairs(products: Tensor, index: PairIndex) -> Tensor:
     )
 
 
+_eager = _Eager(_OP)
 define_composite(
     "_relational_matmul(Tensor x, Tensor[] plan, Tensor weight, Tensor? edge_weight, str reduce) "
     "-> Tensor",

@@ -11,7 +11,8 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime import vmap
 from pyg_lib._runtime.checks import Sizes, check_alike, check_device, check_floating, check_ids
 from pyg_lib._runtime.counts import as_count
-from pyg_lib._runtime.dispatch import Operator, define_composite, is_readable, may_need_derivatives
+from pyg_lib._runtime.dispatch import Operator, define_composite
+from pyg_lib._runtime.modes import is_readable, may_need_derivatives
 
 # No memory holds more, but they grow axis by axis, and would fill it before an allocation failed.
 _MOST_PRODUCTS = 1 << 40

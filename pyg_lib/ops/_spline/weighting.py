@@ -15,7 +15,8 @@ from pyg_lib._runtime.checks import (
     check_floating,
     check_ids,
 )
-from pyg_lib._runtime.dispatch import autocast_all, define_composite
+from pyg_lib._runtime.dispatch import define_composite
+from pyg_lib._runtime.modes import autocast_all
 from pyg_lib.ops._relational.forms import _edges, _pairs, matmul_into_destinations, sum_into_pairs
 from pyg_lib.ops._sort.ids import checked_ids, count_up, sort_types
 

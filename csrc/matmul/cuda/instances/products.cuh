@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "matmul/cuda/heuristics.h"
 #include "matmul/cuda/instances/tilings.cuh"
 #include "matmul/cuda/kernels/batched_syrk.cuh"
 #include "matmul/cuda/kernels/grouped_gemm.cuh"
@@ -12,36 +13,8 @@
 
 namespace pyg::matmul {
 
-inline bool takes_sm90(const Context& context, bool pays) {
-  return context.family == Family::kSm90 || (context.family == Family::kFastest && pays);
-}
-
-// Plain TF32 leaves its rounding to TMA, which gathered rows do not pass. TMA maps no empty matrix.
-template <class Math, class Problem>
-bool sm90_can_run(const Problem& problem, int k) {
-  return !(std::is_same_v<Math, Tf32> && problem.gathers()) && problem.segments.rows > 0 && k > 0;
-}
-
-// Where memory is the limit, the SM80 kernels are as fast as the SM90 ones. Those pay if the
-// product is wide, its types fill their tiles, and the work outweighs a dearer launch.
 template <class Math>
-bool sm90_pays(const Segments& segments, int k, int m) {
-  const int64_t type_rows = segments.rows / segments.types;
-  const double width = 2.0 * k * m / std::max(k + m, 1);  // Of a square product that is as dense.
-  // 3xTF32 is bound by arithmetic much sooner, but has to repay the splitting of its weights.
-  const bool suits =
-      kIsTriple<Math> ? width >= 64 && type_rows >= 1024 : width >= 192 && type_rows >= 256;
-  return suits && 1.0 * segments.rows * k * m >= 1 << 30;
-}
-
-// Whether tiles of 64 serve a width better than tiles of 128. Only 3xTF32 minds half an empty tile.
-template <class Math>
-bool prefers_64(int width) {
-  return width <= 64 || (kIsTriple<Math> && width <= 320 && (width - 1) % 128 < 64);
-}
-
-template <class Math>
-int64_t Products<Math>::segment_matmul(const MatmulProblem& problem, const Context& context) {
+void Products<Math>::segment_matmul(const MatmulProblem& problem, const Context& context) {
   const Segments& segments = problem.segments;
   const int k = problem.in_width, m = problem.out_width;
   if constexpr (kUsesFma<Math>) {
@@ -69,7 +42,7 @@ int64_t Products<Math>::segment_matmul(const MatmulProblem& problem, const Conte
 }
 
 template <class Math>
-int64_t Products<Math>::segment_outer(const OuterProblem& problem, const Context& context) {
+void Products<Math>::segment_outer(const OuterProblem& problem, const Context& context) {
   const int k = problem.a_width, m = problem.b_width;
   const int64_t rows = problem.segments.rows;
   if constexpr (kUsesFma<Math>) {
@@ -93,7 +66,7 @@ int64_t Products<Math>::segment_outer(const OuterProblem& problem, const Context
 }
 
 template <class Math>
-int64_t Products<Math>::segment_syrk(const OuterProblem& problem, const Context& context) {
+void Products<Math>::segment_syrk(const OuterProblem& problem, const Context& context) {
   const auto launch = [&](auto tiling) {
     return launch_outer<decltype(tiling), 1, true>({problem}, context);
   };
@@ -113,7 +86,7 @@ int64_t Products<Math>::segment_syrk(const OuterProblem& problem, const Context&
 }
 
 template <class Math>
-int64_t Products<Math>::batched_syrk(const SyrkProblem& problem, const Context& context) {
+void Products<Math>::batched_syrk(const SyrkProblem& problem, const Context& context) {
   if constexpr (kUsesFma<Math>) {
     return launch_syrk<Fma<Math>>(problem, context);
   } else {
@@ -130,42 +103,33 @@ int64_t Products<Math>::batched_syrk(const SyrkProblem& problem, const Context& 
   }
 }
 
-// A pair that keeps the device busy by itself is better off with the kernel for its own widths.
-inline bool stands_alone(const Segments& segments, int k, int m) {
-  return segments.rows * std::max(k, m) >= 1 << 23;
-}
-
 template <class Math>
-int64_t Products<Math>::grouped(const std::vector<MatmulProblem>& problems,
-                                const Context& context) {
-  int64_t workspace = 0;
+void Products<Math>::grouped(const std::vector<MatmulProblem>& problems, const Context& context) {
   std::vector<MatmulProblem> group;
   for (const MatmulProblem& p : problems) {
     // CUTLASS cannot sum over nothing.
     if (p.in_width == 0 || stands_alone(p.segments, p.in_width, p.out_width)) {
-      workspace = std::max(workspace, segment_matmul(p, context));
-    } else if (context.launches) {
+      segment_matmul(p, context);
+    } else {
       group.push_back(p);
     }
   }
   // Small pairs wait for the host, so in fp32 tensor cores would gain them little.
   grouped_gemm<std::conditional_t<kIsTriple<Math>, Float32, Math>>(group, context.device);
-  return workspace;
 }
 
 template <class Math>
-int64_t Products<Math>::grouped(const std::vector<OuterProblem>& problems, const Context& context) {
+void Products<Math>::grouped(const std::vector<OuterProblem>& problems, const Context& context) {
   using Tiling = std::conditional_t<kUsesFma<Math>, Fma<Math>, typename Tilings<Math>::Outer128x64>;
-  int64_t workspace = 0;
   std::vector<OuterProblem> group;
   for (const OuterProblem& p : problems) {
     if (stands_alone(p.segments, p.a_width, p.b_width)) {
-      workspace = std::max(workspace, segment_outer(p, context));
+      segment_outer(p, context);
     } else {
       group.push_back(p);
     }
   }
-  return std::max(workspace, launch_outer<Tiling, 64>(group, context));
+  launch_outer<Tiling, 64>(group, context);
 }
 
 }  // namespace pyg::matmul

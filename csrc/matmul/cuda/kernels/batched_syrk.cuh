@@ -189,11 +189,10 @@ void launch_syrk_kernel(const SyrkProblem& problem, const Device& device) {
 }
 
 template <class Tiling>
-int64_t launch_syrk(const SyrkProblem& problem, const Context& context) {
+void launch_syrk(const SyrkProblem& problem, const Context& context) {
   const auto launch = problem.a_is_transposed ? launch_syrk_kernel<Tiling, Major::kExtent>
                                               : launch_syrk_kernel<Tiling, Major::kDepth>;
-  if (context.launches) launch(problem, context.device);
-  return 0;
+  launch(problem, context.device);
 }
 
 }  // namespace pyg::matmul

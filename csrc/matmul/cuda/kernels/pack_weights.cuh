@@ -54,12 +54,12 @@ inline int64_t packed_weight_bytes(const MatmulProblem& problem, int parts) {
 
 // The same problem, with its weights packed into the workspace.
 template <int kParts>
-MatmulProblem pack_weights(MatmulProblem problem, const Context& context) {
+MatmulProblem pack_weights(MatmulProblem problem, void* workspace, const Device& device) {
   const unsigned length = packed_row_length(problem, kParts);
-  const Matrix packed{context.workspace, int64_t{length} * problem.out_width, length, 16};
+  const Matrix packed{workspace, int64_t{length} * problem.out_width, length, 16};
   const int64_t tiles = int64_t{problem.segments.types} * ceil_div(problem.in_width, kPackSide) *
                         ceil_div(problem.out_width, kPackSide);
-  context.device.launch(pack_weights_kernel<kParts>, tiles, kPackThreads, 0, problem, packed);
+  device.launch(pack_weights_kernel<kParts>, tiles, kPackThreads, 0, problem, packed);
   problem.weight = packed;
   problem.weight_is_transposed = true;
   return problem;

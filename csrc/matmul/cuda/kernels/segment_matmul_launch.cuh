@@ -47,20 +47,18 @@ void launch_matmul_kernel(const MatmulProblem& problem, const Device& device) {
 }
 
 template <class Tiling>
-int64_t launch_matmul(const MatmulProblem& problem, const Context& context) {
+void launch_matmul(const MatmulProblem& problem, const Context& context) {
   if constexpr (Tiling::Pipeline::kIsSm90 && std::is_same_v<typename Tiling::Element, float>) {
     constexpr int kParts = kWeightParts<Tiling>;
     const bool packs = kParts > 1 || !problem.weight_is_transposed;
-    if (context.launches) {
-      launch_matmul_kernel<Tiling, Major::kDepth>(
-          packs ? pack_weights<kParts>(problem, context) : problem, context.device);
-    }
-    return packs ? packed_weight_bytes(problem, kParts) : 0;
+    const Workspace packed(context.like, packs ? packed_weight_bytes(problem, kParts) : 0);
+    launch_matmul_kernel<Tiling, Major::kDepth>(
+        packs ? pack_weights<kParts>(problem, packed.data(), context.device) : problem,
+        context.device);
+  } else if (problem.weight_is_transposed) {
+    launch_matmul_kernel<Tiling, Major::kDepth>(problem, context.device);
   } else {
-    const auto launch = problem.weight_is_transposed ? launch_matmul_kernel<Tiling, Major::kDepth>
-                                                     : launch_matmul_kernel<Tiling, Major::kExtent>;
-    if (context.launches) launch(problem, context.device);
-    return 0;
+    launch_matmul_kernel<Tiling, Major::kExtent>(problem, context.device);
   }
 }
 

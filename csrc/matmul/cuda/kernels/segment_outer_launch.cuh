@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "matmul/cuda/kernels/add_partials.cuh"
@@ -43,7 +44,7 @@ std::vector<OuterPlan> plan_outer(const std::vector<OuterProblem>& problems, int
 
 // Launches kCapacity problems at a time.
 template <class Tiling, int kCapacity = 1, bool kSymmetric = false>
-int64_t launch_outer(const std::vector<OuterProblem>& problems, const Context& context) {
+void launch_outer(const std::vector<OuterProblem>& problems, const Context& context) {
   using Accumulator = typename Tiling::Accumulator;
   using Block = OuterBlock<Tiling, kCapacity, kSymmetric>;
   constexpr auto kKernel = segment_outer_kernel<Tiling, kCapacity, kSymmetric>;
@@ -54,20 +55,24 @@ int64_t launch_outer(const std::vector<OuterProblem>& problems, const Context& c
   std::vector<OuterPlan> plans =
       plan_outer<Tiling, kSymmetric>(problems, device.capacity<kKernel>(kThreads, kSharedBytes));
 
-  int64_t accumulators = 0;
-  const auto reserve = [&](int64_t count) {
-    accumulators += count;
-    return context.launches ? static_cast<Accumulator*>(context.workspace) + accumulators - count
-                            : nullptr;
+  const auto partials_of = [](const OuterPlan& plan) {
+    return 2 * (plan.chunks - 1) * plan.partials.type_stride;
   };
-  for (OuterPlan& plan : plans) {
-    plan.partials.data = reserve(2 * (plan.chunks - 1) * plan.partials.type_stride);
+  const auto subtotals_of = [](const OuterPlan& plan) {
     const int64_t slices =
         std::min<int64_t>(plan.chunk_slots, ceil_div(plan.problem.segments.rows, Tiling::kDepth));
-    plan.subtotals = reserve(Subtotals<Tiling>::count_for(slices) * plan.chunks * plan.tiles);
+    return Subtotals<Tiling>::count_for(slices) * plan.chunks * plan.tiles;
+  };
+  int64_t accumulators = 0;
+  for (const OuterPlan& plan : plans) accumulators += partials_of(plan) + subtotals_of(plan);
+  const Workspace workspace(context.like, accumulators * sizeof(Accumulator));
+  Accumulator* next = workspace.data<Accumulator>();
+  for (OuterPlan& plan : plans) {
+    plan.partials.data = std::exchange(next, next + partials_of(plan));
+    plan.subtotals = std::exchange(next, next + subtotals_of(plan));
   }
 
-  for (size_t first = 0; context.launches && first < plans.size(); first += kCapacity) {
+  for (size_t first = 0; first < plans.size(); first += kCapacity) {
     OuterBatch<kCapacity> products, additions;
     for (size_t i = first; i < std::min(first + kCapacity, plans.size()); ++i) {
       const OuterPlan& plan = plans[i];
@@ -85,7 +90,6 @@ int64_t launch_outer(const std::vector<OuterProblem>& problems, const Context& c
       launch_assert_valid<kOuterOp<kSymmetric>>(problem.segments, device);
     }
   }
-  return accumulators * sizeof(Accumulator);
 }
 
 }  // namespace pyg::matmul

@@ -1,0 +1,15 @@
+// The sums over gathered rows that each library implements. reference/segment.py defines them.
+#pragma once
+
+#include "common/options.h"
+#include "common/tensor.h"
+
+namespace pyg {
+
+// For offsets that are known to be valid.
+void gather_sum(const Options& options, Tensor x, Tensor ptr, Tensor index, Tensor weights,
+                bool is_mean, Tensor divisor_ptr, Tensor out);
+void gather_dot(const Options& options, Tensor a, Tensor a_index, Tensor b, Tensor b_index,
+                Tensor divisor_ptr, Tensor out);
+
+}  // namespace pyg

@@ -1,0 +1,80 @@
+"""The typed products. They allocate the results, and bring the operands into layouts by rows."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels.layout import by_rows, by_rows_or_columns
+from pyg_lib._kernels.protocols.matmul import Gradients
+
+Call = Callable[..., None]
+"""Takes the name of a function, a tensor on its device, and its arguments after the options."""
+
+
+def segment_matmul(
+    call: Call,
+    x: Tensor,
+    ptr: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    x_index: Tensor | None = None,
+    out_index: Tensor | None = None,
+) -> Tensor:
+    out = x.new_empty((x if x_index is None else x_index).shape[0], weight.shape[2])
+    operands = by_rows(x), ptr, by_rows_or_columns(weight), bias if bias is None else by_rows(bias)
+    call("segment_matmul", x, *operands, out, x_index, out_index)
+    return out
+
+
+def segment_outer(
+    call: Call,
+    a: Tensor,
+    ptr: Tensor,
+    b: Tensor,
+    with_sums: bool,
+    a_index: Tensor | None = None,
+    b_index: Tensor | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    types, width = ptr.shape[0] - 1, b.shape[1]
+    out = a.new_empty(types, a.shape[1], width)
+    sums = b.new_empty(types, width) if with_sums else None
+    call("segment_outer", a, by_rows(a), ptr, by_rows(b), out, sums, a_index, b_index)
+    return out, sums
+
+
+def typed_matmul(
+    call: Call, x: Tensor, types: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    count, _, width = weight.shape
+    order = torch.empty_like(types, dtype=torch.int32)
+    results = x.new_empty(x.shape[0], width), order.new_empty(count + 1), order
+    operands = (
+        by_rows(x),
+        types,
+        by_rows_or_columns(weight),
+        bias if bias is None else by_rows(bias),
+    )
+    call("typed_matmul", x, *operands, *results)
+    return results
+
+
+def segment_matmul_backward(
+    call: Call,
+    grad: Tensor,
+    x: Tensor | None,
+    ptr: Tensor,
+    weight: Tensor | None,
+    order: Tensor | None,
+    with_bias: bool,
+) -> Gradients:
+    (rows, m), types = grad.shape, ptr.shape[0] - 1
+    grad_x = grad_weight = grad_bias = None
+    if weight is not None:
+        grad_x, weight = grad.new_empty(rows, weight.shape[1]), by_rows_or_columns(weight)
+    if x is not None:
+        grad_weight, x = grad.new_empty(types, x.shape[1], m), by_rows(x)
+        grad_bias = grad.new_empty(types, m) if with_bias else None
+    grads = grad_x, grad_weight, grad_bias
+    call("segment_matmul_backward", grad, by_rows(grad), x, ptr, weight, order, *grads)
+    return grads

@@ -1,0 +1,54 @@
+"""The two passes of `relational_matmul`."""
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels.layout import by_rows, by_rows_or_columns
+from pyg_lib._kernels.native.matmul import Call
+from pyg_lib._kernels.protocols.matmul import Gradients
+from pyg_lib._kernels.types.pairs import PairIndex
+
+
+def relational_matmul(
+    call: Call, x: Tensor, weight: Tensor, edge_weight: Tensor | None, index: PairIndex, mean: bool
+) -> tuple[Tensor, Tensor]:
+    _, k, m = weight.shape
+    sums = x.new_empty(index.destination.shape[0], k)
+    out = x.new_empty(index.destination_ptr.shape[0] - 1, m)
+    factors = None if edge_weight is None else index.by_pair(edge_weight)
+    call(
+        "relational_matmul", x, by_rows(x), by_rows_or_columns(weight), factors, mean,
+        index.pair_ptr, index.source, index.relation_ptr, index.destination_ptr,
+        index.destination_order, sums, out,
+    )  # fmt: skip
+    return out, sums
+
+
+def relational_matmul_backward(
+    call: Call,
+    grad: Tensor,
+    x: Tensor | None,
+    sums: Tensor | None,
+    weight: Tensor | None,
+    edge_weight: Tensor | None,
+    index: PairIndex,
+    mean: bool,
+    with_x: bool,
+) -> Gradients:
+    grad_x = grad_weight = dots = factors = None
+    if sums is not None:
+        grad_weight = grad.new_empty(index.relation_ptr.shape[0] - 1, sums.shape[1], grad.shape[1])
+        sums = by_rows(sums)
+    if weight is not None:
+        weight = by_rows_or_columns(weight)
+        if with_x:
+            grad_x = grad.new_empty(index.source_ptr.shape[0] - 1, weight.shape[1])
+            factors = None if edge_weight is None else index.by_source(edge_weight)
+        if x is not None:
+            dots, x = torch.empty_like(index.source, dtype=grad.dtype), by_rows(x)
+    call(
+        "relational_matmul_backward", grad, by_rows(grad), x, sums, weight, factors,
+        index.pair_ptr if mean else None, index.source, index.pair, index.source_ptr,
+        index.source_pair, index.relation_ptr, index.destination, grad_x, grad_weight, dots,
+    )  # fmt: skip
+    return grad_x, grad_weight, None if dots is None else index.as_given(dots)

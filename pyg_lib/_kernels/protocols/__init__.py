@@ -1,0 +1,1 @@
+"""What a backend offers, family by family. `reference` defines each kernel."""

@@ -1,0 +1,1 @@
+"""What the ops and all backends pass to each other."""

@@ -1,0 +1,42 @@
+"""The vectors of a `RelationPlan`."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class PairIndex(NamedTuple):
+    """Int32 vectors. Pairs are sorted by relation, then destination, and edges by their pair.
+
+    Pickled plans and exported programs hold them in this order.
+    """
+
+    edge_order: Tensor  # Each edge's position in the caller's list.
+    pair_ptr: Tensor  # The edges of each pair.
+    source: Tensor
+    pair: Tensor
+    source_ptr: Tensor  # The edges of each source, in the next two.
+    source_order: Tensor
+    source_pair: Tensor
+    relation_ptr: Tensor  # The pairs of each relation.
+    destination: Tensor
+    destination_ptr: Tensor  # The pairs of each destination, in the next.
+    destination_order: Tensor
+
+    def relation(self) -> Tensor:
+        """Of each pair."""
+        pairs = torch.arange(self.destination.shape[0], dtype=torch.int32, device=self.pair.device)
+        return torch.searchsorted(self.relation_ptr, pairs, right=True) - 1
+
+    def by_pair(self, of_edges: Tensor) -> Tensor:
+        """A value for each of the caller's edges, in the order of `source` and `pair`."""
+        return of_edges.index_select(0, self.edge_order)
+
+    def by_source(self, of_edges: Tensor) -> Tensor:
+        """The same in the order of `source_pair`."""
+        return self.by_pair(of_edges).index_select(0, self.source_order)
+
+    def as_given(self, by_pair: Tensor) -> Tensor:
+        """Undoes `by_pair`."""
+        return torch.zeros_like(by_pair).index_copy(0, self.edge_order.long(), by_pair)

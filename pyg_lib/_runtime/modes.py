@@ -1,0 +1,102 @@
+"""What is watching a call: a tracer, a transform, a mode, autocast or a profiler."""
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch.autograd import forward_ad
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from pyg_lib._runtime.flatten import Arguments
+
+
+def _key_set(*names: str) -> DispatchKeySet:
+    return functools.reduce(operator.or_, (DispatchKeySet(getattr(DispatchKey, n)) for n in names))
+
+
+AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastMPS", "AutocastXPU")
+_AUTOCAST_DEVICES = tuple(key.removeprefix("Autocast").lower() for key in AUTOCAST_KEYS)
+AUTOCAST = _key_set(*AUTOCAST_KEYS)
+# Any other key on a tensor means that its memory alone does not tell its value.
+_UNUSUAL = ~_key_set(
+    "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"
+).raw_repr()
+PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
+
+
+def are_plain(tensors: Iterable[Any]) -> bool:
+    for tensor in tensors:
+        if type(tensor) not in PLAIN_TYPES:
+            return False
+        if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL:
+            return False
+    return True
+
+
+def is_intercepted() -> bool:
+    """Whether a tracer, a transform or a mode must see each op."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def sets_only_the_default_device() -> bool:
+    """Whether all modes are `with torch.device(...)`, which means nothing to an op."""
+    return (
+        not torch.compiler.is_compiling()
+        and torch._C._is_torch_function_mode_enabled()
+        and all(type(mode) is DeviceContext for mode in _get_current_function_mode_stack())
+    )
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether a kernel can read the tensor's values from its memory, whatever its class."""
+    return not torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Whether its values can be read here, with no tracer or transform watching."""
+    return not is_intercepted() and is_readable(tensor)
+
+
+def is_jit_tracing() -> bool:
+    """Whether `torch.jit.trace` is recording. Sizes are then tensors."""
+    return not torch.compiler.is_compiling() and torch._C._is_tracing()
+
+
+def may_need_derivatives(tensor: Tensor) -> bool:
+    if not tensor.is_floating_point():
+        return False
+    return (tensor.requires_grad and torch.is_grad_enabled()) or is_intercepted()
+
+
+def allows_tf32() -> bool:
+    """Whether `torch.mm` may use TF32. Torch's old switches write to this new one as well."""
+    return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
+
+
+def autocast_all(arguments: Arguments) -> Arguments:
+    # Torch's "any" leaves out MPS.
+    is_on = torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
+    return autocast(arguments) if is_on else arguments
+
+
+def autocast(value: Any) -> Any:
+    """Casts as `torch.mm` does under autocast."""
+    if isinstance(value, list | tuple):
+        return [autocast(item) for item in value]
+    if isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64:
+        device = value.device.type
+        if device in _AUTOCAST_DEVICES and torch.is_autocast_enabled(device):
+            return value.to(torch.get_autocast_dtype(device))
+    return value

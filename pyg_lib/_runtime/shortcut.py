@@ -1,0 +1,114 @@
+"""The thin path of the products: one autograd node, and one kernel call in each direction.
+
+A small product costs what its Python costs. So the usual eager call leaves the primitives aside.
+They still define the op, and take over wherever a call is watched, unusual or wrong.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from pyg_lib._runtime import observe
+from pyg_lib._runtime.config import config
+from pyg_lib._runtime.flatten import Arguments
+from pyg_lib._runtime.modes import (
+    PLAIN_TYPES,
+    are_plain,
+    autocast_all,
+    is_intercepted,
+    sets_only_the_default_device,
+)
+
+
+class Shortcut(ABC):
+    """Called with tensors, any of which may be None, and one `structure` that autograd ignores."""
+
+    refusals: tuple[type[Exception], ...] = (IndexError,)
+    """What a kernel raises for arguments that `check` would refuse in words."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        methods = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
+        node: Any = type(name.title().replace("_", ""), (Function,), methods)
+        # The entry point below `Function.apply`, whose checks `__call__` has already made.
+        self._record = super(Function, node).apply  # type: ignore[misc]
+
+    @abstractmethod
+    def compose(self, structure: Any, *tensors: Any) -> Any:
+        """The op from primitives, with all their checks."""
+
+    @abstractmethod
+    def accepts(self, structure: Any, *tensors: Any) -> bool:
+        """Whether `run` can take these. It has no words: `compose` finds what is wrong."""
+
+    @abstractmethod
+    def check(self, structure: Any, *tensors: Any) -> None:
+        """Checks on the host what only the kernels would."""
+
+    @abstractmethod
+    def run(self, needs: Arguments, structure: Any, *tensors: Any) -> tuple[Any, Arguments]:
+        """The result, and the tensors to save for the gradients in `needs`."""
+
+    @abstractmethod
+    def run_backward(
+        self, needs: Arguments, structure: Any, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        """Each tensor's gradient, when nothing watches. An unused result has None in `grads`."""
+
+    @abstractmethod
+    def compose_backward(
+        self, needs: Arguments, structure: Any, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        """The same from primitives, which have derivatives of their own."""
+
+    def __call__(self, structure: Any, *tensors: Tensor | None) -> Any:
+        if is_intercepted():
+            if sets_only_the_default_device() and PLAIN_TYPES.issuperset(map(type, tensors)):
+                with torch._C.DisableTorchFunction():
+                    return self(structure, *tensors)
+            return self.compose(structure, *tensors)
+        if not are_plain(tensors):
+            return self.compose(structure, *tensors)
+        operands = autocast_all(tensors)
+        if not self.accepts(structure, *operands):
+            return self.compose(structure, *operands)
+        if config.debug:
+            self.check(structure, *operands)
+        records = torch.is_grad_enabled() and torch._C._any_requires_grad(*operands)
+        try:
+            return observe.call(
+                self.name, self._record if records else self._infer, structure, *operands
+            )
+        except self.refusals as error:
+            refusal = error
+        self.check(structure, *operands)
+        raise refusal
+
+    def _infer(self, structure: Any, *tensors: Tensor | None) -> Any:
+        return self.run((False,) * len(tensors), structure, *tensors)[0]
+
+    def _forward(self, ctx: Any, structure: Any, *tensors: Tensor | None) -> Any:
+        result, saved = self.run(ctx.needs_input_grad[1:], structure, *tensors)
+        ctx.structure = structure
+        ctx.save_for_backward(*saved)
+        ctx.set_materialize_grads(False)
+        return result
+
+    def _backward(self, ctx: Any, *grads: Tensor | None) -> Arguments:
+        needs = ctx.needs_input_grad
+        if grads[0] is None and all(grad is None for grad in grads):
+            return (None,) * len(needs)
+        saved = ctx.saved_tensors
+        if (
+            torch.is_grad_enabled()
+            or is_intercepted()
+            or not are_plain(grads)
+            or not PLAIN_TYPES.issuperset(map(type, saved))  # A hook may have changed their class.
+        ):
+            return None, *self.compose_backward(needs[1:], ctx.structure, saved, *grads)
+        return None, *observe.call(
+            f"{self.name}_backward", self.run_backward, needs[1:], ctx.structure, saved, *grads
+        )
