@@ -1,4 +1,10 @@
 import torch
+from torch import Tensor
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """In the dtype that sums are kept in."""
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor

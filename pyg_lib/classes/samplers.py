@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler.budget import sample_on_budgets
-from pyg_lib._kernels.reference.sampler.neighbor import Options
+from pyg_lib._kernels.types.sampling import Options
 from pyg_lib._runtime.counts import as_count
 from pyg_lib.sampler import neighbor_sample
 from pyg_lib.sampler._request import Counts, Request, Tensors

@@ -5,7 +5,7 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sized
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.reference.sampler.graph import Graph, Vector
+from pyg_lib._kernels.types.graph import Graph, Vector
 from pyg_lib._runtime.dtypes import INTEGERS
 from pyg_lib._runtime.modes import is_readable
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler import draw
-from pyg_lib._kernels.reference.sampler.graph import Graph, Vector
-from pyg_lib._kernels.reference.sampler.neighbor import offsets_of
+from pyg_lib._kernels.types.graph import Graph, Vector
+from pyg_lib._kernels.types.sampling import offsets_of
 from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_on
-from pyg_lib._kernels.reference.sampler.graph import first_outside
-from pyg_lib._kernels.reference.sampler.neighbor import count_subgraphs
+from pyg_lib._kernels.types.graph import first_outside
+from pyg_lib._kernels.types.sampling import count_subgraphs
 from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, device_of, id_limit, result_dtype
 from pyg_lib.sampler._request import Tensors

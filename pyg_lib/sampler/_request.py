@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_on
-from pyg_lib._kernels.reference.sampler import times
-from pyg_lib._kernels.reference.sampler.graph import Graph, Vector
-from pyg_lib._kernels.reference.sampler.neighbor import Options, Sample, count_subgraphs
-from pyg_lib._kernels.reference.sampler.relation import Relation
+from pyg_lib._kernels.types import times
+from pyg_lib._kernels.types.graph import Graph, Vector
+from pyg_lib._kernels.types.sampling import Options, Relation, Sample, count_subgraphs
 from pyg_lib.sampler._arguments import Arguments, device_of, id_limit, result_dtype
 from pyg_lib.sampler._types import EdgeType, Ends, ends_by_key, with_ends
 

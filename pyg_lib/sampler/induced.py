@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_on
-from pyg_lib._kernels.reference.sampler.neighbor import Options, offsets_of
-from pyg_lib._kernels.reference.sampler.relation import Relation
+from pyg_lib._kernels.types.sampling import Options, Relation, offsets_of
 from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
 

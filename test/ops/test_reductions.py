@@ -10,8 +10,8 @@ from reductions import loop_reduce, skewed_offsets, slots_of
 from torch.testing import assert_close
 
 from pyg_lib import ops
+from pyg_lib._kernels.native import groups as group_kernels
 from pyg_lib._kernels.reference import scan
-from pyg_lib.ops._reduce import group_kernels
 from pyg_lib.ops.scatter_reduce import fused_scatter_reduce
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]

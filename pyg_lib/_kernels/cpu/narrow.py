@@ -1,10 +1,10 @@
-"""`reference.groups` for one matrix of narrow floating rows, whose columns share an index."""
+"""`reference.scatter` for one matrix of narrow floating rows, whose columns share an index."""
 
 import torch
 from torch import Tensor
 
 from pyg_lib._kernels import loader
-from pyg_lib._kernels.reference import groups as reference
+from pyg_lib._kernels.reference import scatter as reference
 
 peak, softmax = reference.peak, reference.softmax
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_lib._kernels import loader
 from pyg_lib._kernels.cpu._results import collect
-from pyg_lib._kernels.reference.points import OwnRow
+from pyg_lib._kernels.types.own_row import OwnRow
 
 
 def neighbors(

@@ -7,10 +7,9 @@ from torch import Tensor
 
 from pyg_lib._kernels import loader
 from pyg_lib._kernels.cpu._results import collect
-from pyg_lib._kernels.reference.sampler.graph import SIGNED_TWINS, Graph, Vector
-from pyg_lib._kernels.reference.sampler.neighbor import Edges, Options, Sample, count_subgraphs
-from pyg_lib._kernels.reference.sampler.relation import Relation
-from pyg_lib._kernels.reference.sampler.times import as_instants
+from pyg_lib._kernels.types.graph import SIGNED_TWINS, Graph, Vector
+from pyg_lib._kernels.types.sampling import Edges, Options, Relation, Sample, count_subgraphs
+from pyg_lib._kernels.types.times import as_instants
 
 
 def neighbor_sample(

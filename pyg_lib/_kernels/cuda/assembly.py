@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from pyg_lib._kernels import loader
-from pyg_lib._kernels.reference.assembly import Links
+from pyg_lib._kernels.types.links import Links
 
 
 def sum_links(weight: Tensor, links: Links, edge_weight: Tensor | None, mean: bool) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels import loader
-from pyg_lib._kernels.reference.points import OwnRow
+from pyg_lib._kernels.types.own_row import OwnRow
 from pyg_lib._runtime.upload import upload
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_lib._kernels import loader
 from pyg_lib._kernels.cpu import sampler as cpu
 from pyg_lib._kernels.reference import sampler as reference
-from pyg_lib._kernels.reference.sampler.graph import Graph, Vector
+from pyg_lib._kernels.types.graph import Graph, Vector
 
 edge_sample = reference.edge_sample
 expand_seeds = reference.expand_seeds

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.protocols.matmul import Gradients
-from pyg_lib._kernels.reference.groups import widened
 from pyg_lib._kernels.reference.sort import counting_sort
+from pyg_lib._runtime.dtypes import widened
 
 
 def segment_matmul(

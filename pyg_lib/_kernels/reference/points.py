@@ -6,23 +6,15 @@ contiguous int64 vectors on the CPU, wherever the points are.
 
 import math
 from collections.abc import Iterator
-from enum import IntEnum
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.types.own_row import OwnRow
+
 # The most distances that exist at a time, unless one query alone has more candidates.
 _CPU_PAIRS, _ACCELERATOR_PAIRS = 1 << 17, 1 << 24
-
-
-class OwnRow(IntEnum):
-    """What query i makes of point i."""
-
-    ORDINARY = 0
-    FIRST_IF_EQUAL = 1
-    """If the two are equal, NaN for NaN, the point wins every tie."""
-    SKIPPED = 2
 
 
 def neighbors(

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from pyg_lib._kernels.reference.groups import widened
+from pyg_lib._runtime.dtypes import widened
 
 _PIECE_ENTRIES = 1024
 _BATCH_ELEMENTS = 1 << 22

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import TensorWeakRef, WeakIdKeyDictionary
 
-from pyg_lib._kernels.reference.assembly import Links
+from pyg_lib._kernels.types.links import Links
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, check_values, name_vectors
 from pyg_lib.ops._sort.ids import count_up

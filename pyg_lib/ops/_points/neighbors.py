@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.reference.points import OwnRow
+from pyg_lib._kernels.types.own_row import OwnRow
 from pyg_lib._runtime.checks import Sizes, check_alike, count_segments
 from pyg_lib._runtime.counts import as_count
 from pyg_lib._runtime.dispatch import define_opaque

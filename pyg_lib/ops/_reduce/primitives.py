@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.reference.groups import slot_of_each_row, widened
+from pyg_lib._kernels.native import groups as kernels
 from pyg_lib._kernels.reference.scan import cofactor_tangents
+from pyg_lib._kernels.reference.scatter import slot_of_each_row
 from pyg_lib._runtime import vmap
 from pyg_lib._runtime.checks import check_count, check_floating, check_ids, check_numbers
 from pyg_lib._runtime.dispatch import Operator, Primitive
+from pyg_lib._runtime.dtypes import widened
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib.ops._reduce import group_kernels as kernels
 
 _PARAMETERS = "Tensor x, Tensor groups, SymInt rows, SymInt size, bool option, str op, str name"
 _NO_GRADIENTS = (None,) * 6

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.reference.groups import widened
 from pyg_lib._runtime.checks import check_ids, shape_of
 from pyg_lib._runtime.dispatch import define_composite
+from pyg_lib._runtime.dtypes import widened
 from pyg_lib.ops._reduce.grouping import (
     Grouping,
     axis_of,

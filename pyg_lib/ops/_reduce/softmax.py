@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.reference.groups import widened
 from pyg_lib._runtime.checks import check_alike, check_floating
 from pyg_lib._runtime.dispatch import define_composite
+from pyg_lib._runtime.dtypes import widened
 from pyg_lib.ops._reduce.grouping import Grouping, by_index, by_offsets
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.reference.assembly import Links
+from pyg_lib._kernels.types.links import Links
 
 
 class Blocking:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler import draw
-from pyg_lib._kernels.reference.sampler.neighbor import Options, Sample, Sampler
-from pyg_lib._kernels.reference.sampler.relation import Relation
+from pyg_lib._kernels.reference.sampler.hop import count_candidates, pick
+from pyg_lib._kernels.reference.sampler.neighbor import Sampler
+from pyg_lib._kernels.types.sampling import Options, Relation, Sample
 
 
 class Path(NamedTuple):
@@ -63,19 +64,19 @@ class BudgetSampler(Sampler):
             return nodes[:0], nodes[:0], nodes[:0]
 
         bounds = None if self.bounds is None else self.bounds[subgraph]
-        candidates, order = relation.count_candidates(nodes, bounds).sort(stable=True)
+        candidates, order = count_candidates(relation, nodes, bounds).sort(stable=True)
         parents = [self.path_of[relation.source][i] for i in order.tolist()]
         quotas, children = self._share(parents, candidates.tolist(), k)
 
-        def pick(served: Tensor, quota: int) -> draw.Picks:
+        def serve(served: Tensor, quota: int) -> draw.Picks:
             at = order[served]
             own_bounds = None if bounds is None else bounds[at]
-            return relation.pick(nodes[at], own_bounds, quota, False, self.options.latest)
+            return pick(relation, nodes[at], own_bounds, quota, False, self.options.latest)
 
         if k < 0:
-            served, edges = pick(torch.arange(len(order), device=order.device), k)
+            served, edges = serve(torch.arange(len(order), device=order.device), k)
         else:
-            served, edges = draw.by_quota(order.new_tensor(quotas), pick)
+            served, edges = draw.by_quota(order.new_tensor(quotas), serve)
         self.path_of_edges.append([children[parents[i]] for i in served.tolist()])
         owner = order[served]
         keys = relation.graph.targets(edges) * self.num_subgraphs + subgraph[owner]

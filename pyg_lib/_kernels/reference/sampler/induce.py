@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler import draw
-from pyg_lib._kernels.reference.sampler.graph import Graph
+from pyg_lib._kernels.types.graph import Graph
 
 
 def edges_into(

@@ -1,28 +1,20 @@
 """Multi-hop neighbour sampling over typed nodes and edges. A plain graph has one type of each."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler import induce, weights
-from pyg_lib._kernels.reference.sampler.relation import Relation
-
-
-class Options(NamedTuple):
-    """The last six arguments of both neighbour sampling ops."""
-
-    csc: bool = False
-    replace: bool = False
-    directed: bool = True
-    disjoint: bool = False
-    temporal_strategy: str = "uniform"
-    return_edge_id: bool = True
-
-    @property
-    def latest(self) -> bool:
-        return self.temporal_strategy == "last"
+from pyg_lib._kernels.reference.sampler.hop import in_time, pick
+from pyg_lib._kernels.types.sampling import (
+    Edges,
+    Options,
+    Relation,
+    Sample,
+    count_subgraphs,
+    offsets_of,
+)
 
 
 @dataclass
@@ -52,23 +44,6 @@ class Nodes:
         return torch.where(first < known, first, appended_at[(first - known).clamp(min=0)])
 
 
-class Edges(NamedTuple):
-    """The sampled edges of one type. `source` and `target` are positions among their `Nodes`."""
-
-    source: Tensor
-    target: Tensor
-    ids: Tensor
-    per_hop: list[int]
-
-
-class Sample(NamedTuple):
-    """By type. Nodes are ids, or with `disjoint` the rows (subgraph, id)."""
-
-    nodes: dict[str, Tensor]
-    nodes_per_hop: dict[str, list[int]]
-    edges: dict[str, Edges]
-
-
 def neighbor_sample(
     seeds: dict[str, Tensor],
     bounds: Tensor | None,
@@ -82,8 +57,8 @@ def expand_seeds(
     seeds: Tensor, bounds: Tensor | None, relation: Relation, options: Options
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One hop, not numbered: the offsets of each seed's edges, their targets and their ids."""
-    owner, edges = relation.pick(
-        seeds, bounds, relation.fanouts[0], options.replace, options.latest
+    owner, edges = pick(
+        relation, seeds, bounds, relation.fanouts[0], options.replace, options.latest
     )
     return offsets_of(owner, len(seeds)), relation.graph.targets(edges), edges
 
@@ -91,15 +66,6 @@ def expand_seeds(
 def number_keys(seeds: Tensor, keys: Tensor) -> Tensor:
     """The position of each key, where the seeds come first and new keys follow as they appear."""
     return Nodes(seeds, [len(seeds)]).add_hop(keys)
-
-
-def count_subgraphs(seeds: dict[str, Tensor], disjoint: bool) -> int:
-    return max(sum(seed.numel() for seed in seeds.values()), 1) if disjoint else 1
-
-
-def offsets_of(owner: Tensor, count: int) -> Tensor:
-    """Where each of `count` owners starts in the ascending `owner`, and where the last ends."""
-    return torch.searchsorted(owner, torch.arange(count + 1, device=owner.device))
 
 
 class Sampler:
@@ -152,7 +118,7 @@ class Sampler:
         """Expands the source nodes from position `first` on: (source, key of target, edge)."""
         subgraph, nodes = self._split(self.nodes[relation.source].keys[first:])
         bounds = None if self.bounds is None else self.bounds[subgraph]
-        owner, edges = relation.pick(nodes, bounds, k, self.options.replace, self.options.latest)
+        owner, edges = pick(relation, nodes, bounds, k, self.options.replace, self.options.latest)
         keys = relation.graph.targets(edges) * self.num_subgraphs + subgraph[owner]
         return first + owner, keys, edges
 
@@ -176,8 +142,8 @@ class Sampler:
         """All edges among the sampled nodes."""
         sources, targets = self.nodes[relation.source], self.nodes[relation.target]
         subgraph, nodes = self._split(sources.keys)
-        start, count = relation.in_time(
-            nodes, None if self.bounds is None else self.bounds[subgraph]
+        start, count = in_time(
+            relation, nodes, None if self.bounds is None else self.bounds[subgraph]
         )
         rows = induce.edges_into(
             targets.keys, self.num_subgraphs, relation.graph, start, count, subgraph

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler import draw
-from pyg_lib._kernels.reference.sampler.graph import Vector
+from pyg_lib._kernels.types.graph import Vector
 
 
 def edge_sample(rowptr: Vector, num_edges: int, nodes: Tensor, count: int, factor: float) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler import draw
-from pyg_lib._kernels.reference.sampler.graph import Graph, Vector
+from pyg_lib._kernels.types.graph import Graph, Vector
 
 
 def random_walk(graph: Graph, seeds: Vector, walk_length: int, p: float, q: float) -> Tensor:

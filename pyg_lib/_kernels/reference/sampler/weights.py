@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_lib._kernels.reference.sampler import draw
-from pyg_lib._kernels.reference.sampler.graph import Vector
+from pyg_lib._kernels.types.graph import Vector
 
 # Up to this many edges for each draw, reading a range anew costs no more than descending a tree.
 _EDGES_PER_DRAW = 32

@@ -1,6 +1,6 @@
 """Runs a reduction over groups: on the segment kernels where they pay, and else by scattering.
 
-`reference.groups` describes the arguments, except that values and offsets drop a first axis of one
+`reference.scatter` describes the arguments, except that values and offsets drop a first axis of one
 entry. Only such values suit the segment kernels. `label` names the op and its index, for errors.
 """
 
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyg_lib._kernels import cpu, cuda, reference
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.reference import groups as general
+from pyg_lib._kernels.reference import scatter as general
 from pyg_lib._runtime.checks import check_range
 from pyg_lib._runtime.config import config
 from pyg_lib.ops._sort.ids import as_keys, checked_ids

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_lib._kernels.reference import scan
+from pyg_lib._runtime.dtypes import widened
 
 # Scattering adds a slot's rows one after another, and float32 stops counting at 2**24. So sums and
 # products of more rows than this are kept in float64, of which this many elements exist at a time.
@@ -80,11 +81,6 @@ def softmax(x: Tensor, groups: Tensor, size: int) -> Tensor:
     if slots.has_margins:
         out.masked_fill_((slots.index == 0) | (slots.index == size + 1), 0)
     return out.to(x.dtype).contiguous()
-
-
-def widened(tensor: Tensor) -> Tensor:
-    """In the dtype that sums are kept in."""
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
 def slot_of_each_row(groups: Tensor, rows: int, size: int) -> Tensor:
