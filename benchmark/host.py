@@ -31,11 +31,11 @@ def cases(device: torch.device) -> Iterator[tuple[str, Op, list[Tensor]]]:
     yield "typed_matmul, sort included", lambda x, w: ops.typed_matmul(x, types, w), typed
     yield "relational_matmul", lambda x, w: ops.relational_matmul(x, plan, w), typed
     pairs = leaves(ROWS // TYPES, WIDTH, count=PAIRS) + leaves(WIDTH, WIDTH, count=PAIRS)
-    yield (
-        f"grouped_matmul, {PAIRS} pairs",
-        lambda *t: ops.grouped_matmul(t[:PAIRS], t[PAIRS:]),
-        pairs,
-    )  # type: ignore[arg-type]
+
+    def grouped(*tensors: Tensor) -> list[Tensor]:
+        return ops.grouped_matmul(list(tensors[:PAIRS]), list(tensors[PAIRS:]))
+
+    yield f"grouped_matmul, {PAIRS} pairs", grouped, pairs
 
 
 def allocating_twin(op: Op, leaves: list[Tensor]) -> Op:

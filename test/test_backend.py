@@ -25,7 +25,7 @@ def libraries(monkeypatch):
 
     def forget():
         backend._warned.clear()
-        backend._package.cache_clear()
+        backend._kernels.cache_clear()
         backend._resolve.cache_clear()
 
     forget()
@@ -75,8 +75,8 @@ def failing_with(text):
 
 def warning_of_two_gpus():
     with pytest.warns(UserWarning, match="pure-torch fallback on cuda:0") as caught:
-        chosen = {backend.kernels_on(torch.device("cuda", index)) for index in (0, 1, 0)}
-    assert chosen == {reference}
+        chosen = [backend.kernels_on(torch.device("cuda", index)) for index in (0, 1, 0)]
+    assert chosen == [reference.KERNELS] * 3
     (warning,) = caught
     return str(warning.message)
 

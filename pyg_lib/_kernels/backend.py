@@ -2,16 +2,16 @@
 
 import functools
 import warnings
-from types import ModuleType
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_lib._kernels import cpu, cuda, loader, reference
+from pyg_lib._kernels.protocols import Kernels
 from pyg_lib._runtime.config import config
 
-_NATIVE = {"cpu": cpu, "cuda": cuda}
+_NATIVE = {"cpu": cpu.KERNELS, "cuda": cuda.KERNELS}
 _NO_CURE = "PYG_LIB_BACKEND=reference chooses the fallback without a warning"
 _warned: dict[str | None, object] = {}
 
@@ -36,17 +36,16 @@ def backend(device: torch.device | str = "cpu") -> Backend:
     return _resolve(device, config.backend)
 
 
-def kernels_on(device: torch.device) -> ModuleType:
-    """The package that serves `device`: `cpu`, `cuda` or `reference`."""
-    return _package(device, config.backend)
+def kernels_on(device: torch.device) -> Kernels:
+    return _kernels(device, config.backend)
 
 
-def kernels_for(tensor: Tensor) -> ModuleType:
-    return _package(tensor.device, config.backend)
+def kernels_for(tensor: Tensor) -> Kernels:
+    return _kernels(tensor.device, config.backend)
 
 
 @functools.cache
-def _package(device: torch.device, wanted: str) -> ModuleType:
+def _kernels(device: torch.device, wanted: str) -> Kernels:
     name, cause = _resolve(device, wanted)
     if name != "reference":
         return _NATIVE[device.type]
@@ -54,7 +53,7 @@ def _package(device: torch.device, wanted: str) -> ModuleType:
     token = object()
     if wanted == "auto" and device.type in _NATIVE and _warned.setdefault(cause, token) is token:
         warnings.warn(f"pyg_lib uses its pure-torch fallback on {device}: {cause}", stacklevel=2)
-    return reference
+    return reference.KERNELS
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Brings tensors into the layouts that native kernels read, copying only what they cannot."""
 
+import torch
 from torch import Tensor
 
 _MAX_STRIDE = 1 << 28  # `Matrix::kMaxStride`
@@ -20,3 +21,7 @@ def by_rows(tensor: Tensor) -> Tensor:
 def by_rows_or_columns(weight: Tensor) -> Tensor:
     strides = weight.stride()
     return weight if strides[-2] == 1 and strides[-1] < _MAX_STRIDE else by_rows(weight)
+
+
+def as_keys(ids: Tensor) -> Tensor:
+    return (ids if ids.dtype == torch.int64 else ids.int()).contiguous()

@@ -1,15 +1,14 @@
-"""The checks that the ops share."""
+"""The checks of arguments, for all ops. An error names the op, the argument and the values."""
 
 import numbers
 
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels import cuda, reference
-from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._runtime.config import config
 from pyg_lib._runtime.dtypes import FLOATS, INTEGERS
-from pyg_lib._runtime.upload import upload
+
+MOST_IDS = 2**31 - 2
+"""Plans count in int32, and offsets have one entry more."""
 
 
 def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...] | None = None) -> torch.Size:
@@ -94,12 +93,21 @@ def check_dtype(op: str, name: str, tensor: Tensor) -> None:
         )
 
 
-def check_device(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
-    if tensor.device != first.device:
+def check_reals(op: str, name: str, tensor: Tensor, axes: tuple[str, ...]) -> None:
+    shape_of(op, name, tensor, axes)
+    if tensor.is_complex():
+        raise RuntimeError(f"{op}: '{name}' must hold real numbers, but it is {tensor.dtype}")
+
+
+def check_on(op: str, name: str, tensor: Tensor, owner: str, device: torch.device) -> None:
+    if tensor.device != device:
         raise RuntimeError(
-            f"{op}: '{name}' must be with '{first_name}' on {first.device}, but it is on "
-            f"{tensor.device}"
+            f"{op}: '{name}' must be with {owner} on {device}, but it is on {tensor.device}"
         )
+
+
+def check_device(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    check_on(op, name, tensor, f"'{first_name}'", first.device)
 
 
 def check_alike(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
@@ -131,27 +139,11 @@ def count_segments(op: str, name: str, ptr: Tensor, axis: str = "segments + 1") 
     return length - 1
 
 
-def checks_on_host(tensor: Tensor) -> bool:
-    """Otherwise our CUDA kernels run, and check the indices on its device as they go."""
-    return config.debug or kernels_for(tensor) is not cuda
-
-
-def prepare_ptr(op: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
-    """`ptr`, contiguous and with `rows`. Its values are checked here unless a kernel will."""
-    ptr = ptr.contiguous()
-    if ptr.is_cpu:
-        check_offsets(op, "ptr", ptr, rows_name, rows.shape[0])
-        return upload(op, "ptr", ptr, rows.device)
-    if checks_on_host(ptr):
-        check_offsets(op, "ptr", ptr.cpu(), rows_name, rows.shape[0])
-    return ptr
-
-
 def check_offsets(op: str, name: str, ptr: Tensor, rows_name: str, rows: int) -> None:
-    """For a contiguous int32 or int64 vector. Synchronises a GPU."""
+    """Synchronises a GPU."""
     if (first := ptr[0].item()) != 0:
         raise RuntimeError(f"{op}: '{name}' must start at 0, but it starts at {first}")
-    check_rising(op, name, ptr)
+    check_sorted(op, name, ptr)
     if (last := ptr[-1].item()) != rows:
         raise RuntimeError(
             f"{op}: '{name}' must end at the number of rows of '{rows_name}' ({rows}), but it "
@@ -180,19 +172,19 @@ def check_range(op: str, name: str, ids: Tensor, count: int) -> None:
         )
 
 
-def check_rising(op: str, name: str, ids: Tensor) -> None:
-    """For a contiguous int32 or int64 vector. Synchronises a GPU."""
-    kernels = kernels_for(ids) if ids.is_cpu else reference
-    if (i := kernels.matmul.first_fall(ids)) >= 0:
+def check_sorted(op: str, name: str, ids: Tensor) -> None:
+    """Synchronises a GPU."""
+    if (decreases := ids[1:] < ids[:-1]).any():
+        i = int(decreases.nonzero()[0])
         raise RuntimeError(
-            f"{op}: '{name}' must not fall, but {name}[{i}] is {ids[i]} and {name}[{i + 1}] "
-            f"is {ids[i + 1]}"
+            f"{op}: '{name}' must be non-decreasing, but {name}[{i}] is {ids[i]} and "
+            f"{name}[{i + 1}] is {ids[i + 1]}"
         )
 
 
 def check_count(op: str, name: str, count: int, is_final: bool = False) -> None:
-    """Plans count in int32. Only a final count is held to that: it would bound a symbolic one."""
+    """Only a final count is held to `MOST_IDS`: that would bound a symbolic one."""
     if not isinstance(count, numbers.Integral | torch.SymInt):
         raise TypeError(f"{op}: '{name}' must be an integer, but it is {count!r}")
-    if is_known(count < 0) or (is_final and count >= 2**31 - 1):
+    if is_known(count < 0) or (is_final and count > MOST_IDS):
         raise RuntimeError(f"{op}: '{name}' must lie in [0, 2**31 - 1), but it is {count}")

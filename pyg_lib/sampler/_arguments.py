@@ -1,4 +1,4 @@
-"""The checks on a sampler's tensors that need none of their values."""
+"""Names a sampler's arguments, with or without types, and hands them to the shared checks."""
 
 from collections.abc import Collection, Container, Iterable, Mapping, Sized
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.types.graph import Graph, Vector
-from pyg_lib._runtime.dtypes import INTEGERS
+from pyg_lib._runtime.checks import check_ids, check_on, check_reals, count_segments
 from pyg_lib._runtime.modes import is_readable
 
 
@@ -19,8 +19,8 @@ class Arguments:
     def name(self, argument: str, key: str | None = None) -> str:
         """An argument, or one entry of it, as the caller knows it."""
         if not self.hetero:
-            return f"'{argument}'"
-        return f"'{argument}_dict'" if key is None else f"{argument}_dict[{key!r}]"
+            return argument
+        return f"{argument}_dict" if key is None else f'{argument}_dict["{key}"]'
 
     def error(self, problem: str) -> RuntimeError:
         return RuntimeError(f"{self.op}: {problem}")
@@ -29,7 +29,7 @@ class Arguments:
         self, argument: str, given: Container[str], keys: Iterable[str], kind: str
     ) -> None:
         if missing := [key for key in keys if key not in given]:
-            raise self.error(f"{self.name(argument)} must have every {kind}, but lacks {missing}")
+            raise self.error(f"'{self.name(argument)}' must have every {kind}, but lacks {missing}")
 
     def known_seeds(self, seeds: Iterable[str], node_types: list[str]) -> None:
         if unknown := [key for key in seeds if key not in node_types]:
@@ -40,41 +40,29 @@ class Arguments:
         unknown = [key for key in given if key not in keys]
         if unknown and any(key not in given for key in keys):
             raise self.error(
-                f"{self.name(argument)} must have keys among {list(keys)}, but it has {unknown}"
+                f"'{self.name(argument)}' must have keys among {list(keys)}, but it has {unknown}"
             )
 
     def one_length(self, argument: str, lists: Mapping[str, Sized]) -> None:
         lengths = {key: len(each) for key, each in lists.items()}
         if len(set(lengths.values())) > 1:
             raise self.error(
-                f"{self.name(argument)} must have lists of one length, but has {lengths}"
+                f"'{self.name(argument)}' must have lists of one length, but has {lengths}"
             )
 
     def vector(self, name: str, values: Tensor, real: bool = False) -> Vector:
-        vector = Vector(self.op, name, values)
-        if values.layout != torch.strided:
-            raise vector.error(f"must be dense, but its layout is {values.layout}")
-        if values.dim() != 1:
-            raise vector.error(f"must have one dimension, but its shape is {list(values.shape)}")
-        if values.is_complex() if real else values.dtype not in INTEGERS:
-            kind = "real numbers" if real else "integers"
-            raise vector.error(f"must hold {kind}, but its dtype is {values.dtype}")
-        if values.device != self.device:
-            raise vector.error(
-                f"must be on the graph's device ({self.device}), but it is on {values.device}"
-            )
+        (check_reals if real else check_ids)(self.op, name, values, ("length",))
+        check_on(self.op, name, values, "the graph", self.device)
         return Vector(self.op, name, _unwrap(values))
 
     def pointer(self, name: str, values: Tensor) -> Vector:
-        pointer = self.vector(name, values)
-        if len(pointer) == 0:
-            raise pointer.error("must have one entry more than there are nodes, but it is empty")
-        return pointer
+        count_segments(self.op, name, values, "nodes + 1")
+        return self.vector(name, values)
 
     def graph(self, rowptr: Tensor, col: Tensor) -> Graph:
         """A graph with one type of nodes."""
-        pointer = self.pointer("'rowptr'", rowptr)
-        return Graph(pointer, self.vector("'col'", col), num_targets=len(pointer) - 1)
+        pointer = self.pointer("rowptr", rowptr)
+        return Graph(pointer, self.vector("col", col), num_targets=len(pointer) - 1)
 
     def seeds(self, name: str, values: Tensor) -> Vector:
         # PyG's loaders keep their seeds on the CPU wherever the graph is.
@@ -91,7 +79,7 @@ class Arguments:
         vector = self.vector(name, values, real)
         if len(vector) != len(other):
             raise vector.error(
-                f"must be as long as {other.name} ({len(other)}), but its length is {len(vector)}"
+                f"must be as long as '{other.name}' ({len(other)}), but its length is {len(vector)}"
             )
         return vector
 

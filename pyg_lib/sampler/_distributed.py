@@ -72,7 +72,7 @@ def _merge(
             raise check.error(
                 f"'batch' must have an entry for each seed ({len(count)}), but it is {given}"
             )
-        batch = check.seeds("'batch'", batch).values.repeat_interleave(count)
+        batch = check.seeds("batch", batch).values.repeat_interleave(count)
     take = kernels_on(check.device).sampler.take_ranges
     return (
         take(neighbors, start, count).to(neighbors.dtype),
@@ -93,8 +93,9 @@ def _partition(
     falls = offsets[1:] < offsets[:-1]  # A difference could wrap around.
     if first < 0 or last > len(nodes) or last - first > len(edges) or falls.any():
         raise check.error(
-            f"cumsum_neighbors_per_node[{number}] must ascend within {nodes.name} ({len(nodes)}) "
-            f"and span at most {edges.name} ({len(edges)}), but it is {reprlib.repr(cumsum)}"
+            f"'cumsum_neighbors_per_node[{number}]' must be non-decreasing within '{nodes.name}' "
+            f"({len(nodes)}) and span at most '{edges.name}' ({len(edges)}), but it is "
+            f"{reprlib.repr(cumsum)}"
         )
     return nodes.values[first:last], edges.values[: last - first], offsets.diff()
 

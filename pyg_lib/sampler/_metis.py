@@ -35,8 +35,8 @@ def _kernel(
         raise check.error(f"'num_partitions' must be at least 1, but it is {num_partitions}")
     graph = check.graph(rowptr.cpu(), col.cpu())
     num_nodes, dtype = graph.num_targets, getattr(torch, pymetis.zero_copy_dtype().name)
-    node_weight = _weights(check, "'node_weight'", node_weight, num_nodes, dtype)
-    edge_weight = _weights(check, "'edge_weight'", edge_weight, len(graph.col), dtype)
+    node_weight = _weights(check, "node_weight", node_weight, num_nodes, dtype)
+    edge_weight = _weights(check, "edge_weight", edge_weight, len(graph.col), dtype)
     source, target, edge_weight = _undirected(graph, edge_weight)
 
     if num_partitions >= num_nodes:  # METIS would print complaints.

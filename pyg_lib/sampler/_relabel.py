@@ -86,15 +86,15 @@ class _Relabeling:
             most = len(self.found[target])
             if (bad := first_outside(check.integers(counts), most + 1)) is not None:
                 raise check.error(
-                    f"{check.name(_COUNTS, step[1])} must hold counts from 0 to the length of "
-                    f"{check.name(_FOUND, target)} ({most}), but it holds {bad}"
+                    f"'{check.name(_COUNTS, step[1])}' must hold counts from 0 to the length of "
+                    f"'{check.name(_FOUND, target)}' ({most}), but it holds {bad}"
                 )
             sizes[target][step] = sum(counts)
         for key, shares in sizes.items():
             if (total := sum(shares.values())) != len(self.found[key]):
                 raise check.error(
-                    f"{check.name(_COUNTS)} must add up to the length of {check.name(_FOUND, key)} "
-                    f"({len(self.found[key])}), but it adds up to {total}"
+                    f"'{check.name(_COUNTS)}' must add up to the length of "
+                    f"'{check.name(_FOUND, key)}' ({len(self.found[key])}), but it adds up to {total}"
                 )
         return sizes
 
@@ -107,7 +107,7 @@ class _Relabeling:
             rows = sources[hop, key] = first + torch.repeat_interleave(self.check.integers(counts))
             if len(rows) > 0 and (last := int(rows[-1])) >= num_sampled[source]:
                 raise self.check.error(
-                    f"{self.check.name(_COUNTS, key)} must give edges only to the "
+                    f"'{self.check.name(_COUNTS, key)}' must give edges only to the "
                     f"{num_sampled[source]} sampled nodes, but it gives some to node {last}"
                 )
             firsts[hop + 1, source] = max(firsts[hop + 1, source], first + len(counts))
@@ -124,7 +124,7 @@ class _Relabeling:
         if self.disjoint:
             name = check.name("batch", node_type)
             if node_type not in self.batch:
-                raise check.error(f"'disjoint' needs {name}, but it is missing")
+                raise check.error(f"'disjoint' needs '{name}', but it is missing")
             batch = check.parallel_to(found, name, self.batch[node_type])
             if (bad := first_outside(batch.values.long(), subgraphs)) is not None:
                 raise batch.error(f"must hold subgraphs in [0, {subgraphs}), but it holds {bad}")

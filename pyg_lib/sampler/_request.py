@@ -132,7 +132,7 @@ class Request:
 
     def _check_options(self) -> None:
         error, strategy = self.check.error, self.options.temporal_strategy
-        node_time, edge_time = self.check.name("node_time"), self.check.name("edge_time")
+        node_time, edge_time = (f"'{self.check.name(n)}'" for n in ("node_time", "edge_time"))
         if strategy not in ("uniform", "last"):
             raise error(f"'temporal_strategy' must be 'uniform' or 'last', but it is {strategy!r}")
         if self.node_time and self.edge_time:
@@ -143,7 +143,7 @@ class Request:
         if not (self.node_time or self.edge_time or self.may_lack_times):
             neither = f"needs {node_time} or {edge_time}, but neither is given"
             if self.seed_time:
-                raise error(f"{self.check.name('seed_time')} {neither}")
+                raise error(f"'{self.check.name('seed_time')}' {neither}")
             if self.options.latest:
                 raise error(f"'temporal_strategy' 'last' {neither}")
 
@@ -158,7 +158,7 @@ class Request:
         self.check.no_stray_keys("edge_weight", weighted, self.edge_types)
         if self.edge_weight and self.edge_weight.keys().isdisjoint(self.edge_types):
             raise self.check.error(
-                f"{self.check.name('edge_weight')} must weigh an edge type, but it has only the "
+                f"'{self.check.name('edge_weight')}' must weigh an edge type, but it has only the "
                 f"keys {list(self.edge_weight)}"
             )
         fanouts = {key: self.num_neighbors[key] for key in self.edge_types}
@@ -217,7 +217,9 @@ class Request:
             source = self._node_time(key)
             bounds = source.of_nodes(seeds)
         else:
-            raise self.check.error(f"Seed time is needed to sample by time, but {name} is missing")
+            raise self.check.error(
+                f"Seed time is needed to sample by time, but '{name}' is missing"
+            )
         if bounds.is_floating_point() and (is_nan := bounds.isnan()).any():
             raise source.error(f"must not be NaN, but it is for the seed {int(seeds[is_nan][0])}")
         return bounds

@@ -33,8 +33,8 @@ def _kernel(start: Tensor, rowptr: Tensor, count: int = 0, factor: float = 1.0) 
     check = Arguments("edge_sample", rowptr.device)
     if count < 1 and not 0 <= factor < math.inf:
         raise check.error(f"'factor' must be finite and not negative, but it is {factor}")
-    pointer = check.pointer("'rowptr'", rowptr)
-    nodes = check.seeds("'start'", start).node_ids(len(pointer) - 1)
+    pointer = check.pointer("rowptr", rowptr)
+    nodes = check.seeds("start", start).node_ids(len(pointer) - 1)
     edges = kernels_on(check.device).sampler.edge_sample(
         pointer, int(rowptr[-1]), nodes, count, factor
     )

@@ -30,7 +30,7 @@ def subgraph(rowptr: Tensor, col: Tensor, nodes: Tensor, return_edge_id: bool = 
 
 def _kernel(rowptr: Tensor, col: Tensor, nodes: Tensor, return_edge_id: bool) -> Subgraph:
     check = Arguments("subgraph", rowptr.device)
-    graph, chosen = check.graph(rowptr, col), check.seeds("'nodes'", nodes)
+    graph, chosen = check.graph(rowptr, col), check.seeds("nodes", nodes)
     ids, kernels = chosen.node_ids(graph.num_targets), kernels_on(check.device).sampler
     repeats = ids[kernels.number_keys(ids, ids) != torch.arange(len(ids), device=ids.device)]
     if len(repeats) > 0:

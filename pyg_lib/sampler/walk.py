@@ -44,7 +44,7 @@ def _kernel(
         if not 0 < value < math.inf:
             raise check.error(f"'{name}' must be positive and finite, but it is {value}")
 
-    graph, seeds = check.graph(rowptr, col), check.seeds("'seed'", seed)
+    graph, seeds = check.graph(rowptr, col), check.seeds("seed", seed)
     seeds.check_yield(max(len(seeds), 1) * walk_length)
     walks = kernels_on(check.device).sampler.random_walk(graph, seeds, walk_length, p, q)
     return walks.to(result_dtype(rowptr, col, seed))

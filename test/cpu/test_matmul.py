@@ -10,7 +10,7 @@ import torch
 from oracle import using_threads
 
 from pyg_lib._kernels import loader
-from pyg_lib._kernels.cpu.matmul import first_fall, segment_matmul, segment_outer
+from pyg_lib._kernels.cpu.matmul import segment_matmul, segment_outer
 
 # For 16 bits, one rounding: half a unit in the last place.
 TOLERANCE = {
@@ -247,20 +247,3 @@ for library_is_loaded in (False, True):
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_threads_after_a_fork(pytestconfig):
     subprocess.run([sys.executable, "-c", FORKS], cwd=pytestconfig.rootpath, check=True)
-
-
-@pytest.mark.parametrize("dtype", [torch.int64, torch.int32], ids=str)
-@pytest.mark.parametrize(
-    ("ptr", "expected"),
-    [
-        ([], -1),
-        ([0], -1),
-        ([0, 0, 4, 4], -1),
-        ([0, -1], 0),
-        ([0, 5, 3, 9, 2], 1),
-        ([0, 1, 2, 1], 2),
-    ],
-    ids=str,
-)
-def test_first_fall(ptr, expected, dtype):
-    assert first_fall(torch.tensor(ptr, dtype=dtype)) == expected

@@ -10,7 +10,7 @@ from reductions import loop_reduce, skewed_offsets, slots_of
 from torch.testing import assert_close
 
 from pyg_lib import ops
-from pyg_lib._kernels.native import groups as group_kernels
+from pyg_lib._kernels import cpu, cuda
 from pyg_lib._kernels.reference import scan
 from pyg_lib.ops.scatter_reduce import fused_scatter_reduce
 
@@ -36,8 +36,9 @@ def agree(result, expected, src):
 @pytest.fixture
 def always_sort(monkeypatch):
     """Sends even a small index to the segment kernels."""
-    for name in "_SORT_FOR_SUM", "_SORT_FOR_OTHERS":
-        monkeypatch.setattr(group_kernels, name, {"cpu": (0, 0), "cuda": (0, 0)})
+    for backend in cpu, cuda:
+        for name in "least_to_sort_for_sum", "least_to_sort":
+            monkeypatch.setattr(backend.groups.Groups, name, (0, 0))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -1,14 +1,35 @@
-"""Launchers of the native CPU kernels: they allocate the results and split off work for BLAS."""
+"""Launchers of the CPU kernels. They allocate the results, and split off work for BLAS."""
 
-from pyg_lib._kernels.cpu import (  # noqa: F401
+import dataclasses
+
+from pyg_lib._kernels import reference
+from pyg_lib._kernels.cpu import (
     assembly,
     grouped,
+    groups,
+    ids,
     matching,
     matmul,
-    narrow,
     points,
     relational,
     sampler,
     segment,
     sort,
+    table,
+)
+
+KERNELS = dataclasses.replace(
+    reference.KERNELS,
+    assembly=assembly,
+    gather=segment,
+    grouped=grouped,
+    groups=groups.Groups(ids, sort, segment),
+    ids=ids,
+    matching=matching,
+    matmul=matmul,
+    points=points,
+    relational=relational,
+    sampler=sampler,
+    sort=sort,
+    table=table,
 )

@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels import loader
 from pyg_lib._kernels.cpu._call import BLAS_SIDE, call, call_for_few_rows, suits_blas
 from pyg_lib._kernels.native import matmul as native
 from pyg_lib._kernels.protocols.matmul import Gradients
@@ -87,11 +86,6 @@ def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
         out[:, strip, strip] = reference.mirrored(out[:, strip, strip])
         out[:, rest, strip] = out[:, strip, rest].mT
     return out
-
-
-def first_fall(ptr: Tensor) -> int:
-    """The first i with `ptr[i + 1] < ptr[i]`, or -1."""
-    return loader.load("cpu").first_fall(ptr)
 
 
 def _long_types(ptr: Tensor) -> Iterator[tuple[int, slice]]:

@@ -19,9 +19,3 @@ def stable_sort(keys: Tensor) -> tuple[Tensor, Tensor]:
     if loader.load("cpu").radix_sort(keys.contiguous(), ordered, order, torch.get_num_threads()):
         return ordered, order
     return reference.stable_sort(keys)
-
-
-def offsets_of(ids: Tensor, count: int) -> Tensor | None:
-    """Where the rows of each id start, in int32. None unless the ids rise within [0, `count`)."""
-    ptr = ids.new_empty(count + 1, dtype=torch.int32)
-    return ptr if loader.load("cpu").offsets_of(ids, ptr, torch.get_num_threads()) else None

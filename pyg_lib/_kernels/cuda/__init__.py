@@ -1,8 +1,13 @@
-"""Launchers of the CUDA kernels. They allocate all that a kernel writes."""
+"""Launchers of the CUDA kernels. They allocate the results."""
 
-from pyg_lib._kernels.cuda import (  # noqa: F401
+import dataclasses
+
+from pyg_lib._kernels import reference
+from pyg_lib._kernels.cuda import (
     assembly,
     grouped,
+    groups,
+    ids,
     matching,
     matmul,
     points,
@@ -11,4 +16,20 @@ from pyg_lib._kernels.cuda import (  # noqa: F401
     segment,
     sort,
     spline,
+)
+
+KERNELS = dataclasses.replace(
+    reference.KERNELS,
+    assembly=assembly,
+    gather=segment,
+    grouped=grouped,
+    groups=groups.Groups(ids, sort, segment),
+    ids=ids,
+    matching=matching,
+    matmul=matmul,
+    points=points,
+    relational=relational,
+    sampler=sampler,
+    sort=sort,
+    spline=spline,
 )

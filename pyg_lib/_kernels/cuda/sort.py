@@ -14,11 +14,4 @@ def counting_sort(keys: Tensor, num_keys: int) -> tuple[Tensor, Tensor]:
     return ptr, order
 
 
-def checked_ids(label: str, ids: Tensor, count: int, rising: bool) -> Tensor:
-    """A copy in int32. An id that is out of range, or falls, trips a device assertion."""
-    out = torch.empty_like(ids, dtype=torch.int32)
-    loader.load("cuda").checked_ids(label, ids, count, rising, out)
-    return out
-
-
 stable_sort = reference.stable_sort  # Torch's is a radix sort already.

@@ -1,4 +1,4 @@
-"""The spline basis on CUDA, without derivatives. `ops._spline_basis` defines it."""
+"""The spline basis on CUDA, where the reference's launches cost more than their work."""
 
 import torch
 from torch import Tensor

@@ -1,1 +1,29 @@
 """What a backend offers, family by family. `reference` defines each kernel."""
+
+from dataclasses import dataclass
+
+from pyg_lib._kernels.protocols.graph import Assembly, Matching
+from pyg_lib._kernels.protocols.matmul import Grouped, Matmul, Relational
+from pyg_lib._kernels.protocols.points import Points, Spline
+from pyg_lib._kernels.protocols.reduce import Gather, Groups
+from pyg_lib._kernels.protocols.sampler import Sampler, Table
+from pyg_lib._kernels.protocols.sort import Ids, Sort
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Kernels:
+    """One backend. A family that it has no kernels for is the reference's."""
+
+    assembly: Assembly
+    gather: Gather
+    grouped: Grouped
+    groups: Groups
+    ids: Ids
+    matching: Matching
+    matmul: Matmul
+    points: Points
+    relational: Relational
+    sampler: Sampler
+    sort: Sort
+    spline: Spline
+    table: Table

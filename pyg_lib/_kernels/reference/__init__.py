@@ -1,8 +1,11 @@
-"""Every primitive in pure torch: the fallback on any device."""
+"""Every kernel in pure torch: its definition, and the fallback on any device."""
 
-from pyg_lib._kernels.reference import (  # noqa: F401
+from pyg_lib._kernels.protocols import Kernels
+from pyg_lib._kernels.reference import (
     assembly,
     grouped,
+    groups,
+    ids,
     matching,
     matmul,
     points,
@@ -10,4 +13,22 @@ from pyg_lib._kernels.reference import (  # noqa: F401
     sampler,
     segment,
     sort,
+    spline,
+    table,
+)
+
+KERNELS = Kernels(
+    assembly=assembly,
+    gather=segment,
+    grouped=grouped,
+    groups=groups.ScatteredGroups(ids),
+    ids=ids,
+    matching=matching,
+    matmul=matmul,
+    points=points,
+    relational=relational,
+    sampler=sampler,
+    sort=sort,
+    spline=spline,
+    table=table,
 )

@@ -15,10 +15,6 @@ def sum_links(
     mean: bool,
     gather_sum: Callable[..., Tensor] = segment.gather_sum,
 ) -> Tensor:
-    """Each link's sum of ``edge_weight[e] * weight[relation[e]]``, with a row for each slot.
-
-    `weight` is contiguous, [relations, strips, length].
-    """
     _, strips, length = weight.shape
     scale = None if edge_weight is None else edge_weight.index_select(0, links.position)
     if mean:

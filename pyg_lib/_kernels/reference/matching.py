@@ -5,10 +5,9 @@ from torch import Tensor
 
 
 def greedy_matching(rowptr: Tensor, col: Tensor, weight: Tensor | None) -> Tensor:
-    """The lower of each node's id and its partner's. The graph is valid, contiguous and int64.
+    """In each round every free node proposes to its favourite free neighbour.
 
-    In each round every free node proposes to its favourite free neighbour. A proposal holds if it
-    comes first, in a random order, among those at both of its ends.
+    A proposal holds if it comes first, in a random order, among those at both of its ends.
     """
     nodes = len(rowptr) - 1
     cluster = torch.arange(nodes, device=col.device)

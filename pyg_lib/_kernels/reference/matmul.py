@@ -74,7 +74,9 @@ def segment_matmul_backward(
                 f"{op}: an argument changed its shape, dtype or device after the forward pass"
             )
     grad_x = None if weight is None else matmul(grad, ptr, weight.mT, None, order, order)
-    return grad_x, *((None, None) if x is None else outers(x, ptr, grad, with_bias, order, order))
+    if x is None:
+        return grad_x, None, None
+    return grad_x, *outers(x, ptr, grad, with_bias, order, order)
 
 
 def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
@@ -94,11 +96,6 @@ def mirrored(matrices: Tensor) -> Tensor:
     """The symmetric matrices with these upper triangles."""
     is_upper = matrices.new_ones(matrices.shape[-2:], dtype=torch.bool).triu()
     return matrices.where(is_upper, matrices.mT).contiguous()
-
-
-def first_fall(ptr: Tensor) -> int:
-    falls = (ptr[1:] < ptr[:-1]).nonzero()
-    return int(falls[0]) if len(falls) else -1
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> None:

@@ -1,8 +1,4 @@
-"""Searches among points.
-
-Points are float32 or float64 matrices of fewer than 2**31 rows. Offsets and starts are valid,
-contiguous int64 vectors on the CPU, wherever the points are.
-"""
+"""Searches among points."""
 
 import math
 from collections.abc import Iterator
@@ -20,11 +16,6 @@ _CPU_PAIRS, _ACCELERATOR_PAIRS = 1 << 17, 1 << 24
 def neighbors(
     x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, k: int, r: float | None, own_row: OwnRow
 ) -> Tensor:
-    """Pairs each row of `y` with its `k` nearest rows of `x`, by rising distance and then index.
-
-    A NaN distance counts as infinite. With `r`, only rows nearer than that count. Its square
-    must not vanish, unless `k` is 0.
-    """
     bound = None if r is None else x.new_tensor(r).square()
     found = [torch.empty(2, 0, dtype=torch.int64, device=x.device)]
     if k == 0:

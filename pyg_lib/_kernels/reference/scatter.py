@@ -20,7 +20,6 @@ _BATCH_ELEMENTS = 1 << 24
 
 
 def total(x: Tensor, groups: Tensor, size: int, mean: bool) -> Tensor:
-    """The sum or the mean. That of integers is rounded down, and that of no rows is 0."""
     slots = _Slots(groups, x.shape[1], size)
     if not mean:
         out = slots.accumulate(x, "sum", 0)
@@ -45,14 +44,12 @@ def product(x: Tensor, groups: Tensor, size: int) -> Tensor:
 
 
 def spread(values: Tensor, groups: Tensor, rows: int, mean: bool) -> Tensor:
-    """Each row's group's value, or 0 if it has none. With `mean`, divided by the group's length."""
     slots = _Slots(groups, rows, values.shape[1])
     values = slots.outer(values)
     return slots.take((widened(values) / slots.lengths()).to(values.dtype) if mean else values)
 
 
 def extreme(x: Tensor, groups: Tensor, size: int, is_max: bool) -> tuple[Tensor, Tensor]:
-    """The best value and its first row, or 0 and the number of rows. NaN is better than all."""
     rows = x.shape[1]
     slots = _Slots(groups, rows, size)
     if x.is_floating_point():
@@ -67,13 +64,11 @@ def extreme(x: Tensor, groups: Tensor, size: int, is_max: bool) -> tuple[Tensor,
 
 
 def peak(x: Tensor, groups: Tensor, size: int) -> Tensor:
-    """The largest value, for groups that have rows."""
     slots = _Slots(groups, x.shape[1], size)
     return slots.inner(slots.reduce(x, "amax", -torch.inf))
 
 
 def softmax(x: Tensor, groups: Tensor, size: int) -> Tensor:
-    """A row gets 0 if it is in no group, or if its whole group is -inf."""
     slots, wide = _Slots(groups, x.shape[1], size), widened(x)
     powers = (wide - slots.take(slots.reduce(wide, "amax", torch.finfo(wide.dtype).min))).exp_()
     sums = slots.accumulate(powers, "sum", 0).clamp_(min=1).to(wide.dtype)  # Only 0 is below 1.

@@ -18,11 +18,6 @@ def gather_sum(
     mean: bool = False,
     divisor_ptr: Tensor | None = None,
 ) -> Tensor:
-    """For each segment of `ptr`, the sum or mean of ``weights[e] * x[index[e]]`` over its entries.
-
-    With `divisor_ptr`, row r of `x` counts divided by the length of segment r there. All indices
-    are int32, and they and `weights` are contiguous.
-    """
     if x.numel() == 0 or index.numel() == 0:
         return x.new_zeros(ptr.shape[0] - 1, x.shape[1])
     rows = widened(x.detach())
@@ -40,7 +35,6 @@ def gather_sum(
 def gather_dot(
     a: Tensor, a_index: Tensor, b: Tensor, b_index: Tensor, divisor_ptr: Tensor | None
 ) -> Tensor:
-    """Each ``a[a_index[e]] @ b[b_index[e]]``. `divisor_ptr` divides the rows of `b`."""
     batch = _BATCH_ELEMENTS // max(a.shape[1], 1) + 1
     batches = zip(a_index.split(batch), b_index.split(batch), strict=True)
     out = torch.cat([(widened(a[left]) * b[right]).sum(1) for left, right in batches])

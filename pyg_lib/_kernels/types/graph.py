@@ -29,7 +29,7 @@ class Vector:
         return self.values.numel()
 
     def error(self, problem: str) -> RuntimeError:
-        return RuntimeError(f"{self.op}: {self.name} {problem}")
+        return RuntimeError(f"{self.op}: '{self.name}' {problem}")
 
     def check_yield(self, edges: float) -> None:
         if edges > MOST_EDGES:

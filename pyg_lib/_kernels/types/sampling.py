@@ -38,7 +38,7 @@ class Options(NamedTuple):
 
 
 class Edges(NamedTuple):
-    """The sampled edges of one type. `source` and `target` are positions among the nodes of a type."""
+    """The sampled edges of one type. `source` and `target` are positions among sampled nodes."""
 
     source: Tensor
     target: Tensor

@@ -253,7 +253,8 @@ class _Eager(Shortcut):
         lists = kernels_for(grads[0]).grouped.grouped_matmul_backward(
             grads, inputs, others, True in of_inputs, True in of_biases
         )
-        return [grad for each in lists for grad in each or [None] * count][: len(needs)]
+        nothing: Arguments = (None,) * count
+        return [grad for each in lists for grad in each or nothing][: len(needs)]
 
     def compose_backward(
         self, needs: Arguments, count: int, saved: Arguments, *grads: Any

@@ -10,12 +10,12 @@ from pyg_lib._runtime.checks import (
     check_dtype,
     check_offsets,
     count_types,
-    prepare_ptr,
     shape_of,
 )
 from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._matmul import products
+from pyg_lib.ops._sort.ids import prepare_ptr
 
 
 def segment_matmul(

@@ -13,12 +13,12 @@ from pyg_lib._runtime.checks import (
     check_dtype,
     check_floating,
     count_types,
-    prepare_ptr,
     shape_of,
 )
 from pyg_lib._runtime.dispatch import Primitive
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._matmul.segment import segment_matmul, segment_outer
+from pyg_lib.ops._sort.ids import prepare_ptr
 
 
 def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:

@@ -13,8 +13,6 @@ from pyg_lib._runtime.checks import (
     check_dtype,
     check_offsets,
     check_range,
-    checks_on_host,
-    prepare_ptr,
     shape_of,
 )
 from pyg_lib._runtime.dispatch import Primitive, define_composite
@@ -23,7 +21,7 @@ from pyg_lib._runtime.modes import has_values
 from pyg_lib._runtime.upload import upload
 from pyg_lib.ops._graph.plan_checks import TYPE_VECTORS, check_values, name_vectors
 from pyg_lib.ops._matmul import products
-from pyg_lib.ops._sort.ids import checked_ids, sort_types
+from pyg_lib.ops._sort.ids import checked_ids, prepare_ptr, sort_types
 from pyg_lib.ops.plans import TypePlan
 
 _OP = "typed_matmul"
@@ -92,8 +90,7 @@ class _Planned(Primitive):
     def check_registered(self, *arguments: Any) -> None:
         vectors = name_vectors(_OP, TYPE_VECTORS, [arguments[1], arguments[-1]])
         self.check(*arguments)
-        if checks_on_host(arguments[0]):
-            check_values(_OP, vectors)
+        kernels_for(arguments[0]).ids.vet(check_values, _OP, vectors)
 
 
 class _Matmul(_Planned, products.Matmul):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.native import groups as kernels
+from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.reference.scan import cofactor_tangents
 from pyg_lib._kernels.reference.scatter import slot_of_each_row
 from pyg_lib._runtime import vmap
@@ -88,7 +88,7 @@ class _Total(_Linear):
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, mean: bool, op: str, name: str
     ) -> Tensor:
-        return kernels.total((op, name), x, groups, size, mean)
+        return kernels_for(x).groups.total((op, name), x, groups, size, mean)
 
 
 class _Spread(_Linear):
@@ -97,14 +97,14 @@ class _Spread(_Linear):
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, mean: bool, op: str, name: str
     ) -> Tensor:
-        return kernels.spread((op, name), x, groups, rows, mean)
+        return kernels_for(x).groups.spread((op, name), x, groups, rows, mean)
 
 
 class _Product(_Differentiable):
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
     ) -> Tensor:
-        return kernels.product((op, name), x, groups, size)
+        return kernels_for(x).groups.product((op, name), x, groups, size)
 
     def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         return spread(grads[0], *saved[1:]) * cofactors(*saved), *_NO_GRADIENTS
@@ -144,7 +144,7 @@ class _Softmax(_Differentiable):
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
     ) -> Tensor:
-        return kernels.softmax((op, name), x, groups, size)
+        return kernels_for(x).groups.softmax((op, name), x, groups, size)
 
     def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
         return self.jvp(saved, grads), *_NO_GRADIENTS  # The Jacobian is symmetric.
@@ -163,7 +163,8 @@ class _Extreme(_OverGroups):
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, is_max: bool, op: str, name: str
     ) -> Any:
-        return kernels.extreme((op, name), x, groups, size, is_max, self.with_arg)
+        result = kernels_for(x).groups.extreme((op, name), x, groups, size, is_max, self.with_arg)
+        return result if self.with_arg else result[0]
 
     def allocate(self, *arguments: Any) -> Any:
         values = super().allocate(*arguments)
@@ -176,7 +177,7 @@ class _Peak(_OverGroups):
     def run(
         self, x: Tensor, groups: Tensor, rows: int, size: int, _: bool, op: str, name: str
     ) -> Tensor:
-        return kernels.peak((op, name), x, groups, size)
+        return kernels_for(x).groups.peak((op, name), x, groups, size)
 
 
 def softmax_backward(out: Tensor, grad: Tensor, *grouping: Any) -> Tensor:

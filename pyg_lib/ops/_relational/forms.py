@@ -1,10 +1,12 @@
 """The two steps of `relational_matmul`, each with its derivatives."""
 
+from typing import Any
+
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._runtime.checks import prepare_ptr
 from pyg_lib.ops._relational.trilinear import Form, Operand
+from pyg_lib.ops._sort.ids import prepare_ptr
 
 _OP = "relational_matmul"
 
@@ -22,23 +24,23 @@ _edges = Form(
 )
 
 
-def _sum_into_pairs(edge_weight: Tensor | None, x: Tensor, *structure: Tensor) -> Tensor:
+def _sum_into_pairs(edge_weight: Tensor | None, x: Tensor, *structure: Any) -> Tensor:
     pair_ptr, source, *_, mean = structure
     weights = None if edge_weight is None else edge_weight.contiguous()
-    return kernels_for(x).segment.gather_sum(x, pair_ptr, source, weights, mean)
+    return kernels_for(x).gather.gather_sum(x, pair_ptr, source, weights, mean)
 
 
-def _sum_into_sources(edge_weight: Tensor | None, sums: Tensor, *structure: Tensor) -> Tensor:
+def _sum_into_sources(edge_weight: Tensor | None, sums: Tensor, *structure: Any) -> Tensor:
     pair_ptr, _, _, source_ptr, source_order, source_pair, mean = structure
     weights = None if edge_weight is None else edge_weight.index_select(0, source_order)
-    return kernels_for(sums).segment.gather_sum(
+    return kernels_for(sums).gather.gather_sum(
         sums, source_ptr, source_pair, weights, divisor_ptr=pair_ptr if mean else None
     )
 
 
-def _dot_along_edges(x: Tensor, sums: Tensor, *structure: Tensor) -> Tensor:
+def _dot_along_edges(x: Tensor, sums: Tensor, *structure: Any) -> Tensor:
     pair_ptr, source, pair, *_, mean = structure
-    return kernels_for(x).segment.gather_dot(x, source, sums, pair, pair_ptr if mean else None)
+    return kernels_for(x).gather.gather_dot(x, source, sums, pair, pair_ptr if mean else None)
 
 
 dot_along_edges = _edges.define(0, _dot_along_edges)
@@ -57,20 +59,20 @@ _pairs = Form(
 )
 
 
-def _matmul_into_destinations(weight: Tensor, x: Tensor, *structure: Tensor) -> Tensor:
+def _matmul_into_destinations(weight: Tensor, x: Tensor, *structure: Any) -> Tensor:
     ptr, _, destination_ptr, destination_order = structure
     kernels = kernels_for(x)
     products = kernels.matmul.segment_matmul(x, prepare_ptr(_OP, ptr, "plan", x), weight, None)
-    return kernels.segment.gather_sum(products, destination_ptr, destination_order)
+    return kernels.gather.gather_sum(products, destination_ptr, destination_order)
 
 
-def _matmul_into_pairs(weight: Tensor, out: Tensor, *structure: Tensor) -> Tensor:
+def _matmul_into_pairs(weight: Tensor, out: Tensor, *structure: Any) -> Tensor:
     ptr, destination, *_ = structure
     ptr = prepare_ptr(_OP, ptr, "plan", destination)
     return kernels_for(out).matmul.segment_matmul(out, ptr, weight.mT, None, x_index=destination)
 
 
-def _outer_into_relations(x: Tensor, out: Tensor, *structure: Tensor) -> Tensor:
+def _outer_into_relations(x: Tensor, out: Tensor, *structure: Any) -> Tensor:
     ptr, destination, *_ = structure
     ptr = prepare_ptr(_OP, ptr, "plan", x)
     return kernels_for(x).matmul.segment_outer(x, ptr, out, False, b_index=destination)[0]

@@ -13,7 +13,6 @@ from pyg_lib._runtime.checks import (
     check_device,
     check_floating,
     check_ids,
-    checks_on_host,
     is_known,
 )
 from pyg_lib._runtime.dispatch import define_composite
@@ -120,7 +119,7 @@ class _Eager(Shortcut):
     def run_backward(
         self, needs: Arguments, graph: _Graph, saved: Arguments, *grads: Any
     ) -> Arguments:
-        (index, reduce), (x, _, weight, edge_weight), (grad, grad_sums) = graph, saved, grads
+        (index, reduce), (x, sums, weight, edge_weight), (grad, grad_sums) = graph, saved, grads
         width = weight.shape[1] if weight is not None and weight.dim() == 3 else None
         # Assigning to `.data` can change a saved operand unnoticed. The primitives then say how.
         if grad_sums is not None or not (
@@ -133,7 +132,7 @@ class _Eager(Shortcut):
         ):
             return self.compose_backward(needs, graph, saved, *grads)
         return kernels_for(grad).relational.relational_matmul_backward(
-            grad, *saved, index, reduce == "mean", needs[0]
+            grad, x, sums, weight, edge_weight, index, reduce == "mean", needs[0]
         )
 
     def compose_backward(
@@ -155,14 +154,14 @@ class _Eager(Shortcut):
         return grad_x, grad_weight, grad_edges
 
 
-def _is_like(tensor: Tensor, shape: tuple[int, ...], like: Tensor) -> bool:
+def _is_like(tensor: Tensor, shape: tuple[int | None, ...], like: Tensor) -> bool:
     return tensor.shape == shape and tensor.dtype is like.dtype and tensor.device == like.device
 
 
 def _registered(x: Tensor, plan: list[Tensor], *rest: Any) -> Tensor:
     vectors = name_vectors(_OP, PAIR_VECTORS, plan)
-    if all(map(has_values, plan)) and checks_on_host(plan[0]):
-        check_values(_OP, vectors)
+    if all(map(has_values, plan)):
+        kernels_for(plan[0]).ids.vet(check_values, _OP, vectors)
     return _relational_matmul(x, list(vectors.values()), *rest)
 
 

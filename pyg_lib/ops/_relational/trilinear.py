@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime import vmap
-from pyg_lib._runtime.checks import Sizes, check_alike, check_floating, checks_on_host, split_axis
+from pyg_lib._runtime.checks import Sizes, check_alike, check_floating, split_axis
 from pyg_lib._runtime.dispatch import Primitive
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._graph.plan_checks import AXES, check_bounds, name_vectors
@@ -64,8 +65,7 @@ class _Partial(Primitive):
         names = tuple(self.form.indices)
         vectors = name_vectors(self.form.op, names, list(arguments[2 : 2 + len(names)]))
         self.check(*arguments)
-        if checks_on_host(arguments[1]):
-            check_bounds(self.form.op, vectors)
+        kernels_for(arguments[1]).ids.vet(check_bounds, self.form.op, vectors)
 
     def prepare(self, *arguments: Any) -> Arguments:
         end = 2 + len(self.form.indices)

@@ -1,13 +1,12 @@
-"""Products of uniform B-splines. Written in torch's own ops, they have derivatives of any order."""
+"""Products of uniform B-splines."""
 
 import math
-from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels import cuda
 from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.reference import spline as definition
 from pyg_lib._runtime import vmap
 from pyg_lib._runtime.checks import Sizes, check_alike, check_device, check_floating, check_ids
 from pyg_lib._runtime.counts import as_count
@@ -42,17 +41,9 @@ def _basis(
     pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int = 1
 ) -> tuple[Tensor, Tensor]:
     spans = _count_spans("spline_basis", pseudo, kernel_size, is_open_spline, degree)
-    # Coordinates are mostly fixed, and on a GPU the launches below cost more than their work.
-    if not may_need_derivatives(pseudo) and is_readable(pseudo) and kernels_for(pseudo) is cuda:
-        return cuda.spline.basis(pseudo, kernel_size, spans, degree)
-    position = _locate(pseudo, spans)
-    basis = _combine(torch.mul, _pieces(position.frac(), degree).unbind())
-
-    sizes = kernel_size.long().view(-1, 1, 1)
-    steps = torch.arange(degree + 1, device=pseudo.device).unsqueeze(1)
-    digits = (position.long().unsqueeze(1) + steps) % sizes
-    index = _combine(torch.add, (digits * (sizes.cumprod(0) // sizes)).unbind())
-    return basis.to(pseudo.dtype).contiguous(), index.contiguous()
+    if may_need_derivatives(pseudo) or not is_readable(pseudo):
+        return definition.basis(pseudo, kernel_size, spans, degree)
+    return kernels_for(pseudo).spline.basis(pseudo, kernel_size, spans, degree)
 
 
 def _basis_backward(
@@ -60,54 +51,11 @@ def _basis_backward(
 ) -> Tensor:
     op = "spline_basis_backward"
     spans = _count_spans(op, pseudo, kernel_size, is_open_spline, degree)
-    position = _locate(pseudo, spans)
     sizes = Sizes(op)
     sizes.update(edges=pseudo.shape[0], products=(degree + 1) ** pseudo.shape[1])
     sizes.bind("grad_basis", grad_basis, ("edges", "products"))
     check_alike(op, "grad_basis", grad_basis, "pseudo", pseudo)
-
-    pieces = _pieces(position.frac(), degree).unbind()
-    # The slope of a B-spline is the difference of two of the next lower degree.
-    slopes = -torch.nn.functional.pad(_pieces(position.frac(), degree - 1), (0, 0, 1, 1)).diff(
-        dim=1
-    )
-    grads = [
-        (_combine(torch.mul, [*pieces[:axis], slope, *pieces[axis + 1 :]]) * grad_basis).sum(1)
-        for axis, slope in enumerate(slopes.unbind())
-    ]
-    return (torch.stack(grads, dim=1) * spans).to(pseudo.dtype)
-
-
-def _locate(pseudo: Tensor, spans: Tensor) -> Tensor:
-    """The coordinates in units of one span, [D, E].
-
-    The edges come last from here on, since torch's kernels are slow along a short last axis.
-    """
-    wide = pseudo.T.to(torch.promote_types(pseudo.dtype, torch.float32)).contiguous()
-    return wide * spans.unsqueeze(1)
-
-
-def _pieces(f: Tensor, degree: int) -> Tensor:
-    """The splines that are not zero within a span, at its fraction `f`: [D, degree + 1, E]."""
-    g = 1 - f
-    if degree == 0:
-        pieces = [torch.ones_like(f)]
-    elif degree == 1:
-        pieces = [g, f]
-    elif degree == 2:
-        pieces = [g * g / 2, f * g + 0.5, f * f / 2]
-    else:
-        ff, gg = f * f, g * g
-        pieces = [gg * g / 6, ff * (f / 2 - 1) + 2 / 3, gg * (g / 2 - 1) + 2 / 3, ff * f / 6]
-    return torch.stack(pieces, dim=1)
-
-
-def _combine(join: Callable[[Tensor, Tensor], Tensor], axes: Sequence[Tensor]) -> Tensor:
-    """Joins one row of each axis in every way, with axis 0 running fastest: [E, S]."""
-    joined = axes[0]
-    for rows in axes[1:]:
-        joined = join(rows.unsqueeze(1), joined).flatten(0, 1)
-    return joined.T
+    return definition.basis_backward(grad_basis, pseudo, spans, degree)
 
 
 class _CountSpans(Operator):
@@ -144,7 +92,7 @@ class _CountSpans(Operator):
             raise RuntimeError(
                 f"{op}: 'kernel_size' must give fewer than 2**63 control points, but it is {sizes}"
             )
-        bits = 53 if pseudo.dtype == torch.float64 else 24  # Or `_locate` would round the spans.
+        bits = 53 if pseudo.dtype == torch.float64 else 24  # Or the spans would be rounded.
         if max(counts) > 2**bits:
             raise RuntimeError(
                 f"{op}: 'kernel_size' must give at most 2**{bits} spans on an axis for 'pseudo' of "

@@ -17,7 +17,7 @@ from pyg_lib._runtime.checks import (
 )
 from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.modes import autocast_all
-from pyg_lib.ops._relational.forms import _edges, _pairs, matmul_into_destinations, sum_into_pairs
+from pyg_lib.ops._relational import forms
 from pyg_lib.ops._sort.ids import checked_ids, count_up, sort_types
 
 # Up to this many columns of `x`, as in a first layer, sums are faster than matrix products.
@@ -66,10 +66,10 @@ class _Entries:
     def scale(self, basis: Tensor, x: Tensor) -> Tensor:
         """Each entry's row of `x`, times its factor."""
         factors = basis.flatten().index_select(0, self.order)
-        return sum_into_pairs.call_planned((factors, x), self.as_edges)
+        return forms.sum_into_pairs(factors, x, *self.as_edges)
 
     def blend(self, x: Tensor, weight: Tensor, basis: Tensor) -> Tensor:
-        return matmul_into_destinations.call_planned((weight, self.scale(basis, x)), self.as_pairs)
+        return forms.matmul_into_destinations(weight, self.scale(basis, x), *self.as_pairs)
 
 
 def _weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ def _sum_weight_rows(
     row_ptr = count_up(rows + 1, ids) * terms
     structure = row_ptr, source, row, source_ptr, order, row.index_select(0, order), False
     factors = (basis.unsqueeze(2) * x.unsqueeze(1)).flatten()
-    return sum_into_pairs.call_planned((factors, weight.flatten(0, 1)), structure)
+    return forms.sum_into_pairs(factors, weight.flatten(0, 1), *structure)
 
 
 def _backward_x(grad: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
@@ -110,15 +110,15 @@ def _backward_weight(
     grad, x, basis = _checked(op, weight_index, grad_out=grad, x=x, basis=basis)
     check_count(op, "kernel_size", kernel_size)
     entries = _Entries(op, weight_index, kernel_size)
-    return _pairs.partials[0].call_planned((entries.scale(basis, x), grad), entries.as_pairs)
+    return forms.outer_into_relations(entries.scale(basis, x), grad, *entries.as_pairs)
 
 
 def _backward_basis(grad: Tensor, x: Tensor, weight: Tensor, weight_index: Tensor) -> Tensor:
     op = "spline_weighting_backward_basis"
     grad, x, weight = _checked(op, weight_index, grad_out=grad, x=x, weight=weight)
     entries = _Entries(op, weight_index, weight.shape[0])
-    grad_scaled = _pairs.partials[1].call_planned((weight, grad), entries.as_pairs)
-    grad_factors = _edges.partials[0].call_planned((x, grad_scaled), entries.as_edges)
+    grad_scaled = forms.matmul_into_pairs(weight, grad, *entries.as_pairs)
+    grad_factors = forms.dot_along_edges(x, grad_scaled, *entries.as_edges)
     return grad_factors.index_select(0, entries.place).view(weight_index.shape)
 
 

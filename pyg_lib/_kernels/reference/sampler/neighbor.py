@@ -56,7 +56,6 @@ def neighbor_sample(
 def expand_seeds(
     seeds: Tensor, bounds: Tensor | None, relation: Relation, options: Options
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """One hop, not numbered: the offsets of each seed's edges, their targets and their ids."""
     owner, edges = pick(
         relation, seeds, bounds, relation.fanouts[0], options.replace, options.latest
     )
@@ -64,7 +63,6 @@ def expand_seeds(
 
 
 def number_keys(seeds: Tensor, keys: Tensor) -> Tensor:
-    """The position of each key, where the seeds come first and new keys follow as they appear."""
     return Nodes(seeds, [len(seeds)]).add_hop(keys)
 
 
