@@ -83,7 +83,7 @@ def _suits_the_kernel(x: Tensor, weight: Tensor, is_asked: bool | None) -> bool:
 def _multiply(x: Tensor, ptr: Tensor, weight: Tensor, claims_order: bool) -> Tensor:
     """What PyG's loop gives: a tensor of the dtype of `x`, under autocast too."""
     if claims_order:
-        # `HGTConv` claims it wrongly, and then the offsets may fall. In the loop, a row keeps what
+        # `HGTConv` claims it wrongly, and then the offsets may drop. In the loop, a row keeps what
         # the last type that covers it wrote.
         ptr = ptr.flip(0).cummin(0).values.flip(0)
     return ops.segment_matmul(x, ptr, weight).to(x.dtype)

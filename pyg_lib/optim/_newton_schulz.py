@@ -42,5 +42,5 @@ def _syrk_wins(stack: Tensor) -> bool:
     count, side, depth = stack.shape[0], min(stack.shape[1:]), max(stack.shape[1:])
     # Below this the host sets the time, which is about the same either way.
     is_large = stack.numel() >= 10_000_000
-    # The kernel does not split a long sum, so few tiles would leave processors idle.
+    # The kernel does not split a long sum, so few tiles would leave SMs idle.
     return is_large and count * side**2 >= 2**22 and depth <= 8 * side

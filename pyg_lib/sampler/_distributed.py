@@ -90,8 +90,8 @@ def _partition(
     edges = check.vector(f"edge_ids[{number}]", edge_ids)
     offsets = check.integers(cumsum or [0])
     first, last = int(offsets[0]), int(offsets[-1])
-    falls = offsets[1:] < offsets[:-1]  # A difference could wrap around.
-    if first < 0 or last > len(nodes) or last - first > len(edges) or falls.any():
+    decreases = offsets[1:] < offsets[:-1]  # A difference could wrap around.
+    if first < 0 or last > len(nodes) or last - first > len(edges) or decreases.any():
         raise check.error(
             f"'cumsum_neighbors_per_node[{number}]' must be non-decreasing within '{nodes.name}' "
             f"({len(nodes)}) and span at most '{edges.name}' ({len(edges)}), but it is "

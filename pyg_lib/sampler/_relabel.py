@@ -94,7 +94,8 @@ class _Relabeling:
             if (total := sum(shares.values())) != len(self.found[key]):
                 raise check.error(
                     f"'{check.name(_COUNTS)}' must add up to the length of "
-                    f"'{check.name(_FOUND, key)}' ({len(self.found[key])}), but it adds up to {total}"
+                    f"'{check.name(_FOUND, key)}' ({len(self.found[key])}), but it adds up to "
+                    f"{total}"
                 )
         return sizes
 

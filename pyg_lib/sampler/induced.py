@@ -41,7 +41,9 @@ def _kernel(rowptr: Tensor, col: Tensor, nodes: Tensor, return_edge_id: bool) ->
     edges = kernels.neighbor_sample({"": ids}, None, relations, Options(directed=False)).edges[""]
     dtype = result_dtype(rowptr, col, nodes)
     if (count := len(edges.ids)) > torch.iinfo(dtype).max:  # The new offsets would wrap around.
-        raise graph.rowptr.error(f"must ascend, but it gives the nodes {count} overlapping edges")
+        raise graph.rowptr.error(
+            f"must be non-decreasing, but it gives the nodes {count} overlapping edges"
+        )
     return (
         offsets_of(edges.source, len(ids)).to(dtype),
         edges.target.to(dtype),

@@ -125,7 +125,7 @@ def test_graclus_errors(device):
         graclus_cluster(rowptr, col + 1)
     with raises("'rowptr' must end at the number of rows of 'col' (1), but it ends at 2"):
         graclus_cluster(rowptr, col[:1])
-    with raises("'rowptr' must not fall, but rowptr[1] is 3 and rowptr[2] is 2"):
+    with raises("'rowptr' must be non-decreasing, but rowptr[1] is 3 and rowptr[2] is 2"):
         graclus_cluster(offsets([3, -1], device), col)
     with raises("'weight' must have shape [edges] with edges = 2, but it has shape [3]"):
         graclus_cluster(rowptr, col, rowptr.float())

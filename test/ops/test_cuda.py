@@ -133,7 +133,9 @@ def test_a_bad_ptr_trips_a_device_assertion(cuda, op, second, ptr, culprit):
         f"pyg_lib.ops.{op}(ones((80_000, 256)), torch.tensor({ptr}).cuda(), ones({second}))\n"
         "torch.cuda.synchronize()"
     )
-    message = f"{op}: 'ptr' must rise from 0 to the number of rows (80000), but {culprit}"
+    message = (
+        f"{op}: 'ptr' must be non-decreasing from 0 to the number of rows (80000), but {culprit}"
+    )
     assert message in result.stdout
     assert "device-side assert" in result.stderr
 

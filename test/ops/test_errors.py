@@ -50,8 +50,11 @@ def test_a_missing_tensor():
         ([0, 3, 9], "'ptr' must end at the number of rows of '{}' (8), but it ends at 9"),
         ([0], "'ptr' must end at the number of rows of '{}' (8), but it ends at 0"),
         ([1, 3, 8], "'ptr' must start at 0, but it starts at 1"),
-        ([0, 9, 8], "'ptr' must not fall, but ptr[1] is 9 and ptr[2] is 8"),
-        ([0, -(2**62), 8], f"'ptr' must not fall, but ptr[0] is 0 and ptr[1] is {-(2**62)}"),
+        ([0, 9, 8], "'ptr' must be non-decreasing, but ptr[1] is 9 and ptr[2] is 8"),
+        (
+            [0, -(2**62), 8],
+            f"'ptr' must be non-decreasing, but ptr[0] is 0 and ptr[1] is {-(2**62)}",
+        ),
     ],
 )
 def test_bad_offsets(anywhere, ptr, message, on_host):

@@ -192,5 +192,5 @@ def test_a_damaged_plan_raises_on_the_cpu(value):
     for which, position in [(0, 0), (0, 1), *((1, i) for i in (1, 2, 4, 6, 7, 8, 9, 10))]:
         plans = copy.deepcopy(problem.plans)
         plans[which]._tensors[position][1] = value
-        with pytest.raises(RuntimeError, match=r"damaged|must not fall"):
+        with pytest.raises(RuntimeError, match=r"damaged|must be non-decreasing"):
             problem.solves(both, plans)

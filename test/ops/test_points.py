@@ -307,7 +307,7 @@ ERRORS = {
     "must come together, but 'ptr_y' is None": lambda: knn(X, X, 1, PTR),
     "'ptr_y' must hold integers": lambda: knn(X, X, 1, PTR, PTR.float()),
     "'ptr_y' must end at the number of rows of 'y' (3)": lambda: knn(X, X[:3], 1, PTR, PTR),
-    "fps: 'ptr' must not fall, but ptr[1] is 9": lambda: fps(X, torch.tensor([0, 9, 4])),
+    "fps: 'ptr' must be non-decreasing, but ptr[1] is 9": lambda: fps(X, torch.tensor([0, 9, 4])),
     "'ptr' must hold at least the offset 0": lambda: fps(X, PTR[:0]),
     "fps: 'ratio' must lie in (0, 1], but it is 0.0": lambda: fps(X, PTR, 0.0),
     "'src' must be finite, but src[0] is [inf, inf]": lambda: fps(X / 0, PTR),

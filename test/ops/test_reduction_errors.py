@@ -48,13 +48,23 @@ def test_bad_shapes_and_dtypes(op, arguments, message):
         ("scatter_sum", [0, 2, 1], (0, None, 2), "'index' must lie in [0, 2), but index[1] is 2"),
         ("scatter_max", [0, -1, 1], (0,), "'index' must lie in [0, 2), but index[1] is -1"),
         ("scatter_mul", [0, 0, 0], (0, None, 0), "'index' must lie in [0, 0), but index[0] is 0"),
-        ("segment_sum_coo", [0, 2, 1], (), "'index' must not fall, but index[1] is 2 and index[2]"),
+        (
+            "segment_sum_coo",
+            [0, 2, 1],
+            (),
+            "'index' must be non-decreasing, but index[1] is 2 and index[2]",
+        ),
         ("segment_max_csr", [0, 4], (), "'indptr' must lie in [0, 4), but indptr[1] is 4"),
         ("segment_sum_csr", [-1, 3], (), "'indptr' must lie in [0, 4), but indptr[0] is -1"),
-        ("segment_mean_csr", [0, 3, 2], (), "'indptr' must not fall, but indptr[1] is 3 and"),
+        (
+            "segment_mean_csr",
+            [0, 3, 2],
+            (),
+            "'indptr' must be non-decreasing, but indptr[1] is 3 and",
+        ),
         ("segment_sum_csr", [[0, 1], [1, 0], [0, 1]], (), "'indptr.diff()' must lie in"),
         ("gather_coo", [0, 3], (), "'index' must lie in [0, 3), but index[1] is 3"),
-        ("gather_csr", [0, 5, 2, 6], (), "'indptr' must not fall"),
+        ("gather_csr", [0, 5, 2, 6], (), "'indptr' must be non-decreasing"),
     ],
 )
 def test_bad_ids(anywhere, dtype, width, op, groups, rest, message):
@@ -88,7 +98,7 @@ pyg_lib.ops.softmax_csr(torch.ones(8, 8).cuda(), torch.tensor([0, 5, 3, 8]).cuda
 torch.cuda.synchronize()
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "softmax_csr: 'ptr' must rise within [0, 9), but entry 2 is 3" in result.stdout
+    assert "softmax_csr: 'ptr' must be non-decreasing in [0, 9), but entry 2 is 3" in result.stdout
     assert "device-side assert" in result.stderr
 
 

@@ -61,7 +61,7 @@ class Groups:
         elif family == "scatter":
             shape += broadcast(after[: data.draw(st.integers(0, 2))])
         dtypes = st.sampled_from([t for t in INTEGERS if count <= torch.iinfo(t).max])
-        self.index = data.draw(indices(shape, count, dtypes, device, rising=family != "scatter"))
+        self.index = data.draw(indices(shape, count, dtypes, device, is_sorted=family != "scatter"))
 
     def new(self, shape, dtype, whole=True):
         return self.data.draw(tensors(shape, dtype, self.device, whole))
@@ -280,7 +280,7 @@ def test_statistics_over_corrupted_groups(anywhere, family, data):
 
 @given(st.data(), sizes(12), sizes(5), sizes(5), st.booleans())
 def test_softmax_csr_backward(anywhere, data, rows, size, width, is_corrupted):
-    ptr = data.draw(indices((size + 1,), rows + 1, integers, anywhere, rising=True))
+    ptr = data.draw(indices((size + 1,), rows + 1, integers, anywhere, is_sorted=True))
     src, grad = (data.draw(tensors((rows, width), torch.float64, anywhere)) for _ in range(2))
     out = ops.softmax_csr(src, ptr)
     ptr = data.draw(corrupted(ptr, rows)) if is_corrupted else ptr
@@ -382,7 +382,7 @@ def test_the_registered_ops_over_groups(anywhere, data, family, victim):
     else:
         shape = [data.draw(sizes(2)), groups.rows, data.draw(st.sampled_from([1, width, 2]))]
     count = groups.bound() + (family == "csr")
-    groups.index = data.draw(indices(shape, count, device=anywhere, rising=family == "csr"))
+    groups.index = data.draw(indices(shape, count, device=anywhere, is_sorted=family == "csr"))
     dtype, counts = torch.float64, [groups.rows, groups.size]
     if victim == "groups":
         groups.corrupt()

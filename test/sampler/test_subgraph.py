@@ -53,5 +53,7 @@ def test_bad_input(tensors, col, nodes, message):
 
 def test_offsets_that_fall_between_the_nodes_cannot_wrap_around(device):
     rowptr = torch.tensor([0, 100, 0, 100], dtype=torch.int8, device=device)
-    with pytest.raises(RuntimeError, match=r"^subgraph: 'rowptr' must ascend, .* 200 overlapping"):
+    with pytest.raises(
+        RuntimeError, match=r"^subgraph: 'rowptr' must be non-decreasing, .* 200 overlapping"
+    ):
         subgraph(rowptr, rowptr.new_zeros(100), rowptr.new_tensor([0, 2]))

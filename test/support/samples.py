@@ -96,8 +96,8 @@ def problem(draw, device, is_typed=False, hops=None, **options):
     hops = draw(sizes(3)) if hops is None else hops
     fanouts = st.sampled_from([2, 1, 3, -1, 0, -(2**63), *([] if p.replace else [2**63 - 1])])
 
-    def times(count, rising=False):
-        whole = draw(indices([count], LATEST_TIME, integer_dtypes(LATEST_TIME), device, rising))
+    def times(count, is_sorted=False):
+        whole = draw(indices([count], LATEST_TIME, integer_dtypes(LATEST_TIME), device, is_sorted))
         return whole.to(draw(floats)) / 2 if draw(st.booleans()) else whole
 
     for key in draw(st.lists(types, min_size=1, unique=True)):
@@ -112,11 +112,11 @@ def problem(draw, device, is_typed=False, hops=None, **options):
         if draw(st.booleans()):
             p.weight[key] = weights(draw, len(p.col[key]), device)
         if timing == "edges" and (number == 0 or draw(st.booleans())):
-            p.edge_time[key] = times(len(p.col[key]), rising=True)
+            p.edge_time[key] = times(len(p.col[key]), is_sorted=True)
         if timing == "nodes" and (number == 0 or draw(st.booleans())):
-            p.node_time[target] = times(num_nodes[target], rising=True)
+            p.node_time[target] = times(num_nodes[target], is_sorted=True)
     for key, col in p.col.items():
-        if p.ends(key)[1] in p.node_time:  # Times rise with the ids, so each row is sorted.
+        if p.ends(key)[1] in p.node_time:  # Times increase with the ids, so each row is sorted.
             for start, end in pairwise(p.rowptr[key].tolist()):
                 col[start:end] = col[start:end].sort().values
     if p.seed.keys() <= p.node_time.keys() and draw(st.booleans()):

@@ -51,16 +51,16 @@ def tensors(draw, shape, dtype=torch.float32, device="cpu", whole=False):
 
 
 @st.composite
-def indices(draw, shape, count, dtypes=index_dtypes, device="cpu", rising=False):
-    """Values in [0, count) in any layout. With `rising`, they are sorted along the last axis."""
+def indices(draw, shape, count, dtypes=index_dtypes, device="cpu", is_sorted=False):
+    """Values in [0, count) in any layout. With `is_sorted`, they are sorted along the last axis."""
     values = torch.randint(max(count, 1), shape, generator=draw(generators))
-    values = values.sort().values if rising else values
+    values = values.sort().values if is_sorted else values
     return draw(laid_out(values.to(draw(dtypes)), device))
 
 
 @st.composite
 def pointers(draw, rows, segments, dtypes=index_dtypes, device="cpu"):
-    """`segments + 1` offsets that rise from 0 to `rows`. No segments need no rows."""
+    """`segments + 1` non-decreasing offsets from 0 to `rows`. No segments need no rows."""
     cuts = sorted(draw(st.integers(0, rows)) for _ in range(segments - 1))
     values = torch.tensor([0, *cuts, rows][: segments + 1], dtype=draw(dtypes))
     return draw(laid_out(values, device))
@@ -126,9 +126,9 @@ def are_ids(index, count):
 
 
 def are_offsets(ptr, rows):
-    """Whether this is a vector of integers that rises from 0 to `rows`."""
+    """Whether this is a vector of non-decreasing integers from 0 to `rows`."""
     if ptr.dim() != 1 or len(ptr) == 0 or not are_ids(ptr, rows + 1):
         return False
     values = ptr.tolist()
-    rises = all(a <= b for a, b in itertools.pairwise(values))
-    return rises and (values[0], values[-1]) == (0, rows)
+    is_sorted = all(a <= b for a, b in itertools.pairwise(values))
+    return is_sorted and (values[0], values[-1]) == (0, rows)

@@ -7,20 +7,20 @@
 
 namespace pyg {
 
-// A contiguous vector of int32 or int64, whose entries must lie in [0, count), and maybe rise.
+// A contiguous vector of int32 or int64, whose entries must lie in [0, count), maybe sorted.
 struct Ids {
   Label label;
   const void* data;
   int64_t length, count;
-  bool is_int64, must_rise;
+  bool is_int64, is_sorted;
 
-  Ids(const Label& label, Tensor ids, int64_t count, bool must_rise)
+  Ids(const Label& label, Tensor ids, int64_t count, bool is_sorted)
       : label(label),
         data(ids.data()),
         length(ids.size(0)),
         count(count),
         is_int64(ids.dtype() == DType::kInt64),
-        must_rise(must_rise) {}
+        is_sorted(is_sorted) {}
 
   // The grid reads them together, calls `body(i, id)` for each, and asserts that all are good.
   template <class Body>
@@ -29,7 +29,7 @@ struct Ids {
     if (bad < 0) return;
     const Label local = label;
     fail_on_device(local.text, "a bad index; PYG_LIB_DEBUG=1 raises instead",
-                   must_rise ? "%s must rise within [0, %lld), but entry %lld is %lld\n"
+                   is_sorted ? "%s must be non-decreasing in [0, %lld), but entry %lld is %lld\n"
                              : "%s must lie in [0, %lld), but entry %lld is %lld\n",
                    count, bad, is_int64 ? at<int64_t>(bad) : at<int32_t>(bad));
   }
@@ -51,7 +51,7 @@ struct Ids {
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
         const int64_t i = min(first + k * blockDim.x, length - 1), id = at<Id>(i);
-        const int64_t lowest = must_rise && i > 0 ? max(at<Id>(i - 1), int64_t{0}) : 0;
+        const int64_t lowest = is_sorted && i > 0 ? max(at<Id>(i - 1), int64_t{0}) : 0;
         if (id < lowest || id >= count) bad = i;
         body(i, id);
       }

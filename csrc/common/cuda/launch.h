@@ -70,14 +70,14 @@ class Device {
   int capacity(int threads, int shared_bytes) const {
     static PerDevice blocks;
     return blocks.get(index_, [&] {
-      int processors, resident;
-      check_cuda(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, index_));
+      int sms, resident;
+      check_cuda(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, index_));
       check_cuda(
           cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
       check_cuda(
           cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kKernel, threads, shared_bytes));
       check(resident > 0, "pyg_lib: a kernel does not fit this GPU");
-      return processors * resident;
+      return sms * resident;
     });
   }
 

@@ -27,7 +27,7 @@ class Search {
     found_.reserve(std::min(k, kMaxInOrder));
   }
 
-  // In rising order.
+  // In ascending order.
   const std::vector<Key>& finish() {
     if (k_ > kMaxInOrder) std::sort(found_.begin(), found_.end());
     found_.resize(std::min(found_.size(), k_));

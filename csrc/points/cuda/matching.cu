@@ -28,7 +28,7 @@ struct Problem {
   // It beats all bids of earlier rounds, which therefore need no clearing.
   __device__ Bid fresh(int64_t rank) const { return Bid(rounds_done) << 60 | rank; }
 
-  // The bits of doubles without a sign rise with their values.
+  // The bits of doubles without a sign increase with their values.
   __device__ Bid by_weight(int64_t edge) const { return __double_as_longlong(fabs(weight[edge])); }
   __device__ Bid by_position(int64_t edge) const { return fresh(weight ? edge + 1 : edges - edge); }
   __device__ Bid by_turn(int64_t node) const { return fresh(nodes - turns[node]); }

@@ -69,8 +69,8 @@ struct Queries {
     return __all_sync(~0u, leads);
   }
 
-  // All lanes together call `visit(q, point, key)`, for 32 consecutive points at a time, in rising
-  // order. A point that is no candidate for that query has the highest key.
+  // All lanes together call `visit(q, point, key)`, for 32 consecutive points at a time, in
+  // ascending order. A point that is no candidate for that query has the highest key.
   template <class Visit>
   __device__ __forceinline__ void scan(Visit visit) const {
     const unsigned last = end[kQueries - 1];
@@ -104,7 +104,7 @@ struct Queries {
   }
 };
 
-// The lowest keys that follow a given pair, one to a lane. Points must come in rising order: an
+// The lowest keys that follow a given pair, one to a lane. Points must come in ascending order: an
 // equal key then goes behind.
 template <class T>
 struct Shortlist {

@@ -37,7 +37,7 @@ class SegmentReducer {
       : op_(op), ptr_(ptr), width_(width) {
     for (int64_t s = 0; s < ptr.segments(); ++s) {
       check(0 <= ptr[s] && ptr[s] <= ptr[s + 1] && ptr[s + 1] <= entries,
-            "pyg_lib: a plan is damaged: its offsets do not rise through its entries");
+            "pyg_lib: a plan is damaged: its offsets decrease or miss its entries");
       if (ptr.length(s) <= kPieceEntries) continue;
       cut_segment(ptr, s, kPieceEntries, pieces_);
       cuts_.push_back(pieces_.size());

@@ -1,6 +1,6 @@
 // Reduces every segment with an `Op`, which has:
 //   V, Cells                        the vector that a lane reads, and a cell for each element;
-//   kBlocks                         how many blocks a processor must be able to hold;
+//   kBlocks                         how many blocks an SM must be able to hold;
 //   Cells reduce(piece, column)     reads a piece;
 //   finish(piece, column, cells)    takes the cells of the piece's whole segment;
 //   kWritesRows                     whether `finish` needs every piece, or any one of them.

@@ -48,8 +48,8 @@ struct Vector : Named, Indices {
     check_covers(node, size() - 1);
     const int64_t start = (*this)[node], end = (*this)[node + 1];
     if (start < 0 || end < start || end > num_edges) {
-      refuse("must ascend from 0 to the number of edges (", num_edges, "), but it gives node ",
-             node, " the edges from ", start, " to ", end);
+      refuse("must be non-decreasing from 0 to the number of edges (", num_edges,
+             "), but it gives node ", node, " the edges from ", start, " to ", end);
     }
     return {start, end - start};
   }

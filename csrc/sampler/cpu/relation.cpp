@@ -24,7 +24,7 @@ std::string spelt(T time) {
 template <class T>
 [[noreturn, gnu::cold]] void refuse_times(const Reals& times, int64_t node, T before, T now) {
   if (now != now) times.refuse("must not be NaN, but it is for an edge of node ", node);
-  times.refuse("must ascend along each node's edges, but node ", node,
+  times.refuse("must be non-decreasing along each node's edges, but node ", node,
                " has a non-sorted temporal neighborhood: ", spelt(before), " before ", spelt(now));
 }
 

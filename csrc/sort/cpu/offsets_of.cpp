@@ -13,10 +13,10 @@ namespace {
 constexpr int64_t kRun = 1 << 14;  // Rows that stay in the cache between two passes.
 
 template <class Id>
-PYG_INLINE void count_falls(const Id* ids, int64_t rows, Id* total) {
-  Id falls = 0;
-  for (int64_t i = 1; i < rows; ++i) falls += ids[i] < ids[i - 1];
-  *total = falls;
+PYG_INLINE void count_decreases(const Id* ids, int64_t rows, Id* total) {
+  Id decreases = 0;
+  for (int64_t i = 1; i < rows; ++i) decreases += ids[i] < ids[i - 1];
+  *total = decreases;
 }
 
 template <class Id>
@@ -33,10 +33,11 @@ bool find_offsets(const Id* ids, int64_t rows, int64_t count, int32_t* ptr, int 
   const auto write_starts = [&](int64_t run) {
     const int64_t begin = run * kRun, end = end_of(run);
     const int64_t low = last_of(run - 1), high = last_of(run);
-    Id falls;
-    with_isa(
-        [&](auto isa) { isa.template call<count_falls<Id>>(ids + begin, end - begin, &falls); });
-    if (falls || ids[begin] < std::max<int64_t>(low, 0)) return is_valid.store(false);
+    Id decreases;
+    with_isa([&](auto isa) {
+      isa.template call<count_decreases<Id>>(ids + begin, end - begin, &decreases);
+    });
+    if (decreases || ids[begin] < std::max<int64_t>(low, 0)) return is_valid.store(false);
     std::fill(ptr + low + 1, ptr + high + 1, end);
     // Each id's first row writes last. That needs no branch which could be mispredicted.
     const int64_t first = std::upper_bound(ids + begin, ids + end, low) - ids;
@@ -49,7 +50,7 @@ bool find_offsets(const Id* ids, int64_t rows, int64_t count, int32_t* ptr, int 
   return is_valid;
 }
 
-// Lists in `ptr` where each id's rows start. Returns whether the ids rise within its range.
+// Lists in `ptr` where each id's rows start. Returns whether the ids are sorted and in range.
 bool offsets_of(Tensor ids, Tensor ptr, int threads) {
   const auto find = [&](const auto* data) {
     return find_offsets(data, ids.size(0), ptr.size(0) - 1, ptr.data<int32_t>(), threads);

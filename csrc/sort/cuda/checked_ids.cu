@@ -14,10 +14,10 @@ __global__ void __launch_bounds__(kThreads)
   ids.check_each([&](int64_t i, int64_t id) { out[i] = id; });
 }
 
-void checked_ids(Label label, Tensor ids, int64_t count, bool rising, Tensor out) {
+void checked_ids(Label label, Tensor ids, int64_t count, bool is_sorted, Tensor out) {
   const int64_t blocks = ceil_div(ids.size(0), kThreads * Ids::kLoadsInFlight);
   Device(ids.device())
-      .launch(checked_ids_kernel, blocks, kThreads, 0, Ids(label, ids, count, rising),
+      .launch(checked_ids_kernel, blocks, kThreads, 0, Ids(label, ids, count, is_sorted),
               out.data<int32_t>());
 }
 

@@ -62,8 +62,9 @@ class Vector:
         bad = (start < 0) | (end < start) | (end > num_edges)
         if bad.any():
             raise self.error(
-                f"must ascend from 0 to the number of edges ({num_edges}), but it gives node "
-                f"{int(nodes[bad][0])} the edges from {int(start[bad][0])} to {int(end[bad][0])}"
+                f"must be non-decreasing from 0 to the number of edges ({num_edges}), but it gives "
+                f"node {int(nodes[bad][0])} the edges from {int(start[bad][0])} to "
+                f"{int(end[bad][0])}"
             )
         return start, end - start
 

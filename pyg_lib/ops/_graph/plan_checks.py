@@ -45,7 +45,7 @@ def name_vectors(op: str, names: tuple[str, ...], tensors: object) -> Vectors:
 
 
 def check_bounds(op: str, vectors: Vectors) -> None:
-    """That the offsets rise through all entries, and the others name one. Synchronises a GPU."""
+    """That offsets cover all entries in order, and the others name one. Synchronises a GPU."""
     by_length = {AXES[name][0]: name for name in vectors}
     for name, vector in vectors.items():
         target = AXES[name][1]

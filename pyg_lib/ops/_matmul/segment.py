@@ -27,7 +27,7 @@ def segment_matmul(
 
     Args:
         inputs: The rows, sorted by type, [N, K].
-        ptr: Offsets that rise from 0 to N and may repeat, [T + 1], int32 or int64, on the CPU or
+        ptr: Non-decreasing offsets from 0 to N, [T + 1], int32 or int64, on the CPU or
             on the device of `inputs`.
         other: One matrix for each type, [T, K, M].
         bias: One row for each type, [T, M].

@@ -22,7 +22,7 @@ def widen(op: str, name: str, points: Tensor) -> Tensor:
 
 
 def read_offsets(op: str, name: str, ptr: Tensor, rows_name: str, rows: Tensor) -> Tensor:
-    """`ptr` as contiguous int64, if it rises from 0 to the number of `rows`."""
+    """`ptr` as contiguous int64, if it is non-decreasing from 0 to the number of `rows`."""
     ptr = ptr.long().contiguous()
     check_offsets(op, name, ptr, rows_name, len(rows))
     return ptr

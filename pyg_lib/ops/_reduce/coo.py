@@ -1,4 +1,4 @@
-"""Reductions along the last axis of a rising `index`, and their reverse. See `_scatter`."""
+"""Reductions along the last axis of a sorted `index`, and their reverse. See `_scatter`."""
 
 import torch
 from torch import Tensor

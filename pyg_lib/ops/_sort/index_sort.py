@@ -17,7 +17,7 @@ def index_sort(inputs: Tensor, max_value: int | None = None) -> tuple[Tensor, Te
         max_value: Not needed: the sort finds the keys' range itself.
 
     Returns:
-        The keys in rising order, and their positions in `inputs` as int64.
+        The keys in ascending order, and their positions in `inputs` as int64.
     """
     if not inputs.is_cpu:
         values, order = torch.sort(inputs, stable=True)

@@ -12,13 +12,13 @@ namespace pyg::matmul {
 template <class Math>
 constexpr int kLine = 128 / sizeof(typename Math::Element);
 
-// Four warps on `mma.sync`. Several such blocks share a processor, so that one stores while another
+// Four warps on `mma.sync`. Several such blocks share an SM, so that one stores while another
 // multiplies.
 template <class Math, int kM, int kN, int kDepth, int kWarpsM, int kStages, int kBlocks>
 using Sm80 =
     Tiling<Math, CopyPipeline, MmaEngine, kM, kN, kDepth, kWarpsM, 4 / kWarpsM, kStages, kBlocks>;
 
-// One block has a processor to itself.
+// One block has an SM to itself.
 template <class Math, int kN, int kStages>
 using Sm90 = Tiling<Math, TmaPipeline, WgmmaEngine, 128, kN, kLine<Math>, 8, 1, kStages, 1>;
 

@@ -16,13 +16,13 @@ MatmulPlan plan_matmul(const MatmulProblem& problem, int capacity) {
   const int resident_teams = std::clamp(capacity / column_tiles, 1, slots);
   const int fair_share = ceil_div(slots, resident_teams);
 
-  // A block that has a processor to itself stays to the end, since nothing would hide the start of
+  // A block that has an SM to itself stays to the end, since nothing would hide the start of
   // the next.
   if (Tiling::Pipeline::kIsSm90)
     return {problem, slots, resident_teams, fair_share, column_tiles, slices};
 
   // Others take a short run of neighbouring tiles, which mostly share their weights, and leave.
-  // Processors get unequal shares of the memory's bandwidth, and the faster then take more runs.
+  // SMs get unequal shares of the memory's bandwidth, and the faster then take more runs.
   constexpr int kRunBytes = 256 << 10;
   const int64_t tile_bytes = Tiling::kM * sizeof(typename Tiling::Element) *
                              (problem.in_width + std::min(problem.out_width, Tiling::kN));

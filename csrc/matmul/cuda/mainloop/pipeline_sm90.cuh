@@ -10,13 +10,13 @@
 
 namespace pyg::matmul {
 
-// Whether Hopper's copy engine (TMA) can read `types` matrices of `rows` rows from here.
+// Whether Hopper's TMA can read `types` matrices of `rows` rows from here.
 inline bool suits_tma(const Matrix& matrix, int types, int64_t rows) {
   return matrix.vector_bytes == 16 && matrix.row_stride > 0 && rows <= INT32_MAX &&
          (types == 1 || (matrix.type_stride > 0 && matrix.type_stride < int64_t{1} << 36));
 }
 
-// One warp finds the work and has the copy engine load it; the others only compute. They meet at
+// One warp finds the work and has TMA load it; the others only compute. They meet at
 // a pair of barriers for each stage, never all at once. The interface is `CopyPipeline`'s.
 template <class Tiling>
 class TmaPipeline {
@@ -25,7 +25,7 @@ class TmaPipeline {
 
  public:
   // Registers move between whole warpgroups only, so the loading warp brings three more. They
-  // join it when rows are gathered, which the copy engine cannot do.
+  // join it when rows are gathered, which TMA cannot do.
   static constexpr int kThreads = Tiling::kThreads + 32 * kGatherWarps;
   static constexpr bool kIsSm90 = true;
   static constexpr int kMaxSharedBytes = 227 << 10;
@@ -147,7 +147,7 @@ class TmaPipeline {
       storage_.loaded[stage_].wait(phase_);
       const auto note = storage.notes[stage_];
       if (note.done) return;
-      // `wgmma` reads by the copy engine's path, which does not see `cp.async` by itself.
+      // `wgmma` reads by TMA's async proxy, which does not see `cp.async` by itself.
       if (block.gathers()) cutlass::arch::fence_view_async_shared();
       block.multiply(stage_, note);
       // One lane could speak for its warp, but that is no faster, and racecheck cannot follow it.

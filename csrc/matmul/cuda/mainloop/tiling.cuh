@@ -7,7 +7,7 @@ namespace pyg::matmul {
 
 // How a block is built. It computes kM x kN results with kWarpsM x kWarpsN warps. Its pipeline
 // brings slices kDepth deep into a ring of kStages; its engine multiplies them.
-// Registers are capped so that a processor can hold kBlocks such blocks.
+// Registers are capped so that an SM can hold kBlocks such blocks.
 template <class Math_, template <class> class Pipeline_,
           template <class, class, class> class Engine_, int kM_, int kN_, int kDepth_, int kWarpsM,
           int kWarpsN, int kStages_, int kBlocks_>

@@ -27,11 +27,12 @@ __device__ __forceinline__ void assert_valid(const Segments& segments, Op which)
   for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i <= segments.types;
        i += threads) {
     const int64_t offset = read_offset(segments, i);
-    const bool rises = i == 0 ? offset == 0 : offset >= read_offset(segments, i - 1);
-    if (rises && (i < segments.types || offset == segments.rows)) continue;
+    const bool is_sorted = i == 0 ? offset == 0 : offset >= read_offset(segments, i - 1);
+    if (is_sorted && (i < segments.types || offset == segments.rows)) continue;
     fail_on_device(
-        op, "'ptr' must rise from 0 to the number of rows; PYG_LIB_DEBUG=1 raises instead",
-        "%s: 'ptr' must rise from 0 to the number of rows (%lld), but ptr[%lld] is %lld\n",
+        op, "'ptr' must be non-decreasing and cover the rows; PYG_LIB_DEBUG=1 raises instead",
+        "%s: 'ptr' must be non-decreasing from 0 to the number of rows (%lld), but "
+        "ptr[%lld] is %lld\n",
         segments.rows, i, offset);
   }
 }

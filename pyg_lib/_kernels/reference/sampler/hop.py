@@ -56,13 +56,13 @@ def _count_until(relation: Relation, time: Vector, nodes: Tensor, bounds: Tensor
     if len(nans := (in_order != in_order).nonzero()):
         node = int(distinct[owner[nans[0, 0]]])
         raise time.error(f"must not be NaN, but it is for an edge of node {node}")
-    falls = ~times.is_no_later(in_order[:-1], in_order[1:]) & (owner[1:] == owner[:-1])
-    if falls.any():
-        at = int(falls.nonzero()[0])
+    decreases = ~times.is_no_later(in_order[:-1], in_order[1:]) & (owner[1:] == owner[:-1])
+    if decreases.any():
+        at = int(decreases.nonzero()[0])
         earlier, later = read[at : at + 2].tolist()
         raise time.error(
-            f"must ascend along each node's edges, but node {int(distinct[owner[at]])} has a "
-            f"non-sorted temporal neighborhood: {earlier} before {later}"
+            f"must be non-decreasing along each node's edges, but node {int(distinct[owner[at]])} "
+            f"has a non-sorted temporal neighborhood: {earlier} before {later}"
         )
 
     # A binary search in every neighbourhood at once, one bit of the answer per step.
