@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import command
-import measure
-import report
 import torch
+from harness import command, measure, report
 from torch import Tensor
 
 from pyg_lib import ops

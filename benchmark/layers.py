@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import command
-import layer_cases
-import measure
-import report
 import torch
 import torch_geometric
-import workloads
-from layer_cases import Case
+from cases import layers as layer_cases
+from cases import workloads
+from cases.layers import Case
+from harness import command, measure, report
 from torch import Tensor
 from tqdm import tqdm
 

@@ -4,12 +4,9 @@ import functools
 import json
 from collections.abc import Callable, Iterator
 
-import command
-import measure
-import report
-import runs
 import torch
-import workloads
+from cases import workloads
+from harness import command, measure, report, runs
 from tqdm import tqdm
 
 import pyg_lib

@@ -5,14 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-import command
-import measure
-import report
 import torch
-from op_case import OpCase
+from harness import command, measure, report
+from harness.op_case import OpCase
 from tqdm import tqdm
 
-SUITES = ("reduction", "point", "symmetric", "assembly")
+SUITES = ("reductions", "points", "symmetric", "assembly")
 
 
 def run(case: OpCase, device: torch.device, bandwidth: float) -> dict[str, Any]:
@@ -51,7 +49,7 @@ def main() -> None:
     cases = (
         case
         for suite in arguments.suites
-        for case in importlib.import_module(f"{suite}_cases").cases(device, *inputs.get(suite, []))
+        for case in importlib.import_module(f"cases.{suite}").cases(device, *inputs.get(suite, []))
         if arguments.match in case.name
     )
     runs = [run(case, device, bandwidth) for case in tqdm(cases, leave=False)]

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from measure import Call
+from harness.measure import Call
 from torch import Tensor
 
 import pyg_lib

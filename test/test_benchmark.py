@@ -83,7 +83,7 @@ def test_the_sampler_benchmark_prints_both_tables(script, monkeypatch, capsys):
 
 
 def test_the_ops_table_names_the_best_peer(script, monkeypatch, tmp_path, capsys):
-    ops, cases = (importlib.import_module(name) for name in ("ops", "reduction_cases"))
+    ops, cases = (importlib.import_module(name) for name in ("ops", "cases.reductions"))
     torch.manual_seed(0)
     sizes = torch.tensor([3, 1, 5])
     tiny = [
@@ -94,7 +94,7 @@ def test_the_ops_table_names_the_best_peer(script, monkeypatch, tmp_path, capsys
         for peer in case.peers.values():
             torch.testing.assert_close(case.ours(), peer())
     monkeypatch.setattr(cases, "cases", lambda device: tiny)
-    arguments = ["--device", "cpu", "--suites", "reduction", "--match", "softmax"]
+    arguments = ["--device", "cpu", "--suites", "reductions", "--match", "softmax"]
     monkeypatch.setattr(sys, "argv", ["ops.py", *arguments, "--out", str(tmp_path)])
     ops.main()
     runs = json.loads((tmp_path / "ops.json").read_text())["runs"]
@@ -105,7 +105,7 @@ def test_the_ops_table_names_the_best_peer(script, monkeypatch, tmp_path, capsys
 @pytest.mark.filterwarnings("ignore:Sparse .* is in beta")
 def test_the_floor_of_assembly_is_writing_its_values(script, device, tmp_path):
     (tmp_path / "edges.tsv").write_text("head\trelation\ttail\n0\t0\t2\n0\t1\t2\n1\t1\t2\n")
-    (case,) = importlib.import_module("assembly_cases").cases(device, tmp_path / "edges.tsv")
+    (case,) = importlib.import_module("cases.assembly").cases(device, tmp_path / "edges.tsv")
     values = case.ours().values()
     torch.testing.assert_close(values.flatten(1), case.peers["embedding_bag"]())
     assert case.moved_bytes == values.nbytes

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from measure import Call
+from harness.measure import Call
 
 
 class OpCase(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
-import workloads
-from measure import Call
-from op_case import OpCase
+from harness.measure import Call
+from harness.op_case import OpCase
 from torch import Tensor
 
+from cases import workloads
 from pyg_lib import ops
 
 ROWS_PER_SEGMENT = 16

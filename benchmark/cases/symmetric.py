@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-import workloads
-from op_case import OpCase
+from harness.op_case import OpCase
 from torch import Tensor
 from torch.nn import Parameter
 
+from cases import workloads
 from pyg_lib import ops, optim
 from pyg_lib.optim import _newton_schulz
 

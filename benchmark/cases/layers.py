@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import workloads
 from torch import Tensor
 from torch_geometric.nn import HeteroLinear, HGTConv, RGCNConv
+
+from cases import workloads
 
 
 class Case(NamedTuple):

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import measure
-import peers
 import torch
+from cases import peers
+from cases.workloads import Workload
 from torch import Tensor
-from workloads import Workload
 
 import pyg_lib
+from harness import measure
 
 Record = dict[str, Any]
 

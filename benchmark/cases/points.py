@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Iterator
 
 import torch
-from measure import Call
-from op_case import OpCase
+from harness.measure import Call
+from harness.op_case import OpCase
 from scipy.spatial import KDTree
 from torch import Tensor
 

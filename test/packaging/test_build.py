@@ -128,7 +128,7 @@ def project(tmp_path, pytestconfig):
     root, copy = pytestconfig.rootpath, tmp_path / "a project"
     shutil.copytree(root / "builder", copy / "builder")
     copied = ["setup.py", "pyproject.toml", "MANIFEST.in", "LICENSE", *DATA]
-    copied += ["pyg_lib/_native.py", "pyg_lib/_sources.py"]
+    copied += ["pyg_lib/_kernels/loader.py", "pyg_lib/_kernels/sources.py"]
     copied += [path.relative_to(root) for path in root.glob("csrc/common/*.h")]
     files = {name: (root / name).read_text() for name in copied} | {
         "README.md": "",
@@ -163,7 +163,7 @@ def build(project, command="build_ext --inplace", **environment):
 
 
 def loader(project):
-    spec = importlib.util.spec_from_file_location("loader", project / "pyg_lib/_native.py")
+    spec = importlib.util.spec_from_file_location("loader", project / "pyg_lib/_kernels/loader.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

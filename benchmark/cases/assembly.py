@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import layer_cases
 import torch
-from op_case import OpCase
+from harness.op_case import OpCase
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from cases import layers as layer_cases
 from pyg_lib import ops
 
 WIDTH = 16

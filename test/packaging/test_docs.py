@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A sample that starts like this is a part of the files that it names, and no program.
 FILES = re.compile(r"(?:#|//) ((?:pyg_lib|csrc|test)/.*)")

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import pyg_lib
 
-DATA = Path(__file__).with_name("data")
+DATA = Path(__file__).parents[1] / "data"
 
 
 def each_file(pattern):

@@ -117,7 +117,7 @@ def test_plans_pass_through_the_pickler_of_multiprocessing():
 
 
 def test_plans_of_format_1_still_open():
-    types, graph = torch.load(Path(__file__).parents[1] / "data" / "plans_format_1.pt")
+    types, graph = torch.load(Path(__file__).parents[2] / "data" / "plans_format_1.pt")
     ids = torch.tensor([[0, 1, 2, 2, 0], [1, 1, 1, 0, 1], [2, 0, 2, 2, 1]])
     problem = Problem("cpu", nodes=3)
     problem.types, problem.edges = torch.tensor([2, 0, 2]), (ids[:2], ids[2])

@@ -4,8 +4,9 @@ import statistics
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from runs import Record
-from workloads import LARGE
+from cases.workloads import LARGE
+
+from harness.runs import Record
 
 PASSES = ("forward", "forward+backward")
 # On a GPU, forward+backward again: without autograd's second thread, and without the host.

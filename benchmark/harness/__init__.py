@@ -1,0 +1,1 @@
+"""Timing, checking and reporting, for all suites."""
