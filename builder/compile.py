@@ -19,6 +19,8 @@ SOURCES = {
     "cpu": ["csrc/*/*.cpp", "csrc/*/cpu/**/*.cpp"],
     "cuda": ["csrc/*/*.cpp", "csrc/*/cuda/**/*.cu", "csrc/*/cuda/**/*.cpp"],
 }
+# The products. The segment kernels wait for memory, and give up a few registers for more warps.
+MUST_NOT_SPILL = "csrc/matmul/cuda/instances"
 
 COMMON_FLAGS = ["-std=c++17", "-O3", "-DNDEBUG", "-Icsrc"]
 HOST_FLAGS = ["-fPIC", "-pthread", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
@@ -38,14 +40,17 @@ def compile_library(device: str, toolchain: Toolchain) -> Path:
     rules = [
         f"builddir = {BUILD / device}",
         "rule compile",
-        f"  command = {_escape(compiler)} -MD -MF $out.d -c $in -o $out",
+        f"  command = {_escape(compiler)} $own_flags -MD -MF $out.d -c $in -o $out",
         "  description = compiling $in",
         "  depfile = $out.d",
         "  deps = gcc",
         "rule link",
         f"  command = {_escape(linker)} $in -ltvm_ffi -o $out",
         "  description = linking $out",
-        *(f"build {target}: compile {source}" for target, source in objects.items()),
+        *(
+            f"build {target}: compile {source}\n  own_flags = {_spill_flags(source, toolchain)}"
+            for target, source in objects.items()
+        ),
         f"build {library}: link {' '.join(objects)}",
     ]
     ninja_file = BUILD / f"{device}.ninja"
@@ -55,6 +60,13 @@ def compile_library(device: str, toolchain: Toolchain) -> Path:
     if subprocess.run([_find_ninja(), "-f", ninja_file, *jobs]).returncode:
         sys.exit(f"pyg_lib: building {library.name} failed; the compiler's message is above")
     return library
+
+
+def _spill_flags(source: Path, toolchain: Toolchain) -> str:
+    if not source.is_relative_to(MUST_NOT_SPILL):
+        return ""
+    is_error = toolchain.refuses_spills and not os.environ.get("NVCC_FLAGS")  # -G spills by design.
+    return "-Xptxas=--warn-on-spills" + ",--warning-as-error" * is_error
 
 
 def _write_source_hash(device: str) -> Path:

@@ -14,6 +14,8 @@ Version = tuple[int, int]
 
 OLDEST_CUDA = (12, 1)
 OLDEST_GPU = (8, 0)
+# Registers were counted with this compiler, for these chips. Elsewhere a spill only warns.
+TUNED_NVCC, TUNED_CHIPS = "V13.0.88", {"sm_80", "sm_90a"}
 TARGETS_WITHOUT_A_GPU = "8.0 9.0+PTX"
 # The names that torch knows.
 TARGETS_BY_NAME = {
@@ -39,6 +41,7 @@ class Toolchain:
     cxx: tuple[str, ...] = ()
     nvcc: str | None = None
     gencodes: tuple[str, ...] = ()
+    refuses_spills: bool = False
 
     @property
     def devices(self) -> list[str]:
@@ -71,7 +74,8 @@ def find_toolchain() -> Toolchain:
         flags = gencodes(targets, _architectures_of(nvcc))
         if not flags:
             raise _NoCuda(f"none of the targets {targets!r} is {_dotted(OLDEST_GPU)} or newer")
-        return Toolchain(cxx, nvcc, flags)
+        chips = set(re.findall(r"sm_\w+", " ".join(flags)))
+        return Toolchain(cxx, nvcc, flags, TUNED_NVCC in _banner(nvcc) and chips <= TUNED_CHIPS)
     except _NoCuda as reason:
         if force_cuda:
             sys.exit(f"pyg_lib: FORCE_CUDA=1, but {reason}")
@@ -134,11 +138,14 @@ def _find_nvcc() -> str:
     if not nvcc:
         raise _NoCuda(f"there is no nvcc {where}; {cure}")
 
-    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
-    release = re.search(r"release (\d+)\.(\d+)", banner)
+    release = re.search(r"release (\d+)\.(\d+)", _banner(nvcc))
     if not release or (int(release[1]), int(release[2])) < OLDEST_CUDA:
         raise _NoCuda(f"{nvcc} reports {release[0] if release else 'no release'}; {cure}")
     return nvcc
+
+
+def _banner(nvcc: str) -> str:
+    return subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
 
 
 def _architectures_of(nvcc: str) -> list[Version]:

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from builder import backend, toolchain
+from builder import compile as compiling
 
 DATA = ["pyg_lib/include/pyg_lib/copy.cuh", "pyg_lib/py.typed"]
 SM80 = "-gencode=arch=compute_80,code=sm_80"
@@ -73,7 +74,7 @@ def machine(monkeypatch, tmp_path):
             nvcc = tmp_path / "bin/nvcc"
             nvcc.parent.mkdir()
             nvcc.write_text(
-                f"#!/bin/sh\ncase $1 in\n--version) echo Cuda tools, release {release}, V0;;\n"
+                f"#!/bin/sh\ncase $1 in\n--version) echo Cuda tools, release {release}, V{release}.88;;\n"
                 f"--list-gpu-arch) printf 'compute_%s\\n' {knows};;\nesac\n"
             )
             nvcc.chmod(0o755)
@@ -121,6 +122,23 @@ def test_a_forced_cuda_build_says_what_is_wrong(machine, setting, message):
     machine(**{"FORCE_CUDA": "1", **setting})
     with pytest.raises(SystemExit, match=message):
         toolchain.find_toolchain()
+
+
+@pytest.mark.parametrize(
+    ("setting", "refuses"),
+    [
+        ({"release": "13.0", "gpus": "8.0 9.0"}, True),
+        ({"release": "13.0", "gpus": "8.6 9.0"}, False),
+        ({"release": "12.4", "gpus": "9.0"}, False),
+        ({"release": "13.0", "gpus": "9.0", "NVCC_FLAGS": "-G"}, False),
+    ],
+)
+def test_a_spill_fails_only_the_build_that_was_tuned(machine, setting, refuses):
+    machine(**setting)
+    found, products = toolchain.find_toolchain(), Path(compiling.MUST_NOT_SPILL, "tf32.cu")
+    assert "--warn-on-spills" in compiling._spill_flags(products, found)
+    assert ("--warning-as-error" in compiling._spill_flags(products, found)) == refuses
+    assert not compiling._spill_flags(Path("csrc/matmul/cpu/block.cpp"), found)
 
 
 @pytest.fixture

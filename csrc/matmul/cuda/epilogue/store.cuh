@@ -98,9 +98,10 @@ __device__ __forceinline__ void store_results(const typename Tiling::Results& re
 template <class Tiling, class Out>
 __device__ __forceinline__ void store_transposed(const typename Tiling::Results& results, Out* out,
                                                  unsigned stride, int rows, int columns) {
+  const unsigned lane = fresh_thread_index() % 32;
   for_each_result<Tiling>([&](int i, int j, int e) {
-    const int row = Tiling::warp_row() + 16 * i + e / 2 * 8 + lane() / 4;
-    const int column = Tiling::warp_column() + 8 * j + lane() % 4 * 2 + e % 2;
+    const int row = Tiling::warp_row() + 16 * i + e / 2 * 8 + lane / 4;
+    const int column = Tiling::warp_column() + 8 * j + lane % 4 * 2 + e % 2;
     if (row >= rows || column >= columns) return;
     rows_below(out, column, stride)[row] = Out(results[i][j][e]);
   });

@@ -52,10 +52,9 @@ class SyrkBlock {
   __device__ SyrkBlock(const SyrkProblem& problem, unsigned tiles, const Maps& maps)
       : problem_(problem), maps_(maps), tiles_(tiles) {}
 
-  __device__ void run() {
-    engine_.clear();
-    pipeline_.run(*this, storage_);
-  }
+  __device__ void run() { pipeline_.run(*this, storage_); }
+
+  __device__ void start() { engine_.clear(); }
 
   __device__ bool gathers() const { return false; }
 

@@ -82,6 +82,8 @@ class MatmulBlock {
 
   __device__ void run() { pipeline_.run(*this, storage_); }
 
+  __device__ void start() {}
+
   __device__ bool gathers() const { return problem_.gathers(); }
 
   __device__ Note fetch(int stage) {

@@ -21,10 +21,12 @@ class OuterBlock {
   static_assert(kCapacity == 1 || !Pipeline::kIsSm90, "a launch has maps for one problem");
 
  public:
+  // Whether a type lies within this chunk, or has only a partial sum here.
+  enum class Part : uint8_t { kWhole, kEntering, kLeaving };
+
   struct alignas(16) Note {
-    int type;
-    int partial;  // Negative if the type lies within this chunk.
-    int depths;
+    int type, depths;
+    Part part;
     Pause pause;
     bool ends_tile, done;
   };
@@ -46,20 +48,20 @@ class OuterBlock {
   }
 
   __device__ OuterBlock(const OuterPlan& plan, const Maps& maps, unsigned block)
-      : plan_(plan),
-        problem_(plan.problem),
-        maps_(maps),
-        corner_(corner_of(plan, block % plan.tiles)),
-        block_(block),
-        chunk_(block / plan.tiles),
-        // The blocks that load the same columns of b share the summing of them, warp by warp.
-        sums_columns_(!kSymmetric && problem_.sums.data &&
-                      threadIdx.x / 32 % plan.row_tiles == corner_.row / kM),
-        slot_(chunk_ * plan.chunk_slots) {}
+      : plan_(plan), problem_(plan.problem), maps_(maps), block_(block) {}
 
-  __device__ void run() {
+  __device__ void run() { pipeline_.run(*this, storage_); }
+
+  __device__ void start() {
+    unsigned block = block_;
+    asm volatile("" : "+r"(block));  // Or the roles would share this work, and spill its results.
+    corner_ = corner_of(plan_, block % plan_.tiles);
+    chunk_ = block / plan_.tiles;
+    slot_ = chunk_ * plan_.chunk_slots;
+    // The blocks that load the same columns of b share the summing of them, warp by warp.
+    sums_columns_ =
+        !kSymmetric && problem_.sums.data && threadIdx.x / 32 % plan_.row_tiles == corner_.row / kM;
     engine_.clear();
-    pipeline_.run(*this, storage_);
   }
 
   // Lists and symmetric products have no index.
@@ -69,7 +71,7 @@ class OuterBlock {
     const int chunk_begin = chunk_ * plan_.chunk_slots;
     const int chunk_end = min(chunk_begin + plan_.chunk_slots, plan_.slots);
     while (slot_ >= stop_) {
-      if (slot_ >= chunk_end) return {0, 0, 0, Pause::kNone, false, true};
+      if (slot_ >= chunk_end) return {0, 0, Part::kWhole, Pause::kNone, false, true};
       cursor_.seek(problem_.segments, slot_);
       stop_ = slot_ < cursor_.first_slot() ? 0 : min(cursor_.end_slot(), chunk_end);
       slot_ += slot_ >= stop_;  // Past a spare slot.
@@ -81,12 +83,12 @@ class OuterBlock {
     if (slot_ < stop_) {
       const int done = slot_ - max(cursor_.first_slot(), chunk_begin);
       const Pause pause = Subtotals<Tiling>::pause_after(done, stop_ - slot_);
-      return {0, 0, depths, pause, pause != Pause::kNone, false};
+      return {0, depths, Part::kWhole, pause, pause != Pause::kNone, false};
     }
-    const int partial = cursor_.first_slot() < chunk_begin ? plan_.entering(chunk_)
-                        : cursor_.end_slot() > chunk_end   ? plan_.leaving(chunk_)
-                                                           : -1;
-    return {cursor_.type, partial, depths, Pause::kNone, true, false};
+    const Part part = cursor_.first_slot() < chunk_begin ? Part::kEntering
+                      : cursor_.end_slot() > chunk_end   ? Part::kLeaving
+                                                         : Part::kWhole;
+    return {cursor_.type, depths, part, Pause::kNone, true, false};
   }
 
   __device__ void multiply(int stage, const Note& note) {
@@ -101,8 +103,11 @@ class OuterBlock {
       const Subtotals<Tiling> subtotals(plan_.subtotals, block_);
       subtotals.add(engine_.results, note.pause);
       if (note.pause == Pause::kLast) return subtotals.load(engine_.results);
+    } else if (note.part == Part::kWhole) {
+      store_type(note.type, scratch);
     } else {
-      note.partial < 0 ? store_type(note.type, scratch) : store_partial(note.partial, scratch);
+      const bool enters = note.part == Part::kEntering;
+      store_partial(enters ? plan_.entering(chunk_) : plan_.leaving(chunk_), scratch);
     }
     engine_.clear();
   }
@@ -189,10 +194,10 @@ class OuterBlock {
   const OuterPlan& plan_;
   const OuterProblem& problem_;
   const Maps& maps_;
-  const Corner corner_;
   const unsigned block_;
-  const int chunk_;
-  const bool sums_columns_;
+  Corner corner_;
+  int chunk_;
+  bool sums_columns_;
   Storage& storage_ = shared_storage<Storage>();
   Pipeline pipeline_{storage_.pipeline};
   typename Tiling::template Engine<A, B> engine_;
@@ -210,7 +215,8 @@ __global__ void __launch_bounds__(Tiling::Pipeline::kThreads, Tiling::kBlocks)
     segment_outer_kernel(const __grid_constant__ OuterBatch<kCapacity> batch,
                          const __grid_constant__ typename Block::Maps maps) {
   const int index = batch.find();
-  Block(batch.plans[index], maps, blockIdx.x - batch.first_block[index]).run();
+  const unsigned first = kCapacity == 1 ? 0 : batch.first_block[index];
+  Block(batch.plans[index], maps, blockIdx.x - first).run();
 }
 
 }  // namespace pyg::matmul

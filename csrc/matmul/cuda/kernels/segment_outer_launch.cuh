@@ -19,7 +19,8 @@ std::vector<OuterPlan> plan_outer(const std::vector<OuterProblem>& problems, int
   plans.reserve(problems.size());
   double work = 0;
   for (const OuterProblem& problem : problems) {
-    OuterPlan& plan = plans.emplace_back(OuterPlan{problem});
+    OuterPlan& plan = plans.emplace_back();
+    plan.problem = problem;
     plan.slots = SliceCursor<Tiling>::count_slots(problem.segments);
     plan.row_tiles = std::max(ceil_div(problem.a_width, Tiling::kM), 1);  // Maybe for sums alone.
     plan.column_tiles = ceil_div(problem.b_width, Tiling::kN);

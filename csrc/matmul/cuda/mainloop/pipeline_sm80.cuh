@@ -2,6 +2,7 @@
 // arithmetic across tiles and types alike, so the ring never drains before the block ends.
 //
 // It drives a block, which has:
+//   start()                           finds its place, once the thread has its role;
 //   Note fetch(stage)                 starts loading the next slice, and says what it is;
 //   multiply(stage, note)             uses the slice;
 //   store(note, scratch)              writes a finished tile;
@@ -79,6 +80,7 @@ class CopyPipeline {
       if (threadIdx.x == 0) storage.notes[stage] = note;
       commit_group();
     };
+    block.start();
 #pragma unroll 1
     for (int stage = 0; stage < kStages - 1; ++stage) refill(stage);
 
@@ -91,7 +93,7 @@ class CopyPipeline {
       block.multiply(stage, note);
       if (note.ends_tile) {
         __syncthreads();  // The slice just used becomes scratch space.
-        block.store(note, storage.a[stage]);
+        block.store(storage.notes[stage], storage.a[stage]);  // Read anew, to spare registers.
       }
     }
   }

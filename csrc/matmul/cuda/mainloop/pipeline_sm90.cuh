@@ -60,7 +60,7 @@ class TmaPipeline {
     return map;
   }
 
-  // The engine zeroes only what lies outside its map, and a type may end at any row. So the map is
+  // TMA zeroes only what lies outside its map, and a type may end at any row. So the map is
   // a stack of overlapping windows, one slice deep, that start at every row. A box that starts
   // above window r by d rows gets d rows of zeros, and then the rows from r on.
   template <class Tile>
@@ -129,6 +129,7 @@ class TmaPipeline {
  private:
   template <class Block>
   __device__ void produce(Block& block, typename Block::Storage& storage) {
+    block.start();
     for (bool done = false; !done; advance()) {
       storage_.used[stage_].wait(phase_ ^ 1);  // Passes at once in the first round.
       const auto note = block.fetch(stage_);
@@ -143,6 +144,7 @@ class TmaPipeline {
 
   template <class Block>
   __device__ void consume(Block& block, typename Block::Storage& storage) {
+    block.start();
     for (;; advance()) {
       storage_.loaded[stage_].wait(phase_);
       const auto note = storage.notes[stage_];
