@@ -19,6 +19,8 @@ def by_rows(tensor: Tensor) -> Tensor:
 
 
 def by_rows_or_columns(weight: Tensor) -> Tensor:
+    if weight.is_contiguous():
+        return weight
     strides = weight.stride()
     return weight if strides[-2] == 1 and strides[-1] < _MAX_STRIDE else by_rows(weight)
 

@@ -57,11 +57,16 @@ def load(device_type: str) -> Any:
 
 
 def call(device_type: str, name: str, *arguments: Any) -> Any:
-    """For a function that takes a workspace from torch, whose error tvm_ffi does not carry."""
+    """For a function that takes a workspace."""
     try:
         return getattr(load(device_type), name)(*arguments)
     except MemoryError as error:
-        raise torch.OutOfMemoryError(str(error)) from None
+        raise out_of_memory(error) from None
+
+
+def out_of_memory(error: MemoryError) -> torch.OutOfMemoryError:
+    """A workspace comes from torch, whose class of error tvm_ffi does not carry."""
+    return torch.OutOfMemoryError(str(error))
 
 
 def _import_tvm_ffi() -> Any:

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
+from pyg_lib._runtime.config import config
 from pyg_lib._runtime.flatten import Arguments
 
 
@@ -27,14 +28,26 @@ _UNUSUAL = ~_key_set(
     "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"
 ).raw_repr()
 PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
+_HAS_MPS = torch.backends.mps.is_built()
 
 
 def are_plain(tensors: Iterable[Any]) -> bool:
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES:
-            return False
-        if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL:
-            return False
+    """Whether each is None, or of no subclass and `is_readable`.
+
+    Asking for dispatch keys costs as much as a tiny kernel. So only a tensor with no memory, as
+    all wrappers are, or with a pending negation is asked.
+    """
+    try:
+        for tensor in tensors:
+            if tensor is None:
+                continue
+            if type(tensor) not in PLAIN_TYPES:
+                return False
+            has_no_memory = tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize
+            if (has_no_memory or tensor.is_neg()) and not is_readable(tensor):
+                return False
+    except RuntimeError:  # It has not even a storage.
+        return False
     return True
 
 
@@ -47,6 +60,22 @@ def is_intercepted() -> bool:
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
+    )
+
+
+def is_unobserved() -> bool:
+    """Not `is_intercepted`, and with no autocast, profiler or `debug`. Spelt out, for its speed."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+        or torch._C._is_any_autocast_enabled()
+        or (_HAS_MPS and torch.is_autocast_enabled("mps"))
+        or profiler._is_profiler_enabled
+        or config.debug
     )
 
 

@@ -19,6 +19,7 @@ from pyg_lib._runtime.modes import (
     are_plain,
     autocast_all,
     is_intercepted,
+    is_unobserved,
     sets_only_the_default_device,
 )
 
@@ -31,8 +32,7 @@ class Shortcut(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        methods = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
-        node: Any = type(name.title().replace("_", ""), (Function,), methods)
+        node: Any = type(name.title().replace("_", ""), (Function,), _passes_of(self))
         # The entry point below `Function.apply`, whose checks `__call__` has already made.
         self._record = super(Function, node).apply  # type: ignore[misc]
 
@@ -65,6 +65,22 @@ class Shortcut(ABC):
         """The same from primitives, which have derivatives of their own."""
 
     def __call__(self, structure: Any, *tensors: Tensor | None) -> Any:
+        if not (is_unobserved() and are_plain(tensors) and self.accepts(structure, *tensors)):
+            return self._call_with_care(structure, tensors)
+        return self._launch(structure, tensors)
+
+    def _launch(self, structure: Any, tensors: Arguments) -> Any:
+        try:
+            if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
+                return self._record(structure, *tensors)
+            return self.run((False,) * len(tensors), structure, *tensors)[0]
+        except self.refusals as error:
+            refusal = error
+        self.check(structure, *tensors)
+        raise refusal
+
+    def _call_with_care(self, structure: Any, tensors: Arguments) -> Any:
+        """Autocast, `debug`, a profiler and a default device all keep to the same kernels."""
         if is_intercepted():
             if sets_only_the_default_device() and PLAIN_TYPES.issuperset(map(type, tensors)):
                 with torch._C.DisableTorchFunction():
@@ -77,38 +93,34 @@ class Shortcut(ABC):
             return self.compose(structure, *operands)
         if config.debug:
             self.check(structure, *operands)
-        records = torch.is_grad_enabled() and torch._C._any_requires_grad(*operands)
-        try:
-            return observe.call(
-                self.name, self._record if records else self._infer, structure, *operands
-            )
-        except self.refusals as error:
-            refusal = error
-        self.check(structure, *operands)
-        raise refusal
+        return observe.call(self.name, self._launch, structure, operands)
 
-    def _infer(self, structure: Any, *tensors: Tensor | None) -> Any:
-        return self.run((False,) * len(tensors), structure, *tensors)[0]
 
-    def _forward(self, ctx: Any, structure: Any, *tensors: Tensor | None) -> Any:
-        result, saved = self.run(ctx.needs_input_grad[1:], structure, *tensors)
+def _passes_of(op: Shortcut) -> dict[str, Any]:
+    """The methods of its autograd node. Compiled autograd takes only plain functions."""
+
+    def forward(ctx: Any, structure: Any, *tensors: Tensor | None) -> Any:
+        result, saved = op.run(ctx.needs_input_grad[1:], structure, *tensors)
         ctx.structure = structure
         ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
         return result
 
-    def _backward(self, ctx: Any, *grads: Tensor | None) -> Arguments:
-        needs = ctx.needs_input_grad
+    def backward(ctx: Any, *grads: Tensor | None) -> Arguments:
+        needs, saved = ctx.needs_input_grad[1:], ctx.saved_tensors
         if grads[0] is None and all(grad is None for grad in grads):
-            return (None,) * len(needs)
-        saved = ctx.saved_tensors
+            return (None,) * (len(needs) + 1)
+        is_quiet = is_unobserved()
         if (
             torch.is_grad_enabled()
-            or is_intercepted()
+            or (not is_quiet and is_intercepted())
             or not are_plain(grads)
             or not PLAIN_TYPES.issuperset(map(type, saved))  # A hook may have changed their class.
         ):
-            return None, *self.compose_backward(needs[1:], ctx.structure, saved, *grads)
-        return None, *observe.call(
-            f"{self.name}_backward", self.run_backward, needs[1:], ctx.structure, saved, *grads
-        )
+            return None, *op.compose_backward(needs, ctx.structure, saved, *grads)
+        if is_quiet:
+            return None, *op.run_backward(needs, ctx.structure, saved, *grads)
+        name = f"{op.name}_backward"
+        return None, *observe.call(name, op.run_backward, needs, ctx.structure, saved, *grads)
+
+    return {"forward": staticmethod(forward), "backward": staticmethod(backward)}

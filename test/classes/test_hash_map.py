@@ -103,7 +103,7 @@ def test_hash_tensor(anywhere):
     ("key", "dtype", "message"),
     [
         ([3, 8, 3], torch.int64, "must be distinct, but it has the duplicated key 3"),
-        ([[3]], torch.int64, "must have one dimension"),
+        ([[3]], torch.int64, r"must have shape \[length\]"),
         ([3], torch.float32, "must be int16, int32 or int64, but it is torch.float32"),
     ],
 )

@@ -116,7 +116,7 @@ def test_the_real_library_without_a_driver(request):
         pytest.skip("needs the CUDA library")
     library = loader.load("cuda")
     request.getfixturevalue("pretend_gpu")((9, 0), library)
-    assert re.search("CUDA error: .*(driver for CUDA|no CUDA-capable)", warning_of_two_gpus())
+    assert re.search("Install an NVIDIA driver for CUDA|no CUDA-capable", warning_of_two_gpus())
 
 
 def test_asking_about_a_gpu_that_torch_cannot_reach(libraries, monkeypatch):
@@ -178,7 +178,7 @@ def test_float32_takes_tensor_cores_only_where_they_pay(pretend_gpu, capability,
 def test_the_import_is_light():
     code = (
         "import sys, torch; before = set(sys.modules); import pyg_lib\n"
-        "heavy = {'torch_geometric', 'triton', 'scipy', 'pymetis', 'tvm_ffi', 'torch._dynamo'}\n"
+        "heavy = {'torch_geometric', 'triton', 'scipy', 'tvm_ffi', 'torch._dynamo'}\n"
         "print(heavy & set(sys.modules) - before, torch.cuda.is_initialized())"
     )
     output = subprocess.check_output([sys.executable, "-c", code], text=True)

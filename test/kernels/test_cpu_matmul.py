@@ -225,7 +225,7 @@ def test_calls_from_several_threads():
 
 FORKS = """
 import os, signal, torch
-from pyg_lib.cpu.matmul import segment_matmul
+from pyg_lib._kernels.cpu.matmul import segment_matmul
 
 torch.set_num_threads(2)
 x, ptr, weight = torch.ones(900, 400), torch.tensor([0, 100, 900]), torch.ones(2, 400, 400)

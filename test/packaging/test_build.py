@@ -74,7 +74,7 @@ def machine(monkeypatch, tmp_path):
             nvcc = tmp_path / "bin/nvcc"
             nvcc.parent.mkdir()
             nvcc.write_text(
-                f"#!/bin/sh\ncase $1 in\n--version) echo Cuda tools, release {release}, V{release}.88;;\n"
+                f"#!/bin/sh\ncase $1 in\n--version) echo release {release}, V{release}.88;;\n"
                 f"--list-gpu-arch) printf 'compute_%s\\n' {knows};;\nesac\n"
             )
             nvcc.chmod(0o755)

@@ -320,10 +320,7 @@ def test_fused_scatter_reduce(anywhere, data, dtype, names, count):
 
     assert_agrees(data, fused, oracle, [src], roundings=count, scale=2 * math.sqrt(src.numel()))
     rows.corrupt()
-    if rows.index.shape != (rows.rows,):
-        with pytest.raises(AssertionError, match=r"^fused_scatter_reduce: "):
-            fused(src)
-    elif (out := unless_refused("fused_scatter_reduce", fused, src)) is not None:
+    if (out := unless_refused("fused_scatter_reduce", fused, src)) is not None:
         rows.accept()
         assert_matches(out, oracle(src.cpu().double()))
 

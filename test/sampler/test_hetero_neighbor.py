@@ -132,8 +132,8 @@ def test_the_op_refuses_seeds_of_an_unknown_type():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"seed": {"u": [2]}}, r"seed_dict\['u'\] .* \[0, 2\), but it holds 2"),
-        ({"col": {BUYS: [1, 5, 1], BY: [0, 0, 1]}}, r"col_dict\['u__buys__i'\] .* holds 5"),
+        ({"seed": {"u": [2]}}, r"'seed_dict\[.u.\]' .* \[0, 2\), but it holds 2"),
+        ({"col": {BUYS: [1, 5, 1], BY: [0, 0, 1]}}, r"'col_dict\[.u__buys__i.\]' .* holds 5"),
         ({"col": {BUYS: [1, 0, 1]}}, r"'col_dict' .* lacks \['i__by__u'\]"),
         ({"node_time": {"item": [0]}, "disjoint": True}, r"'node_time_dict' .* has \['item'\]"),
         ({"edge_time": {LIKES: [0]}, "disjoint": True}, r"'edge_time_dict' .* \['u__likes__i'\]"),
@@ -145,7 +145,7 @@ def test_the_op_refuses_seeds_of_an_unknown_type():
         ),
         (
             {"rowptr": {BUYS: [0, 1], LIKES: [0]}, "col": {BUYS: [0], LIKES: []}},
-            r"rowptr_dict\['u__likes__i'\] must cover node 0",
+            r"'rowptr_dict\[.u__likes__i.\]' must cover node 0",
         ),
         (
             {"rowptr": {("u", "a__b", "i"): [0], ("u__a", "b", "i"): [0]}},
@@ -153,7 +153,7 @@ def test_the_op_refuses_seeds_of_an_unknown_type():
         ),
         (
             {"node_time": {"i": [0, 0]}, "disjoint": True},
-            r"Seed time .* seed_time_dict\['u'\] is missing",
+            r"Seed time .* 'seed_time_dict\[.u.\]' is missing",
         ),
     ],
 )

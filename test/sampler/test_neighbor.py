@@ -305,8 +305,8 @@ TIMED = {"disjoint": True, "edge_time": EDGE_TIME, "seed_time": [5]}
     [
         ({"seed": [4]}, r"'seed' must hold node ids in \[0, 4\), but it holds 4"),
         ({"seed": [0, -1]}, "'seed' .* holds -1"),
-        ({"seed": [[0]]}, r"'seed' must have one dimension, but its shape is \[1, 1\]"),
-        ({"seed": [0.0]}, "'seed' must hold integers, but its dtype is torch.float32"),
+        ({"seed": [[0]]}, r"'seed' must have shape \[length\], but it has shape \[1, 1\]"),
+        ({"seed": [0.0]}, "'seed' must hold integers, but it is torch.float32"),
         ({"col": [2, 7, 2, 0, 3]}, "'col' .* holds 7"),
         ({"col": [2, -3, 2, 0, 3]}, "'col' .* holds -3"),
         ({"rowptr": []}, "'rowptr' .* is empty"),
@@ -358,5 +358,5 @@ def test_a_graph_on_two_devices_is_refused(device):
     if torch.device(device).type == "cpu":
         pytest.skip("needs a second device")
     rowptr, col = torch.tensor(ROWPTR, device=device), torch.tensor(COL)
-    with pytest.raises(RuntimeError, match="'col' must be on the graph's device"):
+    with pytest.raises(RuntimeError, match="'col' must be with the graph on"):
         neighbor_sample(rowptr, col, col, [1])

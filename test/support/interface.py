@@ -40,7 +40,7 @@ def schemas():
 
 
 def _is_ours(kind):
-    return kind.__module__.startswith("pyg_lib.")
+    return kind.__module__.partition(".")[0] == "pyg_lib"
 
 
 def _signature(function):

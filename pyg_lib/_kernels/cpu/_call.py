@@ -1,5 +1,6 @@
 """Calls a function of the CPU library that takes `Options`, and says what to leave to BLAS."""
 
+import functools
 import sys
 from typing import Any
 
@@ -12,13 +13,15 @@ from pyg_lib._kernels import loader
 BLAS_SIDE = 384
 
 
-def call(name: str, like: Tensor, *arguments: Any) -> None:
-    loader.call("cpu", name, torch.get_num_threads(), sys.maxsize, *arguments)
+def call(name: str, like: Tensor, *arguments: Any, row_limit: int = sys.maxsize) -> None:
+    try:
+        getattr(loader.load("cpu"), name)(torch.get_num_threads(), row_limit, *arguments)
+    except MemoryError as error:
+        raise loader.out_of_memory(error) from None
 
 
-def call_for_few_rows(name: str, like: Tensor, *arguments: Any) -> None:
-    """Skips each type or pair of more than `BLAS_SIDE` rows."""
-    loader.call("cpu", name, torch.get_num_threads(), BLAS_SIDE, *arguments)
+call_for_few_rows = functools.partial(call, row_limit=BLAS_SIDE)
+"""Skips each type or pair of more than `BLAS_SIDE` rows."""
 
 
 def suits_blas(like: Tensor, k: int, m: int) -> bool:

@@ -31,7 +31,7 @@ def segment_matmul(
     if not x.is_floating_point():
         return reference.segment_matmul(x, ptr, weight, bias, x_index, out_index)
     _, k, m = weight.shape
-    if x_index is not None or out_index is not None or not suits_blas(x, k, m):
+    if k <= BLAS_SIDE or x_index is not None or out_index is not None or not suits_blas(x, k, m):
         return native.segment_matmul(call, x, ptr, weight, bias, x_index, out_index)
     out = native.segment_matmul(call_for_few_rows, x, ptr, weight, bias)
     for t, rows in _long_types(ptr):
@@ -71,8 +71,9 @@ def segment_matmul_backward(
     order: Tensor | None,
     with_bias: bool,
 ) -> Gradients:
-    operand = x if weight is None else weight
-    if order is None and operand is not None and suits_blas(grad, operand.shape[1], grad.shape[1]):
+    saved, m = x if weight is None else weight, grad.shape[1]
+    may_pay = m > BLAS_SIDE and order is None
+    if may_pay and saved is not None and suits_blas(grad, saved.shape[1], m):
         return reference.segment_matmul_backward(
             grad, x, ptr, weight, order, with_bias, segment_matmul, segment_outer
         )

@@ -129,4 +129,4 @@ def _graph(graph: Graph) -> tuple[Any, ...]:
 
 
 def _named(vector: Vector | None) -> tuple[str, Tensor | None]:
-    return ("", None) if vector is None else (f"{vector.op}: {vector.name}", vector.values)
+    return ("", None) if vector is None else (f"{vector.op}: '{vector.name}'", vector.values)

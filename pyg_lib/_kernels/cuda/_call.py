@@ -16,10 +16,13 @@ _FAMILIES = {"sm80": 0, "auto": 1, "native": 1, "sm90": 2}
 
 
 def call(name: str, like: Tensor, *arguments: Any) -> None:
-    fp32 = "tf32" if allows_tf32() else config.fp32
+    fp32 = "tf32" if like.dtype is not torch.float32 or allows_tf32() else config.fp32
     if fp32 == "auto":
         fp32 = _faster_fp32(like.get_device())
-    loader.call("cuda", name, _FP32[fp32], _FAMILIES[config.backend], *arguments)
+    try:
+        getattr(loader.load("cuda"), name)(_FP32[fp32], _FAMILIES[config.backend], *arguments)
+    except MemoryError as error:
+        raise loader.out_of_memory(error) from None
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """The typed products. They allocate the results, and bring the operands into layouts by rows."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,8 +23,9 @@ def segment_matmul(
     out_index: Tensor | None = None,
 ) -> Tensor:
     out = x.new_empty((x if x_index is None else x_index).shape[0], weight.shape[2])
-    operands = by_rows(x), ptr, by_rows_or_columns(weight), bias if bias is None else by_rows(bias)
-    call("segment_matmul", x, *operands, out, x_index, out_index)
+    if not (x.is_contiguous() and weight.is_contiguous() and bias is None):
+        x, weight, bias = _laid_out(x, weight, bias)
+    call("segment_matmul", x, x, ptr, weight, bias, out, x_index, out_index)
     return out
 
 
@@ -47,16 +49,13 @@ def typed_matmul(
     call: Call, x: Tensor, types: Tensor, weight: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     count, _, width = weight.shape
-    order = torch.empty_like(types, dtype=torch.int32)
-    results = x.new_empty(x.shape[0], width), order.new_empty(count + 1), order
-    operands = (
-        by_rows(x),
-        types,
-        by_rows_or_columns(weight),
-        bias if bias is None else by_rows(bias),
-    )
-    call("typed_matmul", x, *operands, *results)
-    return results
+    rows = x.shape[0]
+    order = types.new_empty(rows, dtype=torch.int32)
+    out, ptr = x.new_empty(rows, width), order.new_empty(count + 1)
+    if not (x.is_contiguous() and weight.is_contiguous() and bias is None):
+        x, weight, bias = _laid_out(x, weight, bias)
+    call("typed_matmul", x, x, types, weight, bias, out, ptr, order)
+    return out, ptr, order
 
 
 def segment_matmul_backward(
@@ -71,10 +70,17 @@ def segment_matmul_backward(
     (rows, m), types = grad.shape, ptr.shape[0] - 1
     grad_x = grad_weight = grad_bias = None
     if weight is not None:
-        grad_x, weight = grad.new_empty(rows, weight.shape[1]), by_rows_or_columns(weight)
+        grad_x = grad.new_empty(rows, weight.shape[1])
+        weight = by_rows_or_columns(weight)
     if x is not None:
         grad_weight, x = grad.new_empty(types, x.shape[1], m), by_rows(x)
         grad_bias = grad.new_empty(types, m) if with_bias else None
     grads = grad_x, grad_weight, grad_bias
     call("segment_matmul_backward", grad, by_rows(grad), x, ptr, weight, order, *grads)
     return grads
+
+
+def _laid_out(
+    x: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Any, ...]:
+    return by_rows(x), by_rows_or_columns(weight), bias if bias is None else by_rows(bias)

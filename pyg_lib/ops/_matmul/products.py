@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.protocols.matmul import Gradients
 from pyg_lib._runtime.dispatch import Primitive
 from pyg_lib._runtime.dtypes import FLOATS
 from pyg_lib._runtime.flatten import Arguments
@@ -49,8 +48,12 @@ class Matmul(Primitive):
         return grad_x, None, grad_weight if needs_weight else None, grad_bias, *_none_for(order)
 
     def run_backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
+        if needs[3] and not needs[2]:
+            return self.backward(needs, saved, *grads)
         (x, ptr, weight, _, *order), (grad,) = saved, grads
-        grad_x, *rest = gradients(needs[2], needs[3], grad, x, ptr, weight, *order)
+        grad_x, *rest = kernels_for(grad).matmul.segment_matmul_backward(
+            grad, x, ptr, weight, order[0] if order else None, needs[3]
+        )
         return grad_x, None, *rest, *_none_for(order)
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
@@ -108,38 +111,6 @@ def join(matmul: Matmul, outer: Outer, outer_and_sums: Outer) -> None:
     matmul.family = outer.family = outer_and_sums.family = Family(matmul, outer, outer_and_sums)
 
 
-def gradients(
-    of_weight: bool,
-    of_bias: bool,
-    grad: Tensor,
-    x: Tensor | None,
-    ptr: Tensor,
-    weight: Tensor | None,
-    order: Tensor | None = None,
-) -> Gradients:
-    """In one kernel call. That of `x` needs a `weight`, and that of the weight an `x`."""
-    if of_bias and not of_weight:
-        return _gradients_without_weight(grad, ptr, weight, order)
-    return kernels_for(grad).matmul.segment_matmul_backward(grad, x, ptr, weight, order, of_bias)
-
-
-def _gradients_without_weight(
-    grad: Tensor, ptr: Tensor, weight: Tensor | None, order: Tensor | None
-) -> Gradients:
-    """With no columns on the left, only the sums are computed."""
-    kernels = kernels_for(grad).matmul
-    grad_x, _, _ = (
-        (None,) * 3
-        if weight is None
-        else kernels.segment_matmul_backward(grad, None, ptr, weight, order, False)
-    )
-    return (
-        grad_x,
-        None,
-        kernels.segment_outer(grad.narrow(1, 0, 0), ptr, grad, True, order, order)[1],
-    )
-
-
 def operands_fit(x: Tensor, weight: Tensor, bias: Tensor | None, index: Tensor) -> bool:
     """Whether they are floats that fit each other, beside a contiguous vector of int32 or int64."""
     if x is None or weight is None or index is None:
@@ -162,25 +133,29 @@ def operands_fit(x: Tensor, weight: Tensor, bias: Tensor | None, index: Tensor) 
 
 
 class EagerMatmul(Shortcut):
-    """Takes `x`, `weight`, `bias` and its index. Saves `x`, `ptr`, `weight` and any `order`."""
+    """Takes `x`, `weight`, `bias` and its index. Saves `x`, `ptr`, `weight` and `order`."""
 
-    def __init__(self, name: str, primitive: Matmul) -> None:
+    def __init__(self, name: str, primitive: Matmul, indices: int = 1) -> None:
         super().__init__(name)
-        self.primitive = primitive
+        self.primitive, self._of_indices = primitive, (None,) * indices
 
     def run_backward(
         self, needs: Arguments, structure: None, saved: Arguments, *grads: Any
     ) -> Arguments:
-        return *gradients(needs[1], needs[2], *grads, *saved), *_none_for(needs[3:])
+        if needs[2] and not needs[1]:
+            return self.compose_backward(needs, structure, saved, *grads)
+        kernels = kernels_for(grads[0]).matmul
+        return *kernels.segment_matmul_backward(grads[0], *saved, needs[2]), *self._of_indices
 
     def compose_backward(
         self, needs: Arguments, structure: None, saved: Arguments, *grads: Any
     ) -> Arguments:
-        x, ptr, weight, *order = saved
+        x, ptr, weight, order = saved
+        rest = () if order is None else (order,)
         grad_x, _, grad_weight, grad_bias, *_ = self.primitive.backward(
-            (needs[0], False, *needs[1:3]), (x, ptr, weight, None, *order), *grads
+            (needs[0], False, *needs[1:3]), (x, ptr, weight, None, *rest), *grads
         )
-        return grad_x, grad_weight, grad_bias, *_none_for(needs[3:])
+        return grad_x, grad_weight, grad_bias, *self._of_indices
 
 
 def _none_for(indices: Arguments) -> list[None]:

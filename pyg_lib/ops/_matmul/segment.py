@@ -119,7 +119,7 @@ class _Eager(products.EagerMatmul):
         self, needs: Arguments, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, ptr: Tensor
     ) -> tuple[Tensor, Arguments]:
         out = kernels_for(x).matmul.segment_matmul(x, ptr, weight, bias)
-        return out, (x if needs[1] else None, ptr, weight if needs[0] else None)
+        return out, (x if needs[1] else None, ptr, weight if needs[0] else None, None)
 
 
 _matmul = _Matmul(

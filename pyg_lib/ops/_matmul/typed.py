@@ -194,7 +194,7 @@ products.join(
     _Outer(f"_typed_outer{_OUTER} -> Tensor", with_sums=False),
     _Outer(f"_typed_outer_and_sums{_OUTER} -> (Tensor, Tensor)", with_sums=True),
 )
-_planned, _sorting = _EagerWithPlan(_OP, _matmul), _EagerWithSort(_OP, _matmul)
+_planned, _sorting = _EagerWithPlan(_OP, _matmul, indices=2), _EagerWithSort(_OP, _matmul)
 define_composite(
     "typed_matmul(Tensor x, Tensor types, Tensor weight, Tensor? bias=None) -> Tensor",
     _typed_matmul,
