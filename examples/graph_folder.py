@@ -14,8 +14,8 @@ from torch import Tensor
 SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz")
 # An exponent needs its sign here, since 1e3 may be a hexadecimal id.
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]\d{1,3})?")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
-NO_VALUE = re.compile(r"nan|-?inf(inity)?|null|#?n/?a|#[\w/]+[!?]", re.IGNORECASE)
+THOUSANDS = re.compile(r"([+-]?[1-9]\d{0,2}([.,\s'\u2019])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+NO_VALUE = re.compile(r"nan|-?inf(inity)?|null|none|#?n/?a|<na>|\\n|#[\w/]+[!?]", re.IGNORECASE)
 
 
 @dataclass
@@ -57,8 +57,11 @@ class Names:
 
 def readings(name: str) -> set[Decimal]:
     """The numbers that a name may spell: none for Ada, and two for 1.000."""
+    name = name.replace("−", "-")
     found = {Decimal(name.replace(",", "."))} if NUMBER.fullmatch(name) else set()
-    return found | {Decimal(re.sub("[.,]", "", name))} if THOUSANDS.fullmatch(name) else found
+    if grouped := THOUSANDS.fullmatch(name):
+        found.add(Decimal(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"))
+    return found
 
 
 def meaning(name: str) -> Decimal | str:

@@ -6,6 +6,7 @@ import io
 import re
 import unicodedata
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pandas as pd
 
 SEPARATORS = "\t,;|"
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+RULE = re.compile(r"[\s|]*(:?-{3,}:?[\s|]+)+:?-{3,}:?[\s|]*")  # Below the header, in Markdown.
 
 
 class FolderError(Exception):
@@ -41,7 +43,11 @@ def read_table(path: Path, columns: list[str]) -> Table:
     start, separator = find_header(path, lines, columns)
     lines = lines.loc[start:]
     # Many TSV files quote nothing. Where each line has all its tabs, no quote can be hiding one.
-    is_literal = separator == "\t" and len({line.count("\t") for line in lines if line.strip()}) < 2
+    quoted = list(find_quoted_cells(lines, separator))
+    is_literal = separator == "\t" and (
+        len({line.count("\t") for line in lines if line.strip()}) < 2
+        or not any({"\t", "\n"} & set(inside) for inside, _ in quoted)
+    )
     cells = split_cells(path, lines, separator, csv.QUOTE_NONE if is_literal else csv.QUOTE_MINIMAL)
 
     header = [title(cell) for cell in cells.loc[start]]
@@ -54,7 +60,16 @@ def read_table(path: Path, columns: list[str]) -> Table:
     table = Table(path, cells.drop(skipped)[places].set_axis(columns, axis="columns"))
     if table.rows.empty:
         raise FolderError(path, "is a header with no rows below it", start)
+    is_comment = lines[table.rows.index].str.startswith("# ")
+    table.refuse(is_comment, columns[0], "is on a line that may be a comment")
+    # pandas drops the quotes of "Big" Joe, which could make two names one.
+    joined = {inside.replace('""', '"') + after for inside, after in quoted if after.strip()}
     for column in columns:
+        if joined and not is_literal:
+            has_quote = lines[table.rows.index].str.contains('"')
+            table.refuse(
+                table.rows[column].isin(joined) & has_quote, column, "goes on after a quote"
+            )
         tidy_column(table, column, is_literal)
     return table
 
@@ -84,20 +99,34 @@ def titles(line: str, separator: str) -> list[str]:
     return [title(cell) for cell in line.split(separator)]
 
 
+def may_be_a_row(line: str, separator: str, cells: int) -> bool:
+    """Words with spaces between them and another separator are a title."""
+    separators = separator if " " in line.strip() else SEPARATORS
+    return not line.startswith("# ") and any(
+        sum(map(bool, titles(line, each))) >= cells for each in separators
+    )
+
+
 def find_header(path: Path, lines: pd.Series, columns: list[str]) -> tuple[int, str]:
     """The first line that names the columns, and what separates them. Titles may stand above it."""
     for start, line in lines.items():
         for separator in SEPARATORS:
             if set(columns) <= set(titles(line, separator)):
                 for number, above in lines.loc[: start - 1].items():
-                    filled = [cell for cell in titles(above, separator) if cell]
-                    if len(filled) >= len(columns) and not above.startswith("# "):
+                    if may_be_a_row(above, separator, len(columns)):
                         cause = f"{above!r:.80} may be a row, but the header is on line {start}"
                         raise FolderError(path, cause, number)
                 return start, separator
     number, line = next((item for item in lines.items() if item[1].strip()), (1, ""))
     cause = f"must name the columns {columns}, between tabs, commas or semicolons"
     raise FolderError(path, f"{cause}, but it is {line!r:.80}", number)
+
+
+def find_quoted_cells(lines: pd.Series, separator: str) -> Iterator[tuple[str, str]]:
+    """What stands within the quotes of each cell that starts with one, and what follows them."""
+    in_cell = f"[^{separator}\n]"
+    pattern = rf'(?<!{in_cell}) *"([^"]*(?:""[^"]*)*)"(?!")({in_cell}*)'
+    return ((found[1], found[2]) for found in re.finditer(pattern, "\n".join(lines)))
 
 
 def split_cells(path: Path, lines: pd.Series, separator: str, quoting: int) -> pd.DataFrame:
@@ -156,7 +185,7 @@ def find_headers_and_blanks(
     """The lines that are no rows. Joined files repeat their header."""
     header, found = titles(lines.iloc[0], separator), []
     for number, line in lines.items():
-        if not line.replace('""', "").replace(separator, "").strip():
+        if not line.replace('""', "").replace(separator, "").strip() or RULE.fullmatch(line):
             found.append(number)
         elif columns[0] in line.lower() and set(columns) <= set(names := titles(line, separator)):
             if any(names.index(column) != header.index(column) for column in columns):

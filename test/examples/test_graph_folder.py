@@ -63,6 +63,14 @@ def with_notes(separator, *notes):
         (".csv", with_notes(",", '"weight, kg"', '"two\nlines"', '12"', '"a ""b"", c"')),
         (".tsv", lambda text: text.replace("\t10", "\te\u0301").replace("10", "é")),
         (".tsv", with_other_columns),
+        (".csv", lambda text: text.replace("\t", "|").replace("\n", "\n:--- | ---\n", 1)),
+        (".tsv", lambda text: "Made on May 3, 2024, by me\n" + text),
+        (
+            ".tsv",
+            lambda text: text.replace("\n", "\tnote\n", 1 + ("head" in text)).replace(
+                "10", '"a"@en'
+            ),
+        ),
         (".tsv", lambda text: text.replace("\n", "\n\n") + "\t\n"),
     ],
 )
@@ -99,6 +107,18 @@ def test_every_spelling_gives_the_same_graph(tmp_path, suffix, rewrite):
         ("edges", HEADER + b"-3,r,2\n-3.0,r,2\n", "line 3: head '-3.0' .* '-3' of line 2"),
         ("edges", HEADER + b"1,7,2\n1,007,2\n", "line 3: relation '007' .* '7' of line 2"),
         ("edges", HEADER + b"1,r,2\n2,r,NaN\n", "line 3: tail 'NaN' .* missing value"),
+        ("edges", HEADER + b"1,r,2\n2,r,None\n", "line 3: tail 'None' .* missing value"),
+        ("edges", HEADER + b"1,r,2\n2,r,\\N\n", "line 3: tail .* missing value"),
+        ("edges", HEADER + b'1000,r,"1,000.0"\n', "line 2: tail '1,000.0' .* '1000'"),
+        ("edges", HEADER + b"1000,r,1 000\n", "line 2: tail '1 000' .* '1000'"),
+        ("edges", HEADER + "-3,r,−3\n".encode(), "line 2: tail '−3' .* '-3'"),
+        (
+            "edges",
+            HEADER + b'Big Joe,r,a\na,r,"Big" Joe\n',
+            "line 3: tail .* goes on after a quote",
+        ),
+        ("edges", HEADER + b"a,r,b\n# c,r,d\n", "line 3: head '# c' .* may be a comment"),
+        ("edges", b"a;r;b\n" + HEADER + b"c,r,d\n", "line 1: 'a;r;b' may be a row"),
         ("edges", HEADER + b"1,2,3\x004\n", "line 2: has a NUL"),
         ("train", b"node\tlabel\nG\xf6del\t0\n", "line 2: is not UTF-8"),
         ("train", b"node\tlabel\n10\t0\n10.0\t0\n", "line 3: node '10.0' .* '10' of line 2"),
