@@ -66,21 +66,26 @@ class HeteroLinear(torch_geometric.nn.HeteroLinear):
             out = out.index_put((rows,), x.index_select(0, rows) @ matrix)
         return out if self.bias is None else out + self.bias[types]
 
+    @torch.jit.unused
+    def _is_lazy(self) -> bool:
+        # Reading the attribute would run a parametrization, which may have a state.
+        return is_lazy(self._parameters.get("weight"))
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # A lazy parameter cannot be detached.
-        super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))
-        if is_lazy(self.weight) and self.bias is not None and not keep_vars:
+        super()._save_to_state_dict(destination, prefix, keep_vars or self._is_lazy())
+        if self._is_lazy() and self.bias is not None and not keep_vars:
             destination[f"{prefix}bias"] = self.bias.detach()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         """As for PyG's `Linear`, the layer ends up lazy if and only if the stored one was."""
         stored = state_dict.get(f"{prefix}weight")
-        if stored is not None and is_lazy(stored) and not is_lazy(self.weight):
+        if stored is not None and is_lazy(stored) and not self._is_lazy():
             self.in_channels = -1
             like: dict[str, Any] = {"device": self.weight.device, "dtype": self.weight.dtype}
             self.weight = UninitializedParameter(**like)
             self._hook = self.register_forward_pre_hook(self.initialize_parameters)
-        elif stored is not None and is_lazy(self.weight) and not is_lazy(stored):
+        elif stored is not None and self._is_lazy() and not is_lazy(stored):
             self.in_channels = stored.shape[-2]
             shape = self.num_types, self.in_channels, self.out_channels
             cast(UninitializedParameter, self.weight).materialize(shape)

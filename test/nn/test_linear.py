@@ -160,3 +160,11 @@ def test_compiled(as_the_loop, device, features, compiler):
     as_the_loop(stock.HeteroLinear(4, 5, 3).to(device), x, types, wrap=compiler)
     xs = {key: features(5, width) for key, width in WIDTHS.items()}
     as_the_loop(stock.HeteroDictLinear(WIDTHS, 6).to(device), xs, wrap=compiler)
+
+
+def test_saving_runs_no_parametrization():
+    layer = nn.HeteroLinear(4, 2, 3)
+    torch.nn.utils.parametrizations.spectral_norm(layer, dim=2)
+    layer.parametrizations.weight.original.data.normal_()
+    first = {name: value.clone() for name, value in layer.state_dict().items()}
+    torch.testing.assert_close(layer.state_dict(), first, rtol=0, atol=0)

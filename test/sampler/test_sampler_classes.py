@@ -111,7 +111,5 @@ def test_budgets_with_times_and_weights(sample):
 
 
 def test_bad_input(sample):
-    with pytest.raises(
-        RuntimeError, match=r"^HeteroNeighborSampler: 'seed_dict\[.a.\]'.*holds 1"
-    ):
+    with pytest.raises(RuntimeError, match=r"^HeteroNeighborSampler: 'seed_dict\[.a.\]'.*holds 1"):
         sample({"ab": degrees(1)}, {"ab": [1]}, {"a": [1]})

@@ -80,7 +80,5 @@ def segment_matmul_backward(
     return grads
 
 
-def _laid_out(
-    x: Tensor, weight: Tensor, bias: Tensor | None
-) -> tuple[Any, ...]:
+def _laid_out(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
     return by_rows(x), by_rows_or_columns(weight), bias if bias is None else by_rows(bias)
