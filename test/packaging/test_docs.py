@@ -67,6 +67,7 @@ def test_scripts_take_the_commands_shown(page, monkeypatch):
                 runpy.run_path(str(ROOT / script), run_name="__main__")
 
 
+@pytest.mark.slow
 def test_the_recipe_for_a_new_op(tmp_path):
     """In a copy of the project, whose only kernel is the new one."""
     unwanted = shutil.ignore_patterns("*.so", "*.cpp", "*.cu", "test_*")
@@ -74,11 +75,17 @@ def test_the_recipe_for_a_new_op(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=unwanted)
     for name in "setup.py", "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, tmp_path)
-    for sample in samples(ROOT / "docs/contributing.md", "python|cpp"):
-        for name in FILES.match(sample)[1].split(", "):
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            with (tmp_path / name).open("a") as file:
-                file.write(sample)
+    page = ROOT / "docs/contributing.md"
+    for sample in samples(page, "python|cpp"):
+        path = tmp_path / FILES.match(sample)[1]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(sample)
+    diffs = "".join(samples(page, "diff"))
+    for names, changes in re.findall(r"\+\+\+ (.*)\n((?: .*\n\+.*\n)+)", diffs):
+        for path in map(tmp_path.joinpath, names.split(", ")):
+            for above, line in re.findall(r" (.*\n)\+(.*\n)", changes):
+                assert path.read_text().count(f"\n{above}") == 1
+                path.write_text(path.read_text().replace(f"\n{above}", f"\n{above}{line}"))
 
     environment = {**os.environ, "FORCE_CUDA": "0"}
     for command in "setup.py build_ext --inplace", "-m pytest -k cpu":
