@@ -22,8 +22,8 @@ class Config:
             are ``"native"`` with that family of CUDA kernels wherever it can run, faster or not.
         fp32: How CUDA kernels multiply float32 where torch forbids TF32: ``"3xtf32"`` on tensor
             cores, or plain ``"fma"``. ``"auto"`` takes the first where tensor cores repay it.
-        debug: Check a CUDA ``ptr`` on the host, which synchronises, so that a bad one raises an
-            ordinary exception and not a device assertion.
+        debug: Check CUDA indices on the host first, which synchronises, so that a bad one raises
+            and trips no device assertion. Tell the logger ``"pyg_lib"`` which kernels ran.
     """
 
     backend: str

@@ -11,6 +11,8 @@ import pyg_lib
 
 THREADS = 128
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def probes(nvcc):

@@ -175,6 +175,7 @@ def test_float32_takes_tensor_cores_only_where_they_pay(pretend_gpu, capability,
     assert cuda._call._faster_fp32.__wrapped__(0) == name
 
 
+@pytest.mark.slow
 def test_the_import_is_light():
     code = (
         "import sys, torch; before = set(sys.modules); import pyg_lib\n"

@@ -244,6 +244,7 @@ for library_is_loaded in (False, True):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_threads_after_a_fork(pytestconfig):
     subprocess.run([sys.executable, "-c", FORKS], cwd=pytestconfig.rootpath, check=True)

@@ -72,6 +72,7 @@ assert same(run(2), threaded)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_fork_after_threaded_calls():
     # With a GPU in sight, torch refuses to run a backward pass on both sides of a fork.

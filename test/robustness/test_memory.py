@@ -47,6 +47,7 @@ print(failures)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
 def test_every_op_works_again_after_running_out_of_memory(device):
     # Large blocks then go back to the system at once, where the limit sees them.
@@ -73,6 +74,7 @@ def bytes_in_use(device):
     return mapped + allocated + 16 * sys.getallocatedblocks() + on_gpu
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_calls_keep_no_memory(device):
     x, ptr = torch.ones(4, 2, device=device), torch.tensor([0, 5])
 

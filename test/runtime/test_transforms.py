@@ -156,6 +156,7 @@ def test_jvp_of_jvp(case):
     case.agrees(lambda function: jvp(jvp(function)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inner", [func.jacrev, func.jacfwd])
 @pytest.mark.parametrize("outer", [func.jacrev, func.jacfwd])
 def test_hessians(case, inner, outer):
@@ -163,11 +164,13 @@ def test_hessians(case, inner, outer):
     case.agrees(lambda f: outer(inner(lambda *xs: f(*xs).sin().sum(), every), every))
 
 
+@pytest.mark.slow
 def test_compile_with_dynamic_shapes(case):
     compiled = torch.compile(case.function, fullgraph=True, dynamic=True, backend="aot_eager")
     case.agrees_with_gradients(compiled)
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_all_sizes(device):
     torch.compiler.reset()
     compiled = torch.compile(lambda *args: matmul(*args).relu(), fullgraph=True, dynamic=True)
@@ -196,6 +199,7 @@ def test_compile_with_sizes_of_zero(device, sizes, k, m):
     assert torch.equal(weight.grad, torch.zeros_like(weight))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*should not be instantiated")
 def test_compiled_autograd(case):
     loss = case(*case.inputs).square().sum()
@@ -286,6 +290,7 @@ def test_autocast(anywhere, function, compiled):
     assert_close(*grads, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_opcheck(device):
     def randn(*shape):
         return torch.randn(shape, device=device, requires_grad=True)

@@ -144,8 +144,9 @@ class EagerMatmul(Shortcut):
     ) -> Arguments:
         if needs[2] and not needs[1]:
             return self.compose_backward(needs, structure, saved, *grads)
-        kernels = kernels_for(grads[0]).matmul
-        return *kernels.segment_matmul_backward(grads[0], *saved, needs[2]), *self._of_indices
+        (grad,), (x, ptr, weight, order) = grads, saved
+        kernel = kernels_for(grad).matmul.segment_matmul_backward
+        return *kernel(grad, x, ptr, weight, order, needs[2]), *self._of_indices
 
     def compose_backward(
         self, needs: Arguments, structure: None, saved: Arguments, *grads: Any

@@ -58,6 +58,7 @@ def test_torch_func(case):
     assert_close(func.jacfwd(case)(case.src), func.jacrev(case)(case.src))
 
 
+@pytest.mark.slow
 def test_compile(case):
     case.agrees(torch.compile(case.forward, fullgraph=True, dynamic=True, backend="aot_eager"))
 
@@ -87,6 +88,7 @@ def test_script(device):
         assert_close(torch.jit.script(function)(*arguments), function(*arguments))
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_all_sizes(device):
     def pool(src, index, like):
         return ops.scatter_max(src, index, 0, dim_size=like.size(0))[0] + like
