@@ -14,8 +14,8 @@ Version = tuple[int, int]
 
 OLDEST_CUDA = (12, 1)
 OLDEST_GPU = (8, 0)
-# Registers were counted with this compiler, for these chips. Elsewhere a spill only warns.
-TUNED_NVCC, TUNED_CHIPS = "V13.0.88", {"sm_80", "sm_90a"}
+# Registers were counted with this compiler, for this chip. Elsewhere a spill only warns.
+TUNED_NVCC, TUNED_CHIP = "V13.0.88", "sm_90a"
 TARGETS_WITHOUT_A_GPU = "8.0 9.0+PTX"
 # The names that torch knows.
 TARGETS_BY_NAME = {
@@ -75,7 +75,7 @@ def find_toolchain() -> Toolchain:
         if not flags:
             raise _NoCuda(f"none of the targets {targets!r} is {_dotted(OLDEST_GPU)} or newer")
         chips = set(re.findall(r"sm_\w+", " ".join(flags)))
-        return Toolchain(cxx, nvcc, flags, TUNED_NVCC in _banner(nvcc) and chips <= TUNED_CHIPS)
+        return Toolchain(cxx, nvcc, flags, TUNED_NVCC in _banner(nvcc) and chips == {TUNED_CHIP})
     except _NoCuda as reason:
         if force_cuda:
             sys.exit(f"pyg_lib: FORCE_CUDA=1, but {reason}")

@@ -127,8 +127,8 @@ def test_a_forced_cuda_build_says_what_is_wrong(machine, setting, message):
 @pytest.mark.parametrize(
     ("setting", "refuses"),
     [
-        ({"release": "13.0", "gpus": "8.0 9.0"}, True),
-        ({"release": "13.0", "gpus": "8.6 9.0"}, False),
+        ({"release": "13.0", "gpus": "9.0"}, True),
+        ({"release": "13.0", "gpus": "8.0 9.0"}, False),
         ({"release": "12.4", "gpus": "9.0"}, False),
         ({"release": "13.0", "gpus": "9.0", "NVCC_FLAGS": "-G"}, False),
     ],
