@@ -39,7 +39,7 @@ def test_it_explains_a_pyg_that_does_not_import(monkeypatch, tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_wrong_gradient_fails_it(monkeypatch, capsys):
-    right = cpu.segment_outer
-    monkeypatch.setattr(cpu, "segment_outer", lambda a, *rest: right(a * 1.01, *rest))
+    right = cpu.segment_matmul_backward
+    monkeypatch.setattr(cpu, "segment_matmul_backward", lambda a, *rest: right(a * 1.01, *rest))
     assert self_check.main() == 1
     assert "MISMATCH" in capsys.readouterr().out

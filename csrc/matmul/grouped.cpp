@@ -39,7 +39,7 @@ void outer(const Options& options, const Tensors& as, const Tensors& bs, const T
   for (size_t i = 0; i < pairs.size(); ++i) {
     const auto& [a, b, out, _] = pairs[i] = {as.at(i), bs.at(i), outs[i], maybe(sums, i)};
     refuse_unless(a.rank() == 2 && a.fits(outs[0], {a.size(0), out.size(0)}) &&
-                  b.fits(a, {a.size(0), out.size(1)}));
+                  b.fits(a, {a.size(0), out.size(1)}) && out.fits(a, {a.size(1), b.size(1)}));
   }
   grouped_outer(options, pairs);
 }

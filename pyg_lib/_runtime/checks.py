@@ -17,6 +17,8 @@ def shape_of(op: str, name: str, tensor: Tensor, axes: tuple[str, ...] | None = 
         raise TypeError(f"{op}: '{name}' must be a tensor, but it is {tensor!r}")
     if tensor.layout != torch.strided:
         raise RuntimeError(f"{op}: '{name}' must be dense, but its layout is {tensor.layout}")
+    if tensor.is_nested:
+        raise RuntimeError(f"{op}: '{name}' must be dense, but it is nested")
     shape = tensor.shape
     if axes is not None and len(shape) != len(axes):
         raise RuntimeError(

@@ -286,8 +286,7 @@ class _Node:
         is_plain = (
             was_plain
             and not (torch.is_grad_enabled() or is_intercepted())
-            and are_plain(grads)
-            and PLAIN_TYPES.issuperset(map(type, saved))  # A hook may have changed their class.
+            and are_plain(grads + saved)  # A hook may have changed what was saved.
         )
         backward = primitive.run_backward if is_plain else primitive.backward
         return None, *flatten(backward(needs, nest(saved, layout), *grads), layout)

@@ -35,7 +35,7 @@ def are_plain(tensors: Iterable[Any]) -> bool:
     """Whether each is None, or of no subclass and `is_readable`.
 
     Asking for dispatch keys costs as much as a tiny kernel. So only a tensor with no memory, as
-    all wrappers are, or with a pending negation is asked.
+    all wrappers are, or one that is negated or nested is asked.
     """
     try:
         for tensor in tensors:
@@ -43,8 +43,8 @@ def are_plain(tensors: Iterable[Any]) -> bool:
                 continue
             if type(tensor) not in PLAIN_TYPES:
                 return False
-            has_no_memory = tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize
-            if (has_no_memory or tensor.is_neg()) and not is_readable(tensor):
+            is_hollow = tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize
+            if (is_hollow or tensor.is_neg() or tensor.is_nested) and not is_readable(tensor):
                 return False
     except RuntimeError:  # It has not even a storage.
         return False

@@ -114,8 +114,7 @@ def _passes_of(op: Shortcut) -> dict[str, Any]:
         if (
             torch.is_grad_enabled()
             or (not is_quiet and is_intercepted())
-            or not are_plain(grads)
-            or not PLAIN_TYPES.issuperset(map(type, saved))  # A hook may have changed their class.
+            or not are_plain(grads + saved)  # A hook may have changed what was saved.
         ):
             return None, *op.compose_backward(needs, ctx.structure, saved, *grads)
         if is_quiet:

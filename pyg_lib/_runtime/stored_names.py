@@ -3,6 +3,8 @@
 import sys
 from types import FunctionType, ModuleType
 
+from pyg_lib._runtime import config
+
 # A pickle of 1.0 names the module that defined a function. This table never grows.
 _PRIVATE_IN_1_0 = {
     "pyg_lib": "_backend _build",
@@ -19,3 +21,4 @@ def publish(name: str) -> None:
             function.__module__ = name
     for old in _PRIVATE_IN_1_0[name].split():
         sys.modules[f"{name}.{old}"] = package
+    sys.modules["pyg_lib._config"] = config

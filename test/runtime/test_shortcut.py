@@ -107,3 +107,37 @@ def test_a_workspace_that_does_not_fit_raises_the_error_of_torch(gpu):
             ops.relational_matmul(x, plan, weight.expand(relations, -1, -1))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def saving_floats_as(change):
+    return torch.autograd.graph.saved_tensors_hooks(
+        lambda t: change(t) if t.is_floating_point() else t.repeat_interleave(2)[::2], lambda t: t
+    )
+
+
+def test_a_hook_may_save_equal_tensors_in_another_form(product, leaves):
+    expected, _ = step(product, leaves)
+    with saving_floats_as(lambda t: torch._neg_view(-t)):
+        torch.testing.assert_close(step(product, leaves)[0], expected)
+
+
+def test_a_saved_tensor_of_another_dtype_is_refused(name, product, leaves):
+    with saving_floats_as(torch.Tensor.bfloat16):
+        out = product(leaves[0].detach(), leaves[1])
+    with pytest.raises(RuntimeError, match=name):
+        out.sum().backward()
+
+
+def test_no_gradient_is_written_into_a_narrower_dtype(device):
+    xs = [torch.ones(8, 30, device=device)] * 2
+    weights = [torch.ones(30, 40, device=device, requires_grad=True) for _ in xs]
+    outs = ops.grouped_matmul(xs, weights)
+    weights[1].data = weights[1].data.half()
+    with pytest.raises(RuntimeError, match="grouped_matmul"):
+        sum(outs).sum().backward()
+
+
+def test_lists_may_be_stacks_or_generators(device):
+    x, weight, bias = (torch.randn(s, device=device) for s in [(2, 5, K), (2, K, M), (2, M)])
+    outs = ops.grouped_matmul(iter(x), weight, bias)
+    torch.testing.assert_close(torch.stack(outs), x @ weight + bias[:, None])

@@ -1,5 +1,5 @@
 // The values of an assembled matrix: for each link, the sum of its edges' scaled weights.
-// `pyg_lib.reference.assembly` defines the arguments. All tensors are contiguous, and `pair_size`
+// `protocols/graph.py` defines the arguments. All tensors are contiguous, and `pair_size`
 // is given only for a mean.
 #include <algorithm>
 #include <type_traits>

@@ -24,7 +24,10 @@ inline void check_cuda(cudaError_t status) {
 inline void trace_kernel([[maybe_unused]] const void* kernel) {
 #if CUDART_VERSION >= 12030
   const char* symbol;
-  check_cuda(cudaFuncGetName(&symbol, kernel));
+  if (cudaFuncGetName(&symbol, kernel) != cudaSuccess) {
+    cudaGetLastError();  // An older driver names none.
+    return;
+  }
   char* const name = abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr);
   Trace::mine().add(name ? name : symbol);
   std::free(name);

@@ -6,7 +6,7 @@
 namespace pyg::sampler {
 
 // A time of any dtype, exactly: the nearest double, and what that leaves out of a long integer.
-// `as_instants` in reference/sampler/times.py makes the same.
+// `as_instants` in _kernels/types/times.py makes the same.
 struct Instant {
   double nearest, rest;
 

@@ -76,7 +76,8 @@ def segment_matmul_backward(
         grad_weight, x = grad.new_empty(types, x.shape[1], m), by_rows(x)
         grad_bias = grad.new_empty(types, m) if with_bias else None
     grads = grad_x, grad_weight, grad_bias
-    call("segment_matmul_backward", grad, by_rows(grad), x, ptr, weight, order, *grads)
+    order = order if order is None else order.contiguous()
+    call("segment_matmul_backward", grad, by_rows(grad), x, ptr.contiguous(), weight, order, *grads)
     return grads
 
 

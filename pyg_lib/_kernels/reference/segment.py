@@ -29,7 +29,8 @@ def gather_sum(
     pieces = _add_up(rows, cuts, index, None if weights is None else widened(weights.detach()))
     each_piece = torch.arange(len(pieces), dtype=ptr.dtype, device=ptr.device)
     out = _add_up(pieces, torch.searchsorted(cuts, ptr, out_int32=True), each_piece, None)
-    return (out / _lengths(ptr) if mean else out).to(x.dtype)
+    # Autograd would not let the caller change a view in place.
+    return (out / _lengths(ptr) if mean else out).to(x.dtype).detach()
 
 
 def gather_dot(

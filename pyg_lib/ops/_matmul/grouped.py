@@ -43,10 +43,11 @@ def grouped_matmul(
 def _grouped_matmul(
     inputs: Sequence[Tensor], others: Sequence[Tensor], biases: Sequence[Tensor] | None
 ) -> list[Tensor]:
-    count = len(inputs)
+    inputs, others = list(inputs), list(others)
+    count, biases = len(inputs), None if biases is None else list(biases)
     if count == len(others) > 0 and (biases is None or len(biases) == count):
         return list(_eager(count, *inputs, *others, *(biases or ())))
-    return _from_primitives(list(inputs), list(others), biases)
+    return _from_primitives(inputs, others, biases)
 
 
 def _from_primitives(

@@ -121,7 +121,8 @@ class _Eager(Shortcut):
     ) -> Arguments:
         (index, reduce), (x, sums, weight, edge_weight), (grad, grad_sums) = graph, saved, grads
         width = weight.shape[1] if weight is not None and weight.dim() == 3 else None
-        # Assigning to `.data` can change a saved operand unnoticed. The primitives then say how.
+        pairs = index.destination.shape[0]
+        # A hook or `.data` can change a saved operand unnoticed. The primitives then say how.
         if grad_sums is not None or not (
             (
                 weight is None
@@ -129,6 +130,7 @@ class _Eager(Shortcut):
             )
             and (x is None or _is_like(x, (index.source_ptr.shape[0] - 1, width), grad))
             and (edge_weight is None or _is_like(edge_weight, index.source.shape, grad))
+            and (sums is None or (sums.dim() == 2 and _is_like(sums, (pairs, sums.shape[1]), grad)))
         ):
             return self.compose_backward(needs, graph, saved, *grads)
         return kernels_for(grad).relational.relational_matmul_backward(
