@@ -23,7 +23,12 @@ class Workspace {
     allocate(like, like.raw().dtype, 2, shape);
   }
 
-  ~Workspace() { TVMFFIObjectDecRef(handle_); }
+  // A vector of int32 on the device of `like`.
+  static Workspace ints(Tensor like, int64_t length) { return {like, {kDLInt, 32, 1}, length}; }
+
+  ~Workspace() {
+    if (handle_) TVMFFIObjectDecRef(handle_);
+  }
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
@@ -37,6 +42,8 @@ class Workspace {
   }
 
  private:
+  Workspace(Tensor like, DLDataType dtype, int64_t length) { allocate(like, dtype, 1, &length); }
+
   void allocate(Tensor like, DLDataType dtype, int rank, int64_t* shape) {
     DLTensor prototype{nullptr, like.raw().device, rank, dtype, shape, nullptr, 0};
     if (TVMFFIEnvTensorAlloc(&prototype, &handle_)) throw PendingError();
