@@ -86,7 +86,8 @@ def _multiply(x: Tensor, ptr: Tensor, weight: Tensor, claims_order: bool) -> Ten
         # `HGTConv` claims it wrongly, and then the offsets may drop. In the loop, a row keeps what
         # the last type that covers it wrote.
         ptr = ptr.flip(0).cummin(0).values.flip(0)
-    return ops.segment_matmul(x, ptr, weight).to(x.dtype)
+    # The loop's slices end with `x`, even if there are more types than rows.
+    return ops.segment_matmul(x, ptr.clamp(max=x.size(0)), weight).to(x.dtype)
 
 
 def _mend_softmax(module: Any) -> None:

@@ -24,10 +24,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     @functools.cache
-    def outcomes(first, device):
+    def run(first, device):
         file = tmp_path_factory.mktemp("stock") / "outcomes.pt"
-        subprocess.run([sys.executable, stock_programs.__file__, first, device, file], check=True)
-        return torch.load(file, weights_only=False)
+        command = [sys.executable, stock_programs.__file__, first, device, file]
+        process = subprocess.run(command, capture_output=True, text=True)
+        return process, None if process.returncode else torch.load(file, weights_only=False)
+
+    def outcomes(first, device):
+        process, results = run(first, device)  # A failure is cached too.
+        assert process.returncode == 0, process.stderr
+        return results
 
     return outcomes
 

@@ -144,6 +144,11 @@ def hetero_linear_with_wrong(fault):
 
 
 @program()
+def hetero_linear_with_more_types_than_rows():
+    return pyg().nn.HeteroLinear(4, 5, 7, bias=False)(torch.ones(2, 4), torch.arange(3))
+
+
+@program()
 def hetero_linear_twice_derived():
     layer, (x, types) = pyg().nn.HeteroLinear(4, 5, 7), typed_rows(40, 4)
 
@@ -412,6 +417,8 @@ def outcome(function):
         try:
             result = tree_map_only(torch.Tensor, lambda x: x.detach().cpu(), function())
         except Exception as error:
+            if "device-side assert" in str(error):  # No later program could run.
+                raise
             result = f"raises {type(error).__name__}"
     return result, [str(w.message) for w in caught if "pyg_lib" in str(w.message)]
 
