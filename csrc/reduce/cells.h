@@ -39,6 +39,25 @@ struct Largest {
   }
 };
 
+// The largest value, and how many rows have it.
+template <class C>
+struct Tied {
+  C value = -std::numeric_limits<C>::infinity(), count = 0;
+
+  PYG_PORTABLE void merge(const Tied& other) {
+    const bool stays = (value >= other.value) | (value != value);
+    const bool enters = !stays | (value == other.value);
+    count = (stays ? count : 0) + (enters ? other.count : 0);
+    value = stays ? value : other.value;
+  }
+
+  PYG_PORTABLE C result(C sign) const { return count > 0 ? sign * value : 0; }
+
+  // How many share the gradient in torch's `scatter_reduce`. It compares each with the result, so
+  // it counts no NaN, but does count the zero that the result started from.
+  PYG_PORTABLE C sharers() const { return value != value ? 0 : count + (result(1) == 0); }
+};
+
 // The sum of exp(x - shift). The shift is the largest x, but never -inf: exp(-inf - shift) is 0.
 // So the sum is at least 1, or NaN, or 0 if every x is -inf.
 template <class C>

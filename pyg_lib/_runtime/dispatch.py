@@ -130,8 +130,7 @@ class Primitive(Operator):
             type(name.title().replace("_", ""), (_Node, base), {})
             for base in (Function, _SingleLevelFunction)
         )
-        # The entry point below `Function.apply`, whose checks `__call__` has already made.
-        self._record = super(Function, eager_node).apply  # type: ignore[misc]
+        self._record = unchecked_apply(eager_node)
         self._record_level = level_node.apply  # type: ignore[attr-defined]
 
         _library.impl(name, self._run_autograd, "Autograd", with_keyset=True)
@@ -194,6 +193,11 @@ class Primitive(Operator):
         with enable_single_level_autograd_function():
             result = self._record_level((self, layout, redispatch), *flatten(arguments, layout))
         return list(result) if self._returns_list else result
+
+
+def unchecked_apply(node: Any) -> Callable[..., Any]:
+    """The entry point below `Function.apply`, for plain tensors that nothing intercepts."""
+    return super(Function, node).apply
 
 
 def define_composite(schema: str, function: Callable[..., Any]) -> None:

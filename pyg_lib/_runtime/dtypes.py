@@ -8,3 +8,8 @@ INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 def widened(tensor: Tensor) -> Tensor:
     """In the dtype that sums are kept in."""
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`to` takes a microsecond to find that it has nothing to do."""
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)

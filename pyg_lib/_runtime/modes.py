@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -88,6 +89,11 @@ def sets_only_the_default_device() -> bool:
     )
 
 
+def without_default_device() -> AbstractContextManager[Any]:
+    """Only for code that names the device of every tensor that it makes."""
+    return torch._C.DisableTorchFunction() if sets_only_the_default_device() else nullcontext()
+
+
 def is_readable(tensor: Tensor) -> bool:
     """Whether a kernel can read the tensor's values from its memory, whatever its class."""
     return not torch._C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
@@ -96,6 +102,11 @@ def is_readable(tensor: Tensor) -> bool:
 def has_values(tensor: Tensor) -> bool:
     """Whether its values can be read here, with no tracer or transform watching."""
     return not is_intercepted() and is_readable(tensor)
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    """Whether work on it goes into a CUDA graph."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def is_jit_tracing() -> bool:
@@ -118,6 +129,20 @@ def autocast_all(arguments: Arguments) -> Arguments:
     # Torch's "any" leaves out MPS.
     is_on = torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
     return autocast(arguments) if is_on else arguments
+
+
+def without_autocast() -> AbstractContextManager[Any]:
+    is_on = torch._C._is_any_autocast_enabled()
+    return torch._C._ExcludeDispatchKeyGuard(AUTOCAST) if is_on else nullcontext()
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype:
+    """What `torch.mm` would cast a floating-point tensor on a CPU or a GPU to."""
+    if torch._C._is_any_autocast_enabled() and tensor.dtype != torch.float64:
+        device = tensor.device.type
+        if torch.is_autocast_enabled(device):
+            return torch.get_autocast_dtype(device)
+    return tensor.dtype
 
 
 def autocast(value: Any) -> Any:

@@ -13,6 +13,7 @@ from torch.autograd import Function
 
 from pyg_lib._runtime import observe
 from pyg_lib._runtime.config import config
+from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import (
     PLAIN_TYPES,
@@ -32,9 +33,8 @@ class Shortcut(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        node: Any = type(name.title().replace("_", ""), (Function,), _passes_of(self))
-        # The entry point below `Function.apply`, whose checks `__call__` has already made.
-        self._record = super(Function, node).apply  # type: ignore[misc]
+        node = type(name.title().replace("_", ""), (Function,), _passes_of(self))
+        self._record = unchecked_apply(node)
 
     @abstractmethod
     def compose(self, structure: Any, *tensors: Any) -> Any:

@@ -1,7 +1,28 @@
-"""PyG's heterogeneous layers on fused kernels. This package imports PyG."""
+"""PyG's graph layers on fused kernels. This package imports PyG."""
 
 from pyg_lib.nn.convert import accelerate
+from pyg_lib.nn.fast_rgcn_conv import FastRGCNConv
+from pyg_lib.nn.gcn_conv import GCNConv, LGConv
+from pyg_lib.nn.gin_conv import GINConv
+from pyg_lib.nn.grouped_dict import GroupedModuleDict
+from pyg_lib.nn.hetero_conv import HeteroConv
 from pyg_lib.nn.linear import HeteroDictLinear, HeteroLinear
+from pyg_lib.nn.reporting import report
 from pyg_lib.nn.rgcn_conv import RGCNConv
+from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
 
-__all__ = ["HeteroDictLinear", "HeteroLinear", "RGCNConv", "accelerate"]
+__all__ = [
+    "FastRGCNConv",
+    "GCNConv",
+    "GINConv",
+    "GraphConv",
+    "GroupedModuleDict",
+    "HeteroConv",
+    "HeteroDictLinear",
+    "HeteroLinear",
+    "LGConv",
+    "RGCNConv",
+    "SAGEConv",
+    "accelerate",
+    "report",
+]

@@ -1,23 +1,31 @@
 """Tells whether anyone would miss the calls that a fused kernel replaces."""
 
+import operator
 from types import MethodType
 
 import torch
+from torch import Tensor
 from torch.nn.modules import module as modules
 from torch.utils.module_tracker import ModuleTracker
 
 from pyg_lib._runtime.modes import is_jit_tracing
 
+HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+own_hooks = operator.itemgetter(*HOOKS)
+"""From a module's `__dict__`, which is several times as fast to read as its attributes."""
+
 
 def has_hooks(module: torch.nn.Module) -> bool:
     """Whether a call of `module` runs a hook: its own, or one for all modules."""
-    if (
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
-    ):
-        return True
+    return any(getattr(module, hooks) for hooks in HOOKS) or has_global_hooks()
+
+
+def has_gradient_hooks(tensor: Tensor | None) -> bool:
+    """A node that several layers share would call them with None, for a layer that is unused."""
+    return tensor is not None and bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
+def has_global_hooks() -> bool:
     # `FlopCounterMode` tracks modules only to name them, and should count what really runs.
     return any(
         not isinstance(getattr(hook, "__self__", None), ModuleTracker)

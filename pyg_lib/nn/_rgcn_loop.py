@@ -12,36 +12,19 @@ from torch_geometric.typing import Adj
 
 from pyg_lib._runtime.checks import Sizes, check_ids, check_range
 from pyg_lib._runtime.modes import has_values
-from pyg_lib.nn._generated import is_generated
-from pyg_lib.nn._observers import is_exporting_to_onnx, is_on_instance, overrides
-
-_MESSAGE_STEPS = "message", "aggregate", "message_and_aggregate", "update", "explain_message"
-_GATHER_STEPS = "_collect", "_lift", "_index_select"
-_MESSAGE_HOOKS = [
-    f"_{step}_forward{kind}_hooks"
-    for step in ("propagate", "message", "aggregate", "message_and_aggregate")
-    for kind in ("_pre", "")
-]
+from pyg_lib.nn._observers import is_exporting_to_onnx
+from pyg_lib.nn._passing import Passing
 
 
-class RGCNLoop(torch_geometric.nn.RGCNConv):
+class RGCNLoop(Passing, torch_geometric.nn.RGCNConv):
     """Passes messages for one relation after another, through all of PyG's steps and hooks."""
+
+    _stock = torch_geometric.nn.RGCNConv
 
     @property
     def _has_plain_messages(self) -> bool:
         """Whether the messages are the sources' rows, and nobody changes or watches them."""
-        return not (
-            overrides(self, torch_geometric.nn.RGCNConv, *_MESSAGE_STEPS, *_GATHER_STEPS)
-            or self._has_own_propagate()
-            or any(getattr(self, hooks) for hooks in _MESSAGE_HOOKS)
-        )
-
-    def _has_own_propagate(self) -> bool:
-        """PyG has a general one and a generated one, and may put either on the instance."""
-        method = self.propagate if is_on_instance(self, "propagate") else type(self).propagate
-        is_general = getattr(method, "__module__", None) == MessagePassing.__module__
-        is_pygs = is_general or is_generated(method, type(self))
-        return not is_pygs or hasattr(method, "__wrapped__")
+        return not (self._replaces_a_step() or self._has_step_hooks())
 
     def _factors(self, edge_weight: Tensor | None, num_edges: int, num_dst: int) -> Tensor | None:
         """What multiplies each plain message: its weight, and the mask of an explanation."""

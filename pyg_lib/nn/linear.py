@@ -7,7 +7,8 @@ import torch_geometric.nn
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
-from pyg_lib.nn._observers import has_hooks, is_exporting_to_onnx, overrides
+from pyg_lib.nn import _obstacles as obstacles
+from pyg_lib.nn._observers import has_gradient_hooks, has_hooks, is_exporting_to_onnx, overrides
 from pyg_lib.ops import TypePlan, grouped_matmul, typed_matmul
 
 # From this many types on, one grouped call is faster than a call for each. On a CPU it never is.
@@ -31,11 +32,14 @@ class HeteroLinear(torch_geometric.nn.HeteroLinear):
         return self._multiply(x, type_vec)
 
     def _multiply(self, x: Tensor, types: Tensor | TypePlan) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the test.
+        if not torch.jit.is_scripting():
+            obstacles.note(self, None)
             if isinstance(types, Tensor) and is_exporting_to_onnx():
                 return self._multiply_type_by_type(x, types)
         if self._unfused_product is None:
             return typed_matmul(x, types, self.weight, self.bias)
+        if not torch.jit.is_scripting():
+            obstacles.note(self, obstacles.COMPLEX if x.is_complex() else obstacles.REPLACED)
         if isinstance(types, TypePlan):
             return self._multiply_sorted(x, types)
         return self._multiply_sorted(x, TypePlan(types.to(x.device), self.weight.size(0)))
@@ -115,7 +119,9 @@ class HeteroDictLinear(torch_geometric.nn.HeteroDictLinear):
         linears = {key: linear for key, linear in self.lins.items() if key in x_dict}
         xs = [x_dict[key] for key in linears]
         if not xs or len(xs) < _FEWEST_GROUPED.get(xs[0].device.type, len(xs) + 1):
+            obstacles.note(self, obstacles.FEW_TYPES)
             return {}
+        obstacles.note(self, obstacles.MIXED)
         kind = xs[0].dtype, xs[0].device, torch.strided, 2
         if (
             any((x.dtype, x.device, x.layout, x.dim()) != kind for x in xs)
@@ -127,6 +133,7 @@ class HeteroDictLinear(torch_geometric.nn.HeteroDictLinear):
         biases = [linear.bias for linear in linears.values() if linear.bias is not None]
         if len(biases) not in (0, len(xs)):
             return {}
+        obstacles.note(self, None)
         weights = [linear.weight.t() for linear in linears.values()]
         return dict(zip(linears, grouped_matmul(xs, weights, biases or None), strict=True))
 
@@ -138,4 +145,5 @@ def _is_plain(linear: torch.nn.Module) -> bool:
         and not has_hooks(linear)
         and not overrides(linear, torch_geometric.nn.Linear, "forward")
         and type(linear.weight) in (torch.nn.Parameter, Tensor)
+        and (torch.compiler.is_compiling() or not any(map(has_gradient_hooks, linear.parameters())))
     )

@@ -4,19 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import SparseTensor
 
 from pyg_lib._runtime.checks import shape_of
 from pyg_lib._runtime.counts import as_count
-from pyg_lib._runtime.modes import has_values, is_jit_tracing, is_readable
-from pyg_lib.nn._generated import is_generated, keep_in_this_process
-from pyg_lib.nn._observers import has_hooks, is_exporting_to_onnx, overrides
+from pyg_lib._runtime.modes import has_values, is_capturing, is_jit_tracing, is_readable
+from pyg_lib.nn import _obstacles as obstacles
+from pyg_lib.nn._observers import is_exporting_to_onnx
+from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._rgcn_loop import RGCNLoop, as_long
 from pyg_lib.ops import RelationPlan, relational_matmul
 from pyg_lib.ops._graph.replan import replan
-
-_REDUCTIONS = {SumAggregation: "sum", MeanAggregation: "mean"}
 
 
 class RGCNConv(RGCNLoop):
@@ -49,15 +47,8 @@ class RGCNConv(RGCNLoop):
             if (count := getattr(self, name)) is not None:
                 setattr(self, name, as_count("RGCNConv", name, count))
 
-    def _set_jittable_templates(self, *args: Any, **kwargs: Any) -> None:
-        super()._set_jittable_templates(*args, **kwargs)
-        if type(self) is not RGCNConv:  # Only a subclass can be pickled whole, and not by name.
-            keep_in_this_process(type(self))
-
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
-        if is_generated(state.get("propagate"), type(self)):  # Left by `explain`, for one.
-            del state["propagate"]
+        state = super().__getstate__()
         # The plan follows a move only on the next call, and the reader may have no GPU.
         if (plan := state.get("_cached_plan")) is not None and not self.weight.is_meta:
             state["_cached_plan"] = plan.to(self.weight.device)
@@ -122,6 +113,8 @@ class RGCNConv(RGCNLoop):
         size: tuple[int, int],
     ) -> Tensor:
         """All but the root's part."""
+        if not torch.jit.is_scripting():
+            self._note_obstacle(graph)
         if isinstance(graph, SparseTensor):
             return self._loop(x, graph, _required(graph.storage.value()), edge_weight, weight, size)
         reduce = self._fused_reduction
@@ -141,22 +134,20 @@ class RGCNConv(RGCNLoop):
     @property
     def _fused_reduction(self) -> str | None:
         """None if the layer must loop over the relations."""
-        aggregation = self.aggr_module
-        if (
-            type(aggregation) not in _REDUCTIONS
-            or not self._has_plain_messages
-            or has_hooks(aggregation)
-            or overrides(aggregation, type(aggregation), "forward", "reduce")
-            or is_exporting_to_onnx()
-        ):
-            return None
-        return _REDUCTIONS[type(aggregation)]
+        reduce = self._reduction()
+        return None if isinstance(reduce, Obstacle) or is_exporting_to_onnx() else reduce
+
+    def _note_obstacle(self, graph: object) -> None:
+        reduce = obstacles.EDGES if isinstance(graph, SparseTensor) else self._reduction()
+        obstacles.note(self, reduce if isinstance(reduce, Obstacle) else None)
 
     def _fused(
         self, x: Tensor, plan: RelationPlan, edge_weight: Tensor | None, weight: Tensor, reduce: str
     ) -> Tensor:
         if not x.is_floating_point():  # As in any index, a negative id counts from the end.
             x = torch.where((x < 0) & (x >= -weight.size(1)), x + weight.size(1), x)
+        elif reduce in ("max", "min") and self.root is None:
+            x = x.clone()  # Backward reads it, and PyG's layer lets the caller change it.
         factors = self._factors(edge_weight, plan.num_edges, plan.size[1])
         if factors is not None:
             factors = factors.to(self.weight.dtype)
@@ -188,7 +179,9 @@ def _can_keep(plan: RelationPlan, edge_index: Tensor, is_first: bool) -> bool:
     if not torch.jit.is_scripting():
         if torch.compiler.is_compiling():
             return is_first  # Each new plan would compile the layer again.
-        # A later plan from the registered op is a copy, and under a CUDA graph one without values.
+        if is_capturing(edge_index):  # It would have no values until a replay.
+            return False
+        # A later plan from the registered op is a copy.
         return is_readable(plan._tensors[0]) and (is_first or has_values(edge_index))
     return True
 

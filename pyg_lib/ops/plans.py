@@ -109,7 +109,8 @@ class TypePlan(_Plan):
 class RelationPlan(_Plan):
     """A graph, arranged for any number of `relational_matmul` calls.
 
-    Making one synchronises a GPU once, to learn the number of pairs. Using one never does.
+    Making one synchronises a GPU once, to learn the number of pairs. Using one never does. In a
+    CUDA graph it instead takes room for all pairs that can occur, and follows each replay's edges.
 
     Args:
         edge_index: Sources and destinations, [2, E], in any order. An edge may repeat.

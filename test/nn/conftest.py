@@ -11,7 +11,7 @@ import torch_geometric
 import workers
 from torch.utils._pytree import tree_leaves
 
-from pyg_lib.nn import accelerate, linear
+from pyg_lib.nn import accelerate, grouped_dict, linear
 
 
 @pytest.fixture
@@ -22,8 +22,9 @@ def stock_loops(monkeypatch):
 
 @pytest.fixture
 def grouped_on_the_cpu(monkeypatch):
-    """Lets `HeteroDictLinear` do on the CPU what it does on a GPU."""
-    monkeypatch.setitem(linear._FEWEST_GROUPED, "cpu", linear._FEWEST_GROUPED["cuda"])
+    """Lets the dictionaries of layers do on the CPU what they do on a GPU."""
+    for module in linear, grouped_dict:
+        monkeypatch.setitem(module._FEWEST_GROUPED, "cpu", module._FEWEST_GROUPED["cuda"])
 
 
 @pytest.fixture

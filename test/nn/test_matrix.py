@@ -74,17 +74,23 @@ def results(model, graph, autocast=False):
 def cell(check):
     """Makes a test of `check(case)`, which is skipped only if the stock layer fails it too."""
 
+    def skip_if_it_fails(stock, fixtures):
+        if any(fnmatch(check.__name__, glob) for glob in stock.row.may_fail_as_stock.split()):
+            try:
+                check(stock, **fixtures)
+            except Exception as error:
+                pytest.skip(f"the stock layer fails {check.__name__} too: {error!r:.200}")
+
     @functools.wraps(check)
     def test(case, **fixtures):
+        name, device = case.args
+        # A tracer can make stock code index out of range, which would end all work on a GPU.
+        if device.type == "cuda" and check.__name__ in ("test_trace", "test_onnx"):
+            skip_if_it_fails(Case(name, torch.device("cpu"), is_accelerated=False), fixtures)
         try:
             check(case(is_accelerated=True), **fixtures)
         except Exception:
-            stock = case(is_accelerated=False)
-            if fnmatch(check.__name__, stock.row.may_fail_as_stock):
-                try:
-                    check(stock, **fixtures)
-                except Exception as error:
-                    pytest.skip(f"the stock layer fails {check.__name__} too: {error!r:.200}")
+            skip_if_it_fails(case(is_accelerated=False), fixtures)
             raise
 
     return test
@@ -116,6 +122,7 @@ def test_inductor(case):
         case.agrees(compiled, case.graphs[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 @cell
 def test_autocast(case, compiled):
@@ -132,12 +139,15 @@ def test_autocast(case, compiled):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("stored", [False, True])
 @cell
-def test_script(case):
+def test_script(case, stored):
     case.model(*case.graphs[0])
-    case.agrees(through_a_file(torch.jit.save, torch.jit.load, torch.jit.script(case.model)))
+    scripted = torch.jit.script(case.model)
+    case.agrees(through_a_file(torch.jit.save, torch.jit.load, scripted) if stored else scripted)
 
 
+@pytest.mark.slow
 @cell
 def test_trace(case):
     case.model(*case.graphs[0])
@@ -173,6 +183,7 @@ def test_onnx(case, dynamo, tmp_path):
         assert_close(torch.from_numpy(out), case.stock(*graph).cpu(), atol=2e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 @cell
 def test_pickle(case):
     case.agrees(pickle.loads(pickle.dumps(case.model)))
@@ -206,12 +217,14 @@ def test_lazy_parameters(case):
     lazy.load_state_dict(stored(case.stock))
     case.agrees(lazy)
     # The first call sizes it, and its state then fits the stock layer.
+    case.model.to(case.device)  # Torch stores a lazy parameter without its device.
     case.model(*case.graphs[0])
     sized = {key: value for key, value in stored(case.model).items() if not is_lazy(value)}
     assert case.stock.load_state_dict(sized, strict=False).missing_keys == lazy_keys(case.model)
     case.agrees(case.model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mask", ["nodes", "edges"])
 @cell
 def test_explainer(case, mask):

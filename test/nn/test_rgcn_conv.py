@@ -33,14 +33,14 @@ def fused_calls():
         yield op
 
 
-@pytest.mark.parametrize("aggr", ["mean", "add", "max"])
+@pytest.mark.parametrize("aggr", ["mean", "add", "max", "min", "mul"])
 @pytest.mark.parametrize("options", [*VARIANTS, {"flow": "target_to_source"}], ids=str)
 def test_features(as_the_loop, device, features, edges, fused_calls, options, aggr):
     layer, x = stock.RGCNConv(8, 6, RELATIONS, aggr=aggr, **options).to(device), features(NODES, 8)
     as_the_loop(layer, x, *edges)
     plan = RelationPlan(*edges, RELATIONS, size=(NODES, NODES))
     as_the_loop(layer, x, *edges, fused_inputs=(x, plan))
-    assert fused_calls.call_count == (0 if aggr == "max" else 2)
+    assert fused_calls.call_count == (0 if aggr == "mul" else 2)
 
 
 @pytest.mark.parametrize("aggr", ["mean", "max"])
@@ -107,6 +107,7 @@ STEPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STEPS)
 @pytest.mark.parametrize("convert_first", [False, True])
 def test_a_method_of_the_instance_is_kept(stock_loops, edges, features, name, convert_first):
@@ -180,6 +181,7 @@ PATHS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given_as", ["edge_weight", "mask", "parameter", "both"])
 @pytest.mark.parametrize("path", PATHS)
 def test_a_factor_for_each_edge(stock_loops, features, edges, path, given_as):
@@ -227,6 +229,7 @@ def test_relations_on_the_cpu(as_the_loop, device, features, edges, aggr):
     as_the_loop(layer, features(NODES, 8), edges[0], edges[1].cpu())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [torch.tensor, np.int64])
 def test_counts_of_any_integer_type(as_the_loop, device, features, edges, count):
     x, counts = features(NODES, 8), (count(6), count(RELATIONS))

@@ -175,18 +175,18 @@ def test_a_bad_hop(one_hop, arguments, message):
         ({"partition_ids": [1, 2, 1]}, r"'partition_orders' .* partition 2 \(0\), but it holds 0"),
         ({"partition_orders": [0, 0, -1]}, "'partition_orders' .* holds -1"),
         ({"partition_orders": [0]}, "'partition_orders' must be as long as"),
-        ({"edge_ids": [[40], [10], []]}, r"cumsum_neighbors_per_node\[1\]' .* it is \[2, 4, 5\]"),
+        ({"edge_ids": [[40], [10], []]}, r"'cumsum_neighbors_per_node\[1\]' .* it is \[2, 4, 5\]"),
         (
             {"cumsum_neighbors_per_node": [[1, 3], [2, 4, 5], []]},
-            r"cumsum.*\[0\]' must be non-decreasing",
+            r"'cumsum.*\[0\]' must be non-decreasing",
         ),
         (
             {"cumsum_neighbors_per_node": [[1, 2], [2, 9, 5], []]},
-            r"cumsum.*\[1\]' must be non-decreasing",
+            r"'cumsum.*\[1\]' must be non-decreasing",
         ),
         (
             {"cumsum_neighbors_per_node": [[1, 2], [2, 2**63 - 1, -2, 5], []]},
-            r"cumsum.*\[1\]' must be non-decreasing",
+            r"'cumsum.*\[1\]' must be non-decreasing",
         ),
         ({"batch": None}, r"'batch' must have an entry for each seed \(3\), but it is missing"),
     ],

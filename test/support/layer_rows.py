@@ -98,6 +98,24 @@ class Bipartite(Relations):
         return torch.randn(nodes, WIDTH), *_relations(nodes - 2, edges)
 
 
+class Plain(Stack):
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.second(self.first(x, edge_index).tanh(), edge_index)
+
+    def draw(self, nodes, edges):
+        return torch.randn(nodes, WIDTH), torch.randint(nodes, (2, edges))
+
+
+class Weighted(Stack):
+    def forward(self, x: Tensor, edge_index: Tensor, weight: Tensor) -> Tensor:
+        return self.second(self.first(x, edge_index, weight).tanh_(), edge_index, weight)
+
+    def draw(self, nodes, edges):
+        source = torch.randint(nodes, (edges,))
+        edge_index = torch.stack([source, (source + torch.randint(1, nodes, (edges,))) % nodes])
+        return torch.randn(nodes, WIDTH), edge_index, torch.rand(edges) + 0.5
+
+
 class Attributed(Stack):
     def forward(
         self, x: Tensor, edge_index: Tensor, types: Tensor, edge_type: Tensor, edge_attr: Tensor
@@ -167,7 +185,7 @@ class Row(NamedTuple):
     layer: Callable[[int], torch.nn.Module]
     """Makes the stock layer from its input width, which is -1 for a lazy one."""
     may_fail_as_stock: str = ""
-    """A glob of the cells that are skipped if the stock layer fails them. All others must pass."""
+    """Globs of the cells that are skipped if the stock layer fails them. The others must pass."""
 
 
 def _rgcn(stack=Relations, **options):
@@ -180,7 +198,46 @@ def _cached(width):
     return layer
 
 
+def _hetero_conv(width):
+    return stock.HeteroConv({key: stock.SAGEConv(width, WIDTH) for key in EDGE_TYPES})
+
+
+class _Light(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear, self.conv = stock.Linear(width, WIDTH), stock.LGConv()
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.conv(self.linear(x), edge_index)
+
+
+class _Wrapped(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.conv = stock.SAGEConv(width, WIDTH)
+
+    def forward(self, x, edge_index):
+        return self.conv(x, edge_index)
+
+
 ROWS = {
+    "SAGEConv": Row(Plain, lambda width: stock.SAGEConv(width, WIDTH)),
+    "SAGEConv-max": Row(Plain, lambda width: stock.SAGEConv(width, WIDTH, "max"), "test_onnx"),
+    "GraphConv": Row(Weighted, lambda width: stock.GraphConv(width, WIDTH)),
+    "GCNConv": Row(Weighted, lambda width: stock.GCNConv(width, WIDTH), "test_onnx test_script"),
+    "GINConv": Row(
+        Plain, lambda width: stock.GINConv(stock.Linear(width, WIDTH), train_eps=True), "test_onnx"
+    ),
+    "LGConv": Row(Plain, _Light),
+    "HeteroConv": Row(Hetero, _hetero_conv, "test_script test_autocast"),
+    "to_hetero": Row(
+        Hetero, lambda w: stock.to_hetero(_Wrapped(w), (KEYS[:2], EDGE_TYPES)), "test_script"
+    ),
+    "FastRGCNConv": Row(
+        Relations,
+        lambda width: stock.FastRGCNConv(width, WIDTH, TYPES, 2),
+        "test_explainer test_script",
+    ),
     "HeteroLinear": Row(TypedRows, lambda width: stock.HeteroLinear(width, WIDTH, TYPES)),
     "HeteroDictLinear": Row(KeyedRows, lambda width: stock.HeteroDictLinear(width, WIDTH, KEYS)),
     "RGCNConv": _rgcn(),
@@ -190,6 +247,7 @@ ROWS = {
     "RGCNConv-ids": _rgcn(NodeIds),
     "RGCNConv-bipartite": _rgcn(Bipartite),
     "RGCNConv-max": _rgcn(aggr="max")._replace(may_fail_as_stock="test_onnx"),
+    "RGCNConv-loop": _rgcn(aggr="var")._replace(may_fail_as_stock="test_onnx"),
     "RGCNConv-cached": Row(Relations, _cached),
     "HEATConv": Row(Attributed, lambda w: stock.HEATConv(w, WIDTH, TYPES, TYPES, 2, 2, 2), "*"),
     "HGTConv": Row(Hetero, lambda w: stock.HGTConv(w, WIDTH, (KEYS[:2], EDGE_TYPES), 2), "*"),

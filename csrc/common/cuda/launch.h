@@ -66,6 +66,7 @@ class Device {
   Device& operator=(const Device&) = delete;
 
   int index() const { return index_; }
+  cudaStream_t stream() const { return stream_; }
 
   // How many blocks of `kKernel` the whole device runs at once. It also grants the kernel its
   // shared memory, so it must come before `launch`.

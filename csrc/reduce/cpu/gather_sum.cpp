@@ -1,4 +1,5 @@
 // out[s] = the sum, or the mean, of weights[e] * x[index[e]] over the entries e of segment s.
+// A sum may be added to `out` instead.
 #include "common/cpu/pages.h"
 #include "common/cpu/scalar.h"
 #include "common/export.h"
@@ -18,7 +19,7 @@ struct SumOp {
 
   Gathered<T> x;
   const T* weights;  // May be null.
-  bool is_mean;
+  bool is_mean, adds_to_out;
   Matrix<T> out;
 
   PYG_INLINE void reduce(const Piece& piece, Span span, Cell* cells) const {
@@ -34,17 +35,23 @@ struct SumOp {
 
   PYG_INLINE void finish(const Piece& piece, int64_t length, Span span, const Cell* cells) const {
     T* const row = out.at(piece.segment, span.left);
+    if (adds_to_out) {
+      if (length == 0) return;
+      for (int64_t j = 0; j < span.columns; ++j) row[j] = T(C(row[j]) + C(cells[j].value));
+      return;
+    }
     const C divisor = is_mean && length > 1 ? length : 1;
     for (int64_t j = 0; j < span.columns; ++j) row[j] = T(C(cells[j].value) / divisor);
   }
 };
 
 void gather_sum(Tensor x, Tensor ptr, Tensor index, Tensor weights, bool is_mean,
-                Tensor divisor_ptr, Tensor out, int threads) {
-  prefer_huge_pages(out);
+                Tensor divisor_ptr, bool adds_to_out, Tensor out, int threads) {
+  if (!adds_to_out) prefer_huge_pages(out);
   with_floating_type(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    const SumOp<T> op{{x, index, divisor_ptr}, weights.data<T>(), is_mean, matrix<T>(out)};
+    const SumOp<T> op{
+        {x, index, divisor_ptr}, weights.data<T>(), is_mean, adds_to_out, matrix<T>(out)};
     SegmentReducer(op, Offsets(ptr), op.x.rows.rows, out.size(1)).run(threads);
   });
 }
@@ -57,5 +64,5 @@ PYG_EXPORT(gather_sum, gather_sum)
 
 void pyg::gather_sum(const Options& options, Tensor x, Tensor ptr, Tensor index, Tensor weights,
                      bool is_mean, Tensor divisor_ptr, Tensor out) {
-  cpu::gather_sum(x, ptr, index, weights, is_mean, divisor_ptr, out, options.threads);
+  cpu::gather_sum(x, ptr, index, weights, is_mean, divisor_ptr, false, out, options.threads);
 }

@@ -1,4 +1,5 @@
 // out[s] = the sum, or the mean, of weights[e] * x[index[e]] over the entries e of segment s.
+// A sum may be added to `out` instead.
 #include "common/export.h"
 #include "reduce/cells.h"
 #include "reduce/cuda/batch.cuh"
@@ -19,7 +20,7 @@ struct SumOp {
 
   Gathered x;
   const T* weights;  // May be null.
-  bool is_mean;
+  bool is_mean, adds_to_out;
   Matrix out;
 
   __device__ Cells reduce(const Piece& piece, int column) const {
@@ -39,7 +40,12 @@ struct SumOp {
   }
 
   __device__ void finish(const Piece& piece, int column, Cells cells) const {
-    if (is_mean && piece.length > 1) {
+    if (adds_to_out) {
+      if (piece.length == 0) return;
+      const V before = *reinterpret_cast<const V*>(out.at<T>(0, piece.segment, column));
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i) cells[i].value += C(before[i]);
+    } else if (is_mean && piece.length > 1) {
 #pragma unroll
       for (int i = 0; i < V::kSize; ++i) cells[i].value /= piece.length;
     }
@@ -48,11 +54,11 @@ struct SumOp {
 };
 
 void gather_sum(Tensor x, Tensor ptr, Label label, Tensor index, Tensor weights, bool is_mean,
-                Tensor divisor_ptr, Tensor out) {
+                Tensor divisor_ptr, bool adds_to_out, Tensor out) {
   with_common_vector(x, out, [&](auto vector) {
     using Op = SumOp<decltype(vector)>;
     const Op op{Gathered::of(x, index, divisor_ptr), weights.data<typename Op::T>(), is_mean,
-                describe_rows(out)};
+                adds_to_out, describe_rows(out)};
     reduce_segments(op, ptr, label, count_entries(x, index), out);
   });
 }
@@ -62,7 +68,7 @@ void gather_sum(Tensor x, Tensor ptr, Label label, Tensor index, Tensor weights,
 
 void pyg::gather_sum(const Options&, Tensor x, Tensor ptr, Tensor index, Tensor weights,
                      bool is_mean, Tensor divisor_ptr, Tensor out) {
-  reduction::gather_sum(x, ptr, Label(), index, weights, is_mean, divisor_ptr, out);
+  reduction::gather_sum(x, ptr, Label(), index, weights, is_mean, divisor_ptr, false, out);
 }
 
 PYG_EXPORT(gather_sum, pyg::reduction::gather_sum)

@@ -5,7 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from pyg_lib._kernels.cpu import matmul, segment
-from pyg_lib._kernels.cpu._call import call, suits_blas
+from pyg_lib._kernels.cpu._call import BLAS_SIDE, call, suits_blas
 from pyg_lib._kernels.native import relational as native
 from pyg_lib._kernels.reference import relational as reference
 from pyg_lib._kernels.types.pairs import PairIndex
@@ -17,7 +17,7 @@ def relational_matmul(
     x: Tensor, weight: Tensor, edge_weight: Tensor | None, index: PairIndex, mean: bool
 ) -> tuple[Tensor, Tensor]:
     _, k, m = weight.shape
-    if suits_blas(x, k, m):
+    if k > BLAS_SIDE and suits_blas(x, k, m):
         return reference.relational_matmul(
             x, weight, edge_weight, index, mean, segment.gather_sum, matmul.segment_matmul
         )

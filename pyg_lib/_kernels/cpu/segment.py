@@ -16,8 +16,32 @@ def gather_sum(
     divisor_ptr: Tensor | None = None,
 ) -> Tensor:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
-    operands = by_rows(x), ptr, index, weights, mean, divisor_ptr, out
+    operands = by_rows(x), ptr, index, weights, mean, divisor_ptr, False, out
     loader.load("cpu").gather_sum(*operands, torch.get_num_threads())
+    return out
+
+
+def gather_add(x: Tensor, ptr: Tensor, index: Tensor, out: Tensor) -> None:
+    operands = by_rows(x), ptr, index, None, False, None, True, out
+    loader.load("cpu").gather_sum(*operands, torch.get_num_threads())
+
+
+def gather_extreme(
+    x: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None, is_max: bool, with_ties: bool
+) -> tuple[Tensor, Tensor | None]:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
+    ties = torch.empty_like(out) if with_ties else None
+    operands = by_rows(x), ptr, index, weights, is_max, out, ties
+    loader.load("cpu").gather_extreme(*operands, torch.get_num_threads())
+    return out, ties
+
+
+def gather_matches(
+    x: Tensor, extremes: Tensor, shares: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None
+) -> Tensor:
+    out = x.new_empty(x.shape)
+    operands = *map(by_rows, (x, extremes, shares)), ptr, index, weights, out
+    loader.load("cpu").gather_matches(*operands, torch.get_num_threads())
     return out
 
 

@@ -21,9 +21,31 @@ def gather_sum(
     label: str = "",
 ) -> Tensor:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
-    loader.call(
-        "cuda", "gather_sum", by_rows(x), ptr, label, index, weights, mean, divisor_ptr, out
-    )
+    operands = by_rows(x), ptr, label, index, weights, mean, divisor_ptr, False, out
+    loader.call("cuda", "gather_sum", *operands)
+    return out
+
+
+def gather_add(x: Tensor, ptr: Tensor, index: Tensor, out: Tensor) -> None:
+    loader.call("cuda", "gather_sum", by_rows(x), ptr, "", index, None, False, None, True, out)
+
+
+def gather_extreme(
+    x: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None, is_max: bool, with_ties: bool
+) -> tuple[Tensor, Tensor | None]:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
+    ties = torch.empty_like(out) if with_ties else None
+    operands = by_rows(x), ptr, index, weights, is_max, out, ties
+    loader.call("cuda", "gather_extreme", *operands)
+    return out, ties
+
+
+def gather_matches(
+    x: Tensor, extremes: Tensor, shares: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None
+) -> Tensor:
+    out = x.new_empty(x.shape)
+    operands = *map(by_rows, (x, extremes, shares)), ptr, index, weights, out
+    loader.call("cuda", "gather_matches", *operands)
     return out
 
 

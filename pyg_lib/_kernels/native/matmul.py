@@ -1,4 +1,7 @@
-"""The typed products. They allocate the results, and bring the operands into layouts by rows."""
+"""The typed products. They allocate the results, and bring the operands into layouts by rows.
+
+The usual layout is asked for in place, since each Python call shows in a small product's time.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -71,14 +74,25 @@ def segment_matmul_backward(
     grad_x = grad_weight = grad_bias = None
     if weight is not None:
         grad_x = grad.new_empty(rows, weight.shape[1])
-        weight = by_rows_or_columns(weight)
+        weight = weight if weight.is_contiguous() else by_rows_or_columns(weight)
     if x is not None:
-        grad_weight, x = grad.new_empty(types, x.shape[1], m), by_rows(x)
+        grad_weight, x = (
+            grad.new_empty(types, x.shape[1], m),
+            x if x.is_contiguous() else by_rows(x),
+        )
         grad_bias = grad.new_empty(types, m) if with_bias else None
-    grads = grad_x, grad_weight, grad_bias
-    order = order if order is None else order.contiguous()
-    call("segment_matmul_backward", grad, by_rows(grad), x, ptr.contiguous(), weight, order, *grads)
-    return grads
+    if not (
+        grad.is_contiguous() and ptr.is_contiguous() and (order is None or order.is_contiguous())
+    ):
+        grad, ptr, order = (
+            by_rows(grad),
+            ptr.contiguous(),
+            order if order is None else order.contiguous(),
+        )
+    call(
+        "segment_matmul_backward", grad, grad, x, ptr, weight, order, grad_x, grad_weight, grad_bias
+    )
+    return grad_x, grad_weight, grad_bias
 
 
 def _laid_out(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:

@@ -16,8 +16,10 @@ def relational_matmul(
     sums = x.new_empty(index.destination.shape[0], k)
     out = x.new_empty(index.destination_ptr.shape[0] - 1, m)
     factors = None if edge_weight is None else index.by_pair(edge_weight)
+    if not (x.is_contiguous() and weight.is_contiguous()):
+        x, weight = by_rows(x), by_rows_or_columns(weight)
     call(
-        "relational_matmul", x, by_rows(x), by_rows_or_columns(weight), factors, mean,
+        "relational_matmul", x, x, weight, factors, mean,
         index.pair_ptr, index.source, index.relation_ptr, index.destination_ptr,
         index.destination_order, sums, out,
     )  # fmt: skip

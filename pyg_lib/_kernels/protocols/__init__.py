@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pyg_lib._kernels.protocols.graph import Assembly, Matching
+from pyg_lib._kernels.protocols.graph import Assembly, Matching, Planner
 from pyg_lib._kernels.protocols.matmul import Grouped, Matmul, Relational
 from pyg_lib._kernels.protocols.points import Points, Spline
 from pyg_lib._kernels.protocols.reduce import Gather, Groups
@@ -21,6 +21,7 @@ class Kernels:
     ids: Ids
     matching: Matching
     matmul: Matmul
+    planner: Planner
     points: Points
     relational: Relational
     sampler: Sampler

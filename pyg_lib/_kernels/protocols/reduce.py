@@ -14,14 +14,47 @@ class Gather(Protocol):
         self,
         x: Tensor,
         ptr: Tensor,
-        index: Tensor,
+        index: Tensor | None,
         weights: Tensor | None = None,
         mean: bool = False,
         divisor_ptr: Tensor | None = None,
     ) -> Tensor:
         """For each segment of `ptr`, the sum or mean of ``weights[e] * x[index[e]]``.
 
-        With `divisor_ptr`, row r of `x` counts divided by the length of segment r there.
+        No index stands for all rows in their order. With `divisor_ptr`, row r of `x` counts divided
+        by the length of segment r there.
+        """
+
+    def gather_add(self, x: Tensor, ptr: Tensor, index: Tensor, out: Tensor) -> None:
+        """Adds each segment's sum to its row of the contiguous `out`."""
+
+    def gather_extreme(
+        self,
+        x: Tensor,
+        ptr: Tensor,
+        index: Tensor,
+        weights: Tensor | None,
+        is_max: bool,
+        with_ties: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Each segment's largest or smallest ``weights[e] * x[index[e]]``, or 0 if it has none.
+
+        The ties are what `scatter_reduce` divides the gradient by: the entries that equal the
+        result, and one more where that is 0.
+        """
+
+    def gather_matches(
+        self,
+        x: Tensor,
+        extremes: Tensor,
+        shares: Tensor,
+        ptr: Tensor,
+        index: Tensor,
+        weights: Tensor | None,
+    ) -> Tensor:
+        """The gradient of `x` in `gather_extreme`, from segments that list the edges of each row.
+
+        An edge brings ``weights[e] * shares[index[e]]`` where its message equals that extreme.
         """
 
     def gather_dot(

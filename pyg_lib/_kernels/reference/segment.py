@@ -1,4 +1,6 @@
-"""Sums and dot products over gathered rows. Neither keeps a row for each entry."""
+"""Reductions over gathered rows. None keeps a row for each entry."""
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -13,11 +15,12 @@ _BATCH_ELEMENTS = 1 << 22
 def gather_sum(
     x: Tensor,
     ptr: Tensor,
-    index: Tensor,
+    index: Tensor | None,
     weights: Tensor | None = None,
     mean: bool = False,
     divisor_ptr: Tensor | None = None,
 ) -> Tensor:
+    index = torch.arange(len(x), dtype=ptr.dtype, device=x.device) if index is None else index
     if x.numel() == 0 or index.numel() == 0:
         return x.new_zeros(ptr.shape[0] - 1, x.shape[1])
     rows = widened(x.detach())
@@ -33,6 +36,39 @@ def gather_sum(
     return (out / _lengths(ptr) if mean else out).to(x.dtype).detach()
 
 
+def gather_add(x: Tensor, ptr: Tensor, index: Tensor, out: Tensor) -> None:
+    out += gather_sum(x, ptr, index)
+
+
+def gather_extreme(
+    x: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None, is_max: bool, with_ties: bool
+) -> tuple[Tensor, Tensor | None]:
+    out = x.new_full((len(ptr) - 1, x.shape[1]), -torch.inf if is_max else torch.inf)
+    for segment, row, factor in _batches(x, ptr, index, weights):
+        messages = factor * x[row]
+        out.scatter_reduce_(
+            0, segment[:, None].expand_as(messages), messages, "amax" if is_max else "amin"
+        )
+    out.masked_fill_(ptr.diff()[:, None] == 0, 0)
+    if not with_ties:
+        return out, None
+    ties = (out == 0).int()
+    for segment, row, factor in _batches(x, ptr, index, weights):
+        ties.index_add_(0, segment, (factor * x[row] == out[segment]).int())
+    return out, ties.to(x.dtype)
+
+
+def gather_matches(
+    x: Tensor, extremes: Tensor, shares: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None
+) -> Tensor:
+    out = widened(x.new_zeros(x.shape))
+    for segment, row, factor in _batches(x, ptr, index, weights):
+        matches = factor * x[segment] == extremes[row]
+        # Unlike `index_add_`, this adds in a fixed order on a GPU too.
+        out.index_put_((segment,), matches * widened(shares[row]) * factor, accumulate=True)
+    return out.to(x.dtype)
+
+
 def gather_dot(
     a: Tensor, a_index: Tensor, b: Tensor, b_index: Tensor, divisor_ptr: Tensor | None
 ) -> Tensor:
@@ -40,6 +76,17 @@ def gather_dot(
     batches = zip(a_index.split(batch), b_index.split(batch), strict=True)
     out = torch.cat([(widened(a[left]) * b[right]).sum(1) for left, right in batches])
     return (out if divisor_ptr is None else out / _lengths(divisor_ptr)[b_index, 0]).to(a.dtype)
+
+
+def _batches(
+    x: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None
+) -> Iterator[tuple[Tensor, Tensor, Tensor | int]]:
+    """The segments, rows and weights of so few entries that a row for each takes little memory."""
+    segments = torch.repeat_interleave(ptr.diff().long(), output_size=len(index))
+    size = _BATCH_ELEMENTS // max(x.shape[1], 1) + 1
+    for first in range(0, len(index), size):
+        some = slice(first, first + size)
+        yield segments[some], index[some], 1 if weights is None else weights[some, None]
 
 
 def _add_up(rows: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None) -> Tensor:

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._runtime.checks import check_count, check_ids, check_range
+from pyg_lib._runtime.checks import MOST_IDS, check_count, check_ids, check_range
 from pyg_lib._runtime.counts import as_count
 from pyg_lib._runtime.dispatch import Operator, define_composite
 from pyg_lib._runtime.modes import is_jit_tracing
-from pyg_lib._runtime.upload import upload
-from pyg_lib.ops._sort.ids import count_up
+from pyg_lib.ops._graph.record import as_ids, read_record
 
 _OP = "RelationPlan"
 _COUNTS = "num_relations", "size[0]", "size[1]"
@@ -69,43 +68,26 @@ class FindPairs(Operator):
 
     def run(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> list[Tensor]:
         edges = edge_type.shape[0]
-        for name, count in zip(("len(edge_type)", *_COUNTS), (edges, *counts), strict=True):
-            check_count(_OP, name, count, is_final=True)
+        if max(edges, *counts) > MOST_IDS:
+            for name, count in zip(("len(edge_type)", *_COUNTS), (edges, *counts), strict=True):
+                check_count(_OP, name, count, is_final=True)
         num_relations, num_src, num_dst = counts
-        sort = kernels_for(edge_type).sort.counting_sort
 
         def refuse_bad_ids() -> None:
             check_range(_OP, "edge_type", edge_type, num_relations)
             check_range(_OP, "edge_index[0]", edge_index[0], num_src)
             check_range(_OP, "edge_index[1]", edge_index[1], num_dst)
 
-        if min(counts) == 0:
-            refuse_bad_ids()
-        # Until the one synchronisation tells whether the ids are valid, they are forced to be.
-        given = torch.cat([edge_type.unsqueeze(0), edge_index]).long()
-        bounds = upload(_OP, "size", torch.tensor(counts, device="cpu"), given.device)
-        ids = given % bounds.unsqueeze(1)
-        is_invalid, ids = (ids != given).any(), ids.int()
+        def room_for(record: Tensor) -> int:
+            pairs = read_record(_OP, record, refuse_bad_ids)
+            return min(edges, num_relations * num_dst) if pairs is None else pairs
 
-        _, by_destination = sort(ids[2], num_dst)
-        edge_ptr, by_relation = sort(ids[0].index_select(0, by_destination), num_relations)
-        edge_order = by_destination.index_select(0, by_relation)
-        ids = ids.index_select(1, edge_order)
-        source, keys = ids[1].clone(), ids[::2]
-        is_first = torch.ones(edges, dtype=torch.bool, device=ids.device)
-        torch.any(keys[:, 1:] != keys[:, :-1], dim=0, out=is_first[1:])
-        pair = is_first.cumsum(0, dtype=torch.int32) - 1
-        source_ptr, source_order = sort(source, num_src)
-        by_source = source_ptr, source_order, pair.index_select(0, source_order)
-
-        pairs = int(is_first.sum().masked_fill(is_invalid, -1))
-        if pairs < 0:
+        if 0 in counts:
             refuse_bad_ids()
-        pair_ptr = torch.searchsorted(pair, count_up(pairs + 1, pair), out_int32=True)
-        relation_ptr = torch.searchsorted(pair_ptr, edge_ptr, out_int32=True)
-        destination = keys[1].index_select(0, pair_ptr[:-1])
-        by_pair = edge_order, pair_ptr, source, pair
-        return [*by_pair, *by_source, relation_ptr, destination, *sort(destination, num_dst)]
+        planner, sizes = kernels_for(edge_type).planner, (num_relations, num_src, num_dst)
+        return list(
+            planner.group_by_pair(as_ids(edge_index), as_ids(edge_type), sizes, True, room_for)
+        )
 
     def allocate(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> list[Tensor]:
         num_relations, num_src, num_dst = counts

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import (
     Sizes,
@@ -19,6 +20,8 @@ from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import are_plain, autocast_all, has_values, is_jit_tracing
 from pyg_lib._runtime.shortcut import Shortcut
+from pyg_lib.ops._aggregate.passes import REDUCTIONS
+from pyg_lib.ops._aggregate.reduce import reduce_edges
 from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, check_bounds, check_values, name_vectors
 from pyg_lib.ops._matmul.products import operands_fit
 from pyg_lib.ops._matmul.typed import typed_matmul
@@ -47,7 +50,8 @@ def relational_matmul(
         weight: One matrix for each relation, [R, K, M]. Or the B blocks on the diagonal of each,
             [R, B, K / B, M / B].
         edge_weight: A factor for each edge, [E], in the order that the plan was given them.
-        reduce: ``"sum"``, or ``"mean"``, which divides by the number of those edges.
+        reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``. A mean divides by the number of those
+            edges. Equal extremes share their gradient as in `torch.scatter_reduce`.
 
     Returns:
         The destination nodes, [D, M]; zeros for one with no edges.
@@ -55,27 +59,26 @@ def relational_matmul(
     if not torch.jit.is_scripting():
         if not isinstance(plan, RelationPlan):
             raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
-        if not is_jit_tracing():  # A trace would keep the sizes that the steps pass on.
-            return _eager((PairIndex(*plan._tensors), reduce), x, weight, edge_weight)[0]
+        return _eager((PairIndex(*plan._tensors), reduce), x, weight, edge_weight)[0]
     return torch.ops.pyg._relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
 
 
 def _relational_matmul(
     x: Tensor, plan: list[Tensor], weight: Tensor, edge_weight: Tensor | None, reduce: str
 ) -> Tensor:
-    if reduce not in ("sum", "mean"):
-        raise ValueError(f"{_OP}: 'reduce' must be 'sum' or 'mean', but it is {reduce!r}")
-    index, mean = PairIndex(*plan), reduce == "mean"
+    if reduce not in REDUCTIONS:
+        raise ValueError(f"{_OP}: 'reduce' must be one of {REDUCTIONS}, but it is {reduce!r}")
+    index = PairIndex(*plan)
     x, weight, edge_weight = autocast_all((x, weight, edge_weight))
     is_one_hot, has_blocks = _check(x, index, weight, edge_weight)
     if edge_weight is not None:
         edge_weight = index.by_pair(edge_weight)
 
     if is_one_hot:
-        return _add_pairs(_look_up(x, index, weight, edge_weight, mean), index)
-    sums = forms.sum_into_pairs(edge_weight, x, *index[1:7], mean)
+        return add_pairs(_look_up(x, index, weight, edge_weight, reduce), index)
+    sums = reduce_edges(x, SortedEdges(*index[:7]), edge_weight, reduce)
     if has_blocks:
-        return _add_pairs(_multiply_blocks(sums, index, weight), index)
+        return add_pairs(_multiply_blocks(sums, index, weight), index)
     return forms.matmul_into_destinations(weight, sums, *index[7:])
 
 
@@ -85,7 +88,9 @@ class _Eager(Shortcut):
     def compose(
         self, graph: _Graph, x: Tensor, weight: Tensor, edge_weight: Tensor | None
     ) -> tuple[Tensor]:
-        return (_relational_matmul(x, list(graph[0]), weight, edge_weight, graph[1]),)
+        # A trace would keep the sizes that the steps pass on.
+        op = torch.ops.pyg._relational_matmul if is_jit_tracing() else _relational_matmul
+        return (op(x, list(graph[0]), weight, edge_weight, graph[1]),)
 
     def accepts(self, graph: _Graph, x: Tensor, weight: Tensor, edge_weight: Tensor | None) -> bool:
         index, reduce = graph
@@ -120,18 +125,7 @@ class _Eager(Shortcut):
         self, needs: Arguments, graph: _Graph, saved: Arguments, *grads: Any
     ) -> Arguments:
         (index, reduce), (x, sums, weight, edge_weight), (grad, grad_sums) = graph, saved, grads
-        width = weight.shape[1] if weight is not None and weight.dim() == 3 else None
-        pairs = index.destination.shape[0]
-        # A hook or `.data` can change a saved operand unnoticed. The primitives then say how.
-        if grad_sums is not None or not (
-            (
-                weight is None
-                or _is_like(weight, (index.relation_ptr.shape[0] - 1, width, grad.shape[1]), grad)
-            )
-            and (x is None or _is_like(x, (index.source_ptr.shape[0] - 1, width), grad))
-            and (edge_weight is None or _is_like(edge_weight, index.source.shape, grad))
-            and (sums is None or (sums.dim() == 2 and _is_like(sums, (pairs, sums.shape[1]), grad)))
-        ):
+        if grad_sums is not None or not _still_fit(index, grad, *saved):
             return self.compose_backward(needs, graph, saved, *grads)
         return kernels_for(grad).relational.relational_matmul_backward(
             grad, x, sums, weight, edge_weight, index, reduce == "mean", needs[0]
@@ -156,7 +150,28 @@ class _Eager(Shortcut):
         return grad_x, grad_weight, grad_edges
 
 
-def _is_like(tensor: Tensor, shape: tuple[int | None, ...], like: Tensor) -> bool:
+def _still_fit(
+    index: PairIndex, grad: Tensor, x: Any, sums: Any, weight: Any, edge_weight: Any
+) -> bool:
+    """A hook or `.data` can change a saved operand unnoticed. The primitives then say how."""
+    like = sums if weight is None else weight
+    if like.dim() < 2:
+        return False
+    k, dtype, device = like.shape[1], grad.dtype, grad.device
+    for saved, shape in (
+        (weight, (index.relation_ptr.shape[0] - 1, k, grad.shape[1])),
+        (sums, (index.destination.shape[0], k)),
+        (x, (index.source_ptr.shape[0] - 1, k)),
+        (edge_weight, index.source.shape),
+    ):
+        if saved is not None and (
+            saved.shape != shape or saved.dtype is not dtype or saved.device != device
+        ):
+            return False
+    return True
+
+
+def _is_like(tensor: Tensor, shape: tuple[int, ...], like: Tensor) -> bool:
     return tensor.shape == shape and tensor.dtype is like.dtype and tensor.device == like.device
 
 
@@ -200,7 +215,7 @@ def _check(
 
 
 def _look_up(
-    x: Tensor, index: PairIndex, weight: Tensor, edge_weight: Tensor | None, mean: bool
+    x: Tensor, index: PairIndex, weight: Tensor, edge_weight: Tensor | None, reduce: str
 ) -> Tensor:
     """A one-hot row picks one row of a matrix, so the rows of all matrices serve as the sources."""
     relations, width, _ = weight.shape
@@ -210,7 +225,8 @@ def _look_up(
     row_ptr, row_order = sort_types(_OP, row, relations * width)
     by_row = row_ptr, row_order, index.pair.index_select(0, row_order)
     by_pair = index.pair_ptr, row.int(), index.pair
-    return forms.sum_into_pairs(edge_weight, weight.flatten(0, 1), *by_pair, *by_row, mean)
+    edges = SortedEdges(index.edge_order, *by_pair, *by_row)
+    return reduce_edges(weight.flatten(0, 1), edges, edge_weight, reduce)
 
 
 def _multiply_blocks(sums: Tensor, index: PairIndex, weight: Tensor) -> Tensor:
@@ -222,7 +238,7 @@ def _multiply_blocks(sums: Tensor, index: PairIndex, weight: Tensor) -> Tensor:
     return products.reshape(pairs, blocks * out_width)
 
 
-def _add_pairs(products: Tensor, index: PairIndex) -> Tensor:
+def add_pairs(products: Tensor, index: PairIndex) -> Tensor:
     """Sums by destination: the way back along edges that lead from there to each pair."""
     pairs, order = products.shape[0], index.destination_order
     by_pair = count_up(pairs + 1, order), index.destination, count_up(pairs, order)

@@ -101,8 +101,8 @@ def test_arguments_of_the_wrong_kind():
         RelationPlan(**GRAPH | {"size": 3})
     with raises("relational_matmul: 'plan' must be a RelationPlan, but it is a", TypeError):
         relational_matmul(X, EDGE_INDEX, WEIGHT)
-    with raises("relational_matmul: 'reduce' must be 'sum' or 'mean', but it is 'max'", ValueError):
-        relational_matmul(X, RelationPlan(**GRAPH), WEIGHT, reduce="max")
+    with raises("relational_matmul: 'reduce' must be one of ('sum', 'mean', 'max',", ValueError):
+        relational_matmul(X, RelationPlan(**GRAPH), WEIGHT, reduce="mul")
 
 
 @pytest.mark.parametrize("changed", [WEIGHT.half(), WEIGHT[:1], WEIGHT.mT])

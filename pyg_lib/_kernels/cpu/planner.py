@@ -1,0 +1,19 @@
+"""Arranges edges on the CPU."""
+
+import array
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels.native import planner as native
+
+group_by_destination = partial(native.group_by_destination, "cpu")
+group_by_pair = partial(native.group_by_pair, "cpu")
+
+
+def constants(values: Sequence[int], like: Tensor) -> Tensor:
+    if not values:
+        return torch.empty(0, dtype=torch.int32, device="cpu")
+    return torch.frombuffer(array.array("i", values), dtype=torch.int32)  # `tensor` is far slower.

@@ -1,0 +1,52 @@
+"""The `Linear` layers inside a convolution."""
+
+import math
+from typing import Any
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+
+from pyg_lib._runtime.modes import allows_tf32, is_unobserved
+from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
+from pyg_lib.ops import segment_matmul
+
+_FORWARDS = {kind: kind.forward for kind in (torch_geometric.nn.Linear, torch.nn.Linear)}
+_PLAIN = torch.nn.Parameter, Tensor
+
+# From this many multiply-adds on, our kernels repay their dearer call. On a CPU they only tie.
+_LEAST_WORK = {"cuda": 1 << 30}
+
+
+def parameters_of(linear: Any) -> tuple[Tensor, Tensor | None] | None:
+    """The weight and bias, if a call is one product and no more, hooks for all modules aside.
+
+    A lazy layer has a hook, and a parametrized or quantised one has another class or weight.
+    """
+    if _FORWARDS.get(type(linear)) is not type(linear).forward:
+        return None
+    own = linear.__dict__
+    if "forward" in own or any(own_hooks(own)):
+        return None
+    # A replica, for one, holds them as plain attributes.
+    if not own["_parameters"].keys() >= {"weight", "bias"}:
+        return None
+    weight, bias = own["_parameters"]["weight"], own["_parameters"]["bias"]
+    if type(weight) not in _PLAIN or has_gradient_hooks(weight) or has_gradient_hooks(bias):
+        return None
+    return weight, bias
+
+
+def apply(linear: torch.nn.Module, x: Tensor) -> Tensor:
+    """``linear(x)`` for a matrix. In exact float32, a GPU has our 3xTF32 for a large one."""
+    if is_unobserved() and x.dtype == torch.float32 and (found := parameters_of(linear)):
+        (weight, bias), (rows, width) = found, x.shape
+        if (
+            rows * weight.numel() >= _LEAST_WORK.get(x.device.type, math.inf)
+            and (weight.shape[1], weight.dtype, weight.device) == (width, x.dtype, x.device)
+            and not (x.is_cuda and allows_tf32())
+            and not has_global_hooks()
+        ):
+            ptr = torch.arange(0, 2 * rows, rows, device=x.device)
+            return segment_matmul(x, ptr, weight.T[None], None if bias is None else bias[None])
+    return linear(x)

@@ -1,0 +1,50 @@
+"""Why a layer ran PyG's code in its last call. `forward` decides by it, and the report tells it."""
+
+import weakref
+from typing import NamedTuple
+
+import torch
+
+
+class Obstacle(NamedTuple):
+    cause: str
+    cure: str = ""
+
+
+HOOKS = Obstacle("hooks watch its steps", "Remove them while training")
+REPLACED = Obstacle("one of its steps is replaced", "Keep PyG's methods, in a subclass too")
+EXPLAINED = Obstacle("an explanation masks its edges")
+AGGREGATION = Obstacle("no kernel has its aggregation", "Use sum, mean, max or min")
+TRACED = Obstacle("it was traced or exported to ONNX")
+FEATURES = Obstacle(
+    "its features are no dense float matrix on a CPU or GPU",
+    "Pass [nodes, channels], with node_dim=-2",
+)
+EDGES = Obstacle(
+    "no kernel takes its edges or their weights",
+    "Pass an int64 or int32 edge_index with a vector of weights, or a 2-D torch.sparse matrix",
+)
+SPARSE_EXTREME = Obstacle(
+    "PyG's sparse product gives a tied extreme another gradient", "Pass a plain edge_index"
+)
+# PyG's general `propagate` sends the second of the two, and its generated one the first.
+REVERSED = Obstacle("two kinds of features meet a reversed flow", "Flip edge_index instead")
+SIZES = Obstacle("its arguments disagree in size, dtype or device")
+COMPLEX = Obstacle("its weights are complex")
+FEW_TYPES = Obstacle("a call for each type is as fast")
+MIXED = Obstacle(
+    "its layers are watched, replaced or of several kinds", "Remove hooks while training"
+)
+
+TOGETHER = Obstacle("")
+"""No obstacle: the layer even ran as one with its siblings."""
+
+# Kept apart from the layers, so that their pickles and copies start without it.
+last_calls: weakref.WeakKeyDictionary[torch.nn.Module, Obstacle | None] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def note(layer: torch.nn.Module, obstacle: Obstacle | None) -> None:
+    if not torch.compiler.is_compiling():
+        last_calls[layer] = obstacle

@@ -1,0 +1,94 @@
+"""What every fused `MessagePassing` layer shares: whether to skip its steps, and pickling."""
+
+from types import FunctionType
+from typing import Any, ClassVar
+
+from torch_geometric.nn import MessagePassing, aggr
+
+from pyg_lib.nn import _obstacles as obstacles
+from pyg_lib.nn._generated import is_generated, keep_in_this_process
+from pyg_lib.nn._observers import has_hooks, is_on_instance, overrides
+from pyg_lib.nn._obstacles import Obstacle
+
+REDUCTIONS = {
+    aggr.SumAggregation: "sum",
+    aggr.MeanAggregation: "mean",
+    aggr.MaxAggregation: "max",
+    aggr.MinAggregation: "min",
+}
+STEPS = (
+    *("message", "aggregate", "message_and_aggregate", "update", "explain_message"),
+    *("_collect", "_lift", "_index_select"),
+)
+STEP_HOOKS = [
+    f"_{step}_forward{kind}_hooks"
+    for step in ("propagate", "message", "aggregate", "message_and_aggregate")
+    for kind in ("_pre", "")
+]
+
+
+class Passing(MessagePassing):
+    """Comes before the stock class among a layer's bases."""
+
+    _stock: ClassVar[Any]
+    # PyG turns to this one for an explanation. For a subclass it would take the one that it has
+    # generated for the base, which knows no masks.
+    _orig_propagate = MessagePassing.propagate
+
+    def __init_subclass__(cls) -> None:
+        """TorchScript knows no `super()`, and compiles a method under its function's name."""
+        super().__init_subclass__()
+        if "_stock" in vars(cls):
+            forward = cls._stock.forward
+            twin = FunctionType(
+                forward.__code__,
+                forward.__globals__,
+                "_stock_forward",
+                forward.__defaults__,
+                forward.__closure__,
+            )
+            twin.__annotations__ = forward.__annotations__
+            cls._stock_forward, cls._unpatched_forward = twin, forward
+
+    def _is_stock_patched(self) -> bool:
+        return self._stock.forward is not type(self)._unpatched_forward
+
+    def _has_own_propagate(self) -> bool:
+        """PyG has a general one and a generated one, and may put either on the instance."""
+        method = self.propagate if is_on_instance(self, "propagate") else type(self).propagate
+        is_general = getattr(method, "__module__", None) == MessagePassing.__module__
+        is_pygs = is_general or is_generated(method, type(self))
+        return not is_pygs or hasattr(method, "__wrapped__")
+
+    def _has_step_hooks(self) -> bool:
+        return any(getattr(self, hooks) for hooks in STEP_HOOKS)
+
+    def _replaces_a_step(self) -> bool:
+        return overrides(self, self._stock, *STEPS) or self._has_own_propagate()
+
+    def _reduction(self) -> str | Obstacle:
+        """How it reduces its messages, if nobody changes or watches them."""
+        aggregation = self.aggr_module
+        if (reduce := REDUCTIONS.get(type(aggregation))) is None:
+            return obstacles.AGGREGATION
+        if self._has_step_hooks() or has_hooks(aggregation):
+            return obstacles.HOOKS
+        if self._replaces_a_step() or overrides(
+            aggregation, type(aggregation), "forward", "reduce"
+        ):
+            return obstacles.REPLACED
+        return reduce
+
+    def _set_jittable_templates(self, *args: Any, **kwargs: Any) -> None:
+        super()._set_jittable_templates(*args, **kwargs)
+        if is_generated(type(self)._orig_propagate, type(self)):
+            type(self)._orig_propagate = Passing._orig_propagate
+        # Only a user's subclass can be pickled whole, and not by name.
+        if not type(self).__module__.startswith("pyg_lib."):
+            keep_in_this_process(type(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        if is_generated(state.get("propagate"), type(self)):  # Left by `explain`, for one.
+            del state["propagate"]
+        return state

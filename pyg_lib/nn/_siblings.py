@@ -1,0 +1,172 @@
+"""Runs the convolutions of many edge types as one."""
+
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_lib._runtime.modes import (
+    are_plain,
+    is_intercepted,
+    without_autocast,
+    without_default_device,
+)
+from pyg_lib.nn import _obstacles as obstacles
+from pyg_lib.nn._conv import Affine
+from pyg_lib.nn._messages import Messages
+from pyg_lib.nn._observers import HOOKS, has_global_hooks, has_gradient_hooks, own_hooks
+from pyg_lib.nn._passing import STEP_HOOKS, STEPS
+from pyg_lib.nn.gcn_conv import GCNConv, LGConv
+from pyg_lib.nn.gin_conv import GINConv
+from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
+from pyg_lib.ops._aggregate.flat_sums import FlatSums
+from pyg_lib.ops._aggregate.joined import Parts
+from pyg_lib.ops._graph.record import BadGraph
+
+_FORWARDS = {kind: kind.forward for kind in (SAGEConv, GraphConv, GCNConv, GINConv, LGConv)}
+_METHODS = frozenset((*STEPS, "propagate"))
+_hooks_and_explain = operator.itemgetter(*HOOKS, *STEP_HOOKS, "_explain")
+
+
+class Call(NamedTuple):
+    """Of one edge type's layer. The results of the calls with one `total` are added up."""
+
+    name: object
+    layer: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    total: Hashable
+
+
+def can_run_together() -> bool:
+    """A tracer or a transform gets a call for each edge type."""
+    with without_default_device():
+        return not is_intercepted()
+
+
+def run_together(op: str, calls: Sequence[Call]) -> dict[Hashable, Any]:
+    """Each total, in the order of the first calls. A layer that cannot join runs as before."""
+    sums, reader = FlatSums(op), _Reader()
+    parts: dict[Hashable, list[Any]] = {call.total: [] for call in calls}
+    later: list[tuple[Call, Messages | None, Hashable]] = []
+    to_normalize: list[Hashable] = []
+    for number, call in enumerate(calls):
+        name, layer, args, kwargs, total = call
+        messages, affine = reader.read(layer, args, kwargs)
+        if messages is None or affine is None:
+            later.append((call, None, None))
+            continue
+        obstacles.last_calls[layer] = obstacles.TOGETHER
+        output: Hashable = "total", total
+        x, kind = messages.x, type(layer)
+        if kind is SAGEConv and layer.project:
+            x = layer._sources(messages)
+        if kind is GINConv or (kind is SAGEConv and layer.normalize):  # It needs its own result.
+            output = "call", number
+            later.append((call, messages, output))
+            to_normalize += [output] * (kind is SAGEConv)
+        sums.add(name, output, x, *messages[1:], *affine)
+
+    with without_default_device():
+        outputs = sums.run()
+        outputs |= _normalized({key: _add_up(op, key, outputs[key]) for key in to_normalize})
+    for total, each in parts.items():
+        each += outputs.get(("total", total), ())
+    # In their own order, since they may draw random numbers.
+    for call, messages, output in later:
+        if messages is None:
+            result = _run_alone(op, call)
+        elif isinstance(call.layer, GINConv):
+            result = call.layer._update(outputs[output][0], messages.root)
+        else:
+            (result,) = outputs[output]
+        parts[call.total].append(result)
+    return {total: _add_up(op, total, each) for total, each in parts.items()}
+
+
+class _Reader:
+    """Finds the layers that can join, of which there may be a thousand.
+
+    So only the first of a kind is looked into thoroughly. For the others it is enough that their
+    instances have no hooks and no methods of their own.
+    """
+
+    def __init__(self) -> None:
+        self.reductions: dict[tuple[type, type], str] = {}
+        self.plain: set[int] = set()
+        self.kinds = (
+            set() if has_global_hooks() else {k for k, f in _FORWARDS.items() if k.forward is f}
+        )
+
+    def read(
+        self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Messages | None, Affine | None]:
+        if type(layer) not in self.kinds or (reduce := self._reduction(layer)) is None:
+            return None, None
+        try:
+            messages = layer._read(reduce, *args, **kwargs)
+        except TypeError:  # The layer itself will say what is wrong with its arguments.
+            return None, None
+        if type(messages) is not Messages:
+            return None, None
+        x, root, _, weight = messages[:4]
+        if id(x) not in self.plain or id(root) not in self.plain:
+            if not are_plain((x, root)) or has_gradient_hooks(x) or has_gradient_hooks(root):
+                return None, None
+            self.plain |= {id(x), id(root)}
+        if weight is not None and (
+            weight.dtype != x.dtype or weight.requires_grad or not are_plain((weight,))
+        ):
+            return None, None
+        return messages, layer._affine(messages)
+
+    def _reduction(self, layer: Any) -> str | None:
+        own = layer.__dict__
+        aggregation = own["_modules"].get("aggr_module")
+        if aggregation is None or any(_hooks_and_explain(own)) or "forward" in own:
+            return None
+        kinds, inner = (type(layer), type(aggregation)), aggregation.__dict__
+        is_as_its_class = own.keys().isdisjoint(_METHODS) and not (
+            "forward" in inner or "reduce" in inner or any(own_hooks(inner))
+        )
+        if is_as_its_class and kinds in self.reductions:
+            return self.reductions[kinds]
+        reduce = layer._reduction()
+        if not isinstance(reduce, str):
+            return None
+        if is_as_its_class:
+            self.reductions[kinds] = reduce
+        return reduce
+
+
+def _run_alone(op: str, call: Call) -> Any:
+    try:
+        return call.layer(*call.args, **call.kwargs)
+    except BadGraph as error:
+        raise BadGraph(f"{op}: in {call.name}: {error}") from None
+
+
+def _normalized(outputs: dict[Hashable, Tensor]) -> dict[Hashable, list[Tensor]]:
+    alike: dict[Hashable, list[Hashable]] = {}
+    for key, out in outputs.items():
+        alike.setdefault((out.shape[1], out.dtype, out.device), []).append(key)
+    results: dict[Hashable, list[Tensor]] = {}
+    for keys in alike.values():
+        parts = Parts([outputs[key].shape[0] for key in keys])
+        rows = torch.nn.functional.normalize(parts.cat([outputs[key] for key in keys]), dim=-1)
+        results |= {key: [out] for key, out in zip(keys, parts.split(rows), strict=True)}
+    return results
+
+
+def _add_up(op: str, total: Hashable, parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if any(part.shape != parts[0].shape for part in parts):
+        raise RuntimeError(
+            f"{op}: the edge types into {total!r} must give results of one shape, but they give "
+            f"{sorted({tuple(part.shape) for part in parts})}"
+        )
+    with without_autocast():
+        return parts[0] + parts[1] if len(parts) == 2 else torch.stack(parts).sum(0)

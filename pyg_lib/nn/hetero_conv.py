@@ -1,0 +1,79 @@
+"""A convolution for each edge type."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+from torch_geometric.nn.conv.hetero_conv import group
+from torch_geometric.nn.module_dict import ModuleDict
+
+from pyg_lib.nn._siblings import Call, can_run_together, run_together
+
+_edge_type_of = functools.lru_cache(maxsize=1 << 16)(ModuleDict.to_external_key)
+
+
+class HeteroConv(torch_geometric.nn.HeteroConv):
+    """PyG's layer, with the convolutions that `accelerate` has converted run as one."""
+
+    _stock_forward = torch_geometric.nn.HeteroConv.forward
+
+    def forward(self, *args_dict: Any, **kwargs_dict: Any) -> dict[str, Any]:
+        if not (
+            can_run_together()
+            and torch_geometric.nn.HeteroConv.forward is HeteroConv._stock_forward
+            and type(self.convs) is ModuleDict
+            and all(name.endswith("_dict") for name in kwargs_dict)
+        ):
+            return super().forward(*args_dict, **kwargs_dict)
+
+        adds_up = self.aggr in ("sum", "mean")
+        keywords = {name.removesuffix("_dict"): values for name, values in kwargs_dict.items()}
+        dicts = *args_dict, *keywords.values()
+        calls: list[Call] = []
+        into: dict[str, list[tuple[str, str, str]]] = {}
+        for key, layer in self.convs._modules.items():
+            edge_type = _edge_type_of(key)
+            for values in dicts:
+                if edge_type in values:
+                    break
+            else:
+                continue
+            args = [value for _, value in _pick(edge_type, enumerate(args_dict))]
+            kwargs = dict(_pick(edge_type, keywords.items())) if keywords else {}
+            calls.append(
+                Call(edge_type, layer, args, kwargs, edge_type[2] if adds_up else edge_type)
+            )
+            into.setdefault(edge_type[2], []).append(edge_type)
+
+        totals = run_together("HeteroConv", calls)
+        if not adds_up:
+            return {node: group([totals[each] for each in into[node]], self.aggr) for node in into}
+        return {node: self._finish(totals[node], len(each)) for node, each in into.items()}
+
+    def _finish(self, total: Tensor, edge_types: int) -> Tensor:
+        if edge_types == 1:
+            return total
+        if self.aggr == "mean":
+            return total / edge_types
+        # PyG calls `torch.sum`, which autocast runs in float32 on a GPU.
+        is_widened = total.is_cuda and total.itemsize == 2 and torch.is_autocast_enabled("cuda")
+        return total.float() if is_widened else total
+
+
+def _pick(
+    edge_type: tuple[str, str, str], dicts: Iterable[tuple[Any, Any]]
+) -> list[tuple[Any, Any]]:
+    """From each named dictionary, the entry of the edge type or else those of its node types."""
+    source, _, destination = edge_type
+    picked = []
+    for name, values in dicts:
+        if edge_type in values:
+            picked.append((name, values[edge_type]))
+        elif source == destination and source in values:
+            picked.append((name, values[source]))
+        elif source in values or destination in values:
+            picked.append((name, (values.get(source), values.get(destination))))
+    return picked

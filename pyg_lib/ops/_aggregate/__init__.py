@@ -1,0 +1,1 @@
+"""Reductions over the neighbours of a graph: what the fused convolutions run on."""

@@ -1,0 +1,71 @@
+"""Lets one computation on rows stand for several, without giving gradients to those left unused."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Parts:
+    """Joins tensors that each belong to one part, and splits a result into those parts again.
+
+    Between the two, a part's rows must depend on its own tensors alone. A part whose result gets no
+    gradient then leaves theirs None, where `cat` and `split` would fill in zeros.
+    """
+
+    def __init__(self, rows: list[int]) -> None:
+        self.rows = rows
+        self.used: set[int] = set()  # It only grows, so no later pass can lose a gradient.
+        self.trained: set[int] = set()
+
+    def cat(self, xs: Sequence[Tensor]) -> Tensor:
+        return _Join.apply(self, False, *xs)
+
+    def stack(self, parameters: Sequence[Tensor]) -> Tensor:
+        return _Join.apply(self, True, *parameters)
+
+    def split(self, result: Tensor) -> tuple[Tensor, ...]:
+        """The parts share its memory, so no op may have saved it for backward."""
+        return _Split.apply(self, result)
+
+
+class _Join(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, parts: Parts, stacks: bool, *tensors: Tensor) -> Tensor:
+        ctx.parts, ctx.stacks = parts, stacks
+        parts.trained.update(compress(range(len(tensors)), ctx.needs_input_grad[2:]))
+        ctx.set_materialize_grads(False)
+        return torch.stack(tensors) if stacks else torch.cat(tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        parts, (grad,) = ctx.parts, grads
+        if grad is None:
+            return (None,) * len(ctx.needs_input_grad)
+        pieces = grad.contiguous().unbind() if ctx.stacks else grad.split_with_sizes(parts.rows)
+        return None, None, *(piece if i in parts.used else None for i, piece in enumerate(pieces))
+
+
+class _Split(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, parts: Parts, result: Tensor) -> tuple[Tensor, ...]:
+        ctx.parts = parts
+        ctx.set_materialize_grads(False)
+        outs = result.unsafe_split_with_sizes(parts.rows)
+        ctx.mark_non_differentiable(*(out for i, out in enumerate(outs) if i not in parts.trained))
+        return tuple(outs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        parts, given = ctx.parts, {i: grad for i, grad in enumerate(grads) if grad is not None}
+        if not given:
+            return None, None
+        parts.used.update(given)
+        if len(given) < len(grads):
+            like = next(iter(given.values()))
+            unused = [rows for i, rows in enumerate(parts.rows) if i not in given]
+            zeros = like.new_zeros(max(unused), *like.shape[1:])
+            grads = tuple(given.get(i, zeros[:rows]) for i, rows in enumerate(parts.rows))
+        return None, torch.cat(grads)
