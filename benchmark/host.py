@@ -14,16 +14,17 @@ ROWS, TYPES, WIDTH, PAIRS = 32, 4, 16, 64
 Op = Callable[..., Tensor | Sequence[Tensor]]
 
 
+def random_graph(device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.randint(ROWS, (2, ROWS)).to(device), torch.randint(TYPES, (ROWS,)).to(device)
+
+
 def cases(device: torch.device) -> Iterator[tuple[str, Op, list[Tensor]]]:
     def leaves(*shape: int, count: int = 1) -> list[Tensor]:
         return [torch.randn(shape, device=device, requires_grad=True) for _ in range(count)]
 
     typed = leaves(ROWS, WIDTH) + leaves(TYPES, WIDTH, WIDTH)
     ptr = torch.arange(0, ROWS + 1, ROWS // TYPES, device=device)
-    types, edges = (
-        torch.randint(TYPES, (ROWS,), device=device),
-        torch.randint(ROWS, (2, ROWS), device=device),
-    )
+    edges, types = random_graph(device)
     plan = ops.RelationPlan(edges, types, TYPES, (ROWS, ROWS))
     yield "segment_matmul", lambda x, w: ops.segment_matmul(x, ptr, w), typed
     yield "typed_matmul, sort included", lambda x, w: ops.typed_matmul(x, types, w), typed
@@ -64,11 +65,20 @@ def step_of(op: Op, leaves: list[Tensor]) -> measure.Call:
     return lambda: torch.autograd.grad(op(*leaves), leaves, grads)
 
 
+def races(device: torch.device) -> Iterator[tuple[str, measure.Call, measure.Call]]:
+    """Each call beside its empty `Function`. Planning has that of `segment_matmul`."""
+    twins = []
+    for name, op, leaves in cases(device):
+        twins.append(step_of(allocating_twin(op, leaves), leaves))
+        yield name, step_of(op, leaves), twins[-1]
+    graph = random_graph(device)
+    yield "RelationPlan", lambda: ops.RelationPlan(*graph, TYPES, (ROWS, ROWS)), twins[0]
+
+
 def main() -> None:
     device = command.start(command.parser(__doc__).parse_args())
     rows = []
-    for name, op, leaves in cases(device):
-        ours, empty = step_of(op, leaves), step_of(allocating_twin(op, leaves), leaves)
+    for name, ours, empty in races(device):
         row = {
             "op": name,
             "µs": f"{measure.microseconds(ours, device):,.0f}",

@@ -38,6 +38,10 @@ def plan(
         name = f"RGCNConv, {len(graph.edge_type):,} edges of {graph.relations} relations"
         yield name, functools.partial(layer_cases.rgcn_conv, graph, device)
         yield (
+            "The same with max",
+            functools.partial(layer_cases.rgcn_conv, graph, device, aggr="max"),
+        )
+        yield (
             "Two of them, a whole step with Adam",
             functools.partial(layer_cases.classifier, graph, device),
         )

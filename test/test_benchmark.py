@@ -25,6 +25,7 @@ def test_the_generators_keep_every_row(script):
     assert script.workloads.zipf(12, 3) == [7, 3, 2]
 
 
+@pytest.mark.slow
 def test_it_writes_a_table_json_and_a_chart(script, monkeypatch, tmp_path, capsys):
     tiny = script.workloads.Workload("tiny", [5, 0, 9], 3, 7)
     monkeypatch.setattr(script.workloads, "CPU", [tiny])
@@ -52,12 +53,13 @@ def layers(script, monkeypatch):
     return importlib.import_module("layers")
 
 
+@pytest.mark.slow
 def test_the_layers_table_shows_every_contender_right(layers, monkeypatch, tmp_path, capsys):
     (tmp_path / "edges.tsv").write_text("head\trelation\ttail\n0\t0\t2\n1\t1\t2\n")
     arguments = ["--device", "cpu", "--suites", "rgcn", "--edges", str(tmp_path / "edges.tsv")]
     monkeypatch.setattr(sys, "argv", ["layers.py", *arguments, "--out", str(tmp_path)])
     layers.main()
-    (name, row), (_, whole_step) = json.loads((tmp_path / "layers.json").read_text())[
+    (name, row), _, (_, whole_step) = json.loads((tmp_path / "layers.json").read_text())[
         "runs"
     ].items()
     assert name == "RGCNConv, 4 edges of 4 relations"
@@ -109,3 +111,23 @@ def test_the_floor_of_assembly_is_writing_its_values(script, device, tmp_path):
     values = case.ours().values()
     torch.testing.assert_close(values.flatten(1), case.peers["embedding_bag"]())
     assert case.moved_bytes == values.nbytes
+
+
+@pytest.mark.slow
+def test_the_models_are_checked_before_they_are_timed(script, monkeypatch, tmp_path, capsys):
+    models = importlib.import_module("models")
+    monkeypatch.setattr(models, "CPU_SHARE", 0.001)
+    suites = ["mag_sage", "database_tables", "arxiv_gcn", "tiny"]
+    arguments = ["--device", "cpu", "--out", str(tmp_path), "--suites", *suites]
+    monkeypatch.setattr(sys, "argv", ["models.py", *arguments])
+    models.main()
+    assert list(json.loads((tmp_path / "models.json").read_text())["runs"]) == suites
+    assert "with grouped dicts" in capsys.readouterr().out
+    with pytest.raises(AssertionError, match="only one of the models gives gradient 0"):
+        models.verify("", [None], [torch.zeros(1)])
+
+
+def test_the_empty_function_allocates_what_each_op_does(script, device):
+    for name, ours, empty in importlib.import_module("host").races(device):
+        if name != "RelationPlan":
+            assert [grad.shape for grad in ours()] == [grad.shape for grad in empty()]

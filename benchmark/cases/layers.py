@@ -34,9 +34,9 @@ def hetero_linear(workload: workloads.Workload, device: torch.device, dtype: tor
     return Case(layer.to(device, dtype), (x, types))
 
 
-def rgcn_conv(graph: Graph, device: torch.device, width: int = 128) -> Case:
+def rgcn_conv(graph: Graph, device: torch.device, width: int = 128, aggr: str = "mean") -> Case:
     x = torch.randn(graph.nodes, width, device=device, requires_grad=True)
-    layer = RGCNConv(width, width, graph.relations).to(device)
+    layer = RGCNConv(width, width, graph.relations, aggr=aggr).to(device)
     return Case(layer, (x, graph.edge_index.to(device), graph.edge_type.to(device)))
 
 

@@ -1,0 +1,132 @@
+"""Whole models, as PyG's users write them."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module, ModuleDict, ModuleList
+from torch_geometric import nn
+
+from cases import batches
+from cases.layers import Graph
+from pyg_lib.nn import GroupedModuleDict
+
+WIDTH = 128
+Rows = dict[str, Tensor]
+
+
+class Case(NamedTuple):
+    model: Module
+    inputs: tuple[Any, ...]
+    seeds: tuple[str, int] | None = None
+    """The only rows that the loss reads, if it does not read all."""
+
+
+class Plain(Module):
+    """For `to_hetero`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lower, self.upper = nn.SAGEConv(WIDTH, 256), nn.SAGEConv(256, 256)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.upper(self.lower(x, edge_index).relu(), edge_index)
+
+
+class Hetero(Module):
+    def __init__(self, edge_types: Iterable[batches.EdgeType], aggr: str = "mean") -> None:
+        super().__init__()
+        self.convs = ModuleList(
+            nn.HeteroConv({each: nn.SAGEConv(WIDTH, WIDTH, aggr) for each in edge_types})
+            for _ in range(2)
+        )
+
+    def forward(self, xs: Rows, edges: dict[batches.EdgeType, Tensor]) -> Rows:
+        return self.convs[1](_relu(self.convs[0](xs, edges)), edges)
+
+
+class Tables(Hetero):
+    """With an encoder and norms for each node type, and its own loops over them."""
+
+    def __init__(self, batch: batches.Batch) -> None:
+        super().__init__(batch.edges)
+        self.encoders = ModuleDict({key: torch.nn.Linear(WIDTH, WIDTH) for key in batch.nodes})
+        self.norms = ModuleList(
+            ModuleDict({key: nn.LayerNorm(WIDTH, mode="node") for key in batch.nodes})
+            for _ in self.convs
+        )
+
+    def group(self) -> None:
+        self.encoders = GroupedModuleDict(self.encoders)  # type: ignore[arg-type]
+        self.norms = ModuleList(map(GroupedModuleDict, self.norms))  # type: ignore[arg-type]
+
+    def forward(self, xs: Rows, edges: dict[batches.EdgeType, Tensor]) -> Rows:
+        xs = _each(self.encoders, xs)
+        for conv, norms in zip(self.convs, self.norms, strict=True):
+            xs = _relu(_each(norms, conv(xs, edges)))
+        return xs
+
+
+def _each(layers: Any, xs: Rows) -> Rows:
+    if isinstance(layers, GroupedModuleDict):
+        return layers(xs)
+    return {key: layers[key](x) for key, x in xs.items()}
+
+
+def _relu(xs: Rows) -> Rows:
+    return {key: x.relu() for key, x in xs.items()}
+
+
+def _sampled(batch: batches.Batch, model: Module) -> Case:
+    xs = {key: torch.randn(rows, WIDTH) for key, rows in batch.nodes.items()}
+    return Case(model, (xs, batch.edges), batch.seeds)
+
+
+def mag_sage(share: float) -> Case:
+    batch = batches.mag(share)
+    return _sampled(batch, nn.to_hetero(Plain(), (list(batch.nodes), list(batch.edges))))
+
+
+def database_sage(share: float) -> Case:
+    return _sampled(batches.database(share), Hetero(batches.database(share).edges, "sum"))
+
+
+def database_tables(share: float) -> Case:
+    return _sampled(batches.database(share), Tables(batches.database(share)))
+
+
+def knowledge_sage(graph: Graph, share: float) -> Case:
+    """One node type, and an edge type for each relation. Fewer edges get fewer nodes too."""
+    nodes = max(int(graph.nodes * share**0.5), 1)
+    edge_index, kept = graph.edge_index % nodes, torch.rand(len(graph.edge_type)) < share
+    edges = {
+        ("node", f"to{relation}", "node"): edge_index[:, kept & (graph.edge_type == relation)]
+        for relation in range(graph.relations)
+    }
+    return Case(Hetero(edges), ({"node": torch.randn(nodes, WIDTH)}, edges))
+
+
+def arxiv(kind: Callable[[int, int, int], Module], share: float) -> Case:
+    nodes, edge_index = batches.arxiv(share)
+    return Case(kind(256, 256, 3), (torch.randn(nodes, 256), edge_index))
+
+
+def tiny(share: float) -> Case:
+    """Where all the time is the host's."""
+    edge_types = [("user", "buys", "item"), ("item", "sold_to", "user"), ("user", "knows", "user")]
+    edges = {each: torch.randint(20, (2, 50)) for each in edge_types}
+    return Case(Hetero(edges), ({key: torch.randn(20, WIDTH) for key in ("user", "item")}, edges))
+
+
+def cases(knowledge: Callable[[], Graph]) -> dict[str, Callable[[float], Case]]:
+    return {
+        "mag_sage": mag_sage,
+        "database_sage": database_sage,
+        "database_tables": database_tables,
+        "knowledge_sage": lambda share: knowledge_sage(knowledge(), share),
+        "arxiv_sage": functools.partial(arxiv, nn.GraphSAGE),
+        "arxiv_gcn": functools.partial(arxiv, nn.GCN),
+        "tiny": tiny,
+    }

@@ -1,0 +1,106 @@
+"""Times forward+backward of whole models: stock, under torch.compile, and after accelerate."""
+
+import copy
+import functools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from cases import layers, models
+from harness import command, measure, report
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
+
+from pyg_lib.nn import accelerate
+
+TOLERANCE = 1e-3  # Norm-wise. A ReLU that rounding switches moves a gradient by more than 1e-5.
+CPU_SHARE = 0.02
+
+
+def contenders(model: torch.nn.Module, compiles: bool) -> Iterator[tuple[str, torch.nn.Module]]:
+    yield "stock", model
+    yield "accelerated", accelerate(copy.deepcopy(model))
+    if isinstance(model, models.Tables):
+        grouped = accelerate(copy.deepcopy(model))
+        grouped.group()
+        yield "with grouped dicts", grouped
+    if compiles:
+        compiled = copy.deepcopy(model)
+        compiled.compile()
+        yield "torch.compile", compiled
+
+
+def step(model: torch.nn.Module, case: models.Case) -> list[Tensor]:
+    model.zero_grad()
+    out = model(*case.inputs)
+    outs = [out[case.seeds[0]][: case.seeds[1]]] if case.seeds else tree_leaves(out)
+    del out
+    torch.autograd.backward(outs, [each.detach() for each in outs])
+    return outs
+
+
+def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, dict[str, float]]:
+    """For each contender, its time and, on a GPU, its memory. Each must give the stock results."""
+    case = case._replace(inputs=tree_map(lambda tensor: tensor.to(device), case.inputs))
+    results, expected = {}, None
+    for name, model in contenders(case.model.to(device), compiles):
+        found = [*step(model, case), *(parameter.grad for parameter in model.parameters())]
+        found = [each if each is None else each.detach().cpu() for each in found]
+        expected = expected or found
+        if name != "torch.compile":
+            verify(name, found, expected)
+        call = functools.partial(step, model, case)
+        results[name] = {"ms": measure.rough_microseconds(call, device) / 1e3}
+        model.zero_grad()
+        if device.type == "cuda":
+            results[name]["MiB"] = measure.peak_mebibytes(call, device)
+    return results
+
+
+def verify(name: str, found: list[Tensor | None], expected: list[Tensor | None]) -> None:
+    for index, (actual, exact) in enumerate(zip(found, expected, strict=True)):
+        if actual is None or exact is None:
+            if actual is not exact:
+                raise AssertionError(f"{name}: only one of the models gives gradient {index}")
+        elif not (actual - exact).norm() <= TOLERANCE * exact.norm():
+            raise AssertionError(f"{name}: result {index} is off by over {TOLERANCE}")
+
+
+def cell(result: dict[str, float] | None, stock: dict[str, float]) -> str:
+    if result is None:
+        return ""
+    notes = [f"{stock['ms'] / result['ms']:.1f}×"] * (result is not stock)
+    notes += [f"{result['MiB']:,.0f} MiB"] if "MiB" in result else []
+    return f"{result['ms']:,.1f}" + (f" ({', '.join(notes)})" if notes else "")
+
+
+def main() -> None:
+    def knowledge() -> layers.Graph:
+        return (
+            layers.read_graph(arguments.edges) if arguments.edges else layers.graph_like_fb15k237()
+        )
+
+    cases = models.cases(knowledge)
+    parser = command.parser(__doc__, list(cases))
+    parser.add_argument("--edges", type=Path, help="a graph for knowledge_sage, as in layers.py")
+    parser.add_argument("--compile", action="store_true", help="add torch.compile: takes minutes")
+    parser.add_argument("--share", type=float, help=f"of the sizes; {CPU_SHARE} on a CPU, else 1")
+    arguments = parser.parse_args()
+    device = command.start(arguments)
+    share = arguments.share or (1 if device.type == "cuda" else CPU_SHARE)
+
+    runs = {name: run(cases[name](share), device, arguments.compile) for name in arguments.suites}
+    results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
+    (arguments.out / "models.json").write_text(json.dumps(results, indent=1))
+    columns = list(dict.fromkeys(name for row in runs.values() for name in row))
+    rows = [
+        {"model": name} | {column: cell(row.get(column), row["stock"]) for column in columns}
+        for name, row in runs.items()
+    ]
+    print(f"{results['device']}, torch {results['torch']}. Forward+backward in ms.\n")
+    print(report.markdown(rows))
+
+
+if __name__ == "__main__":
+    main()
