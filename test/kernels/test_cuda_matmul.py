@@ -1,5 +1,6 @@
 """What only a GPU has: streams, graphs, device assertions and TF32."""
 
+import gc
 import subprocess
 import sys
 
@@ -21,7 +22,9 @@ def make(precision, device, k=128, m=256):
 
 def step(function, ptr, x, weight, bias):
     out = function(x, ptr, weight, bias)
-    return out.detach(), *torch.autograd.grad(out, (x, weight, bias), torch.ones_like(out))
+    # Exact in every dtype. With all ones, a row of the weight's gradient could cancel as a whole.
+    grad = torch.arange(out.numel(), device=out.device).square() % 65_521 % 15 - 7
+    return out.detach(), *torch.autograd.grad(out, (x, weight, bias), grad.view_as(out).to(out))
 
 
 def as_grouped(x, _, weight, bias):
@@ -94,6 +97,7 @@ def test_extra_memory_is_bounded(cuda, precision, k, m):
     x, weight, bias = leaves = make(precision, cuda, k, m)
     ptr = offsets(SIZES, cuda)
     out = segment_matmul(x, ptr, weight, bias)
+    gc.collect()  # What is freed later would count as extra.
     torch.cuda.reset_peak_memory_stats()
     grads = torch.autograd.grad(out.sum(), leaves)
     extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()

@@ -50,6 +50,7 @@ def test_the_arguments_are_torchs():
     assert ours == [*torchs, ("use_syrk", None), ("layout", "in_out")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use_syrk", [None, False, True])
 @pytest.mark.parametrize(
     "options",
@@ -107,6 +108,7 @@ def test_a_state_stored_by_release_1_0_resumes_as_it_ran(form):
     assert optimizer.state_dict()["param_groups"][0]["layout"] == "out_in"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use_syrk", [False, True])
 @pytest.mark.parametrize("shape", [(3, 136, 264), (3, 264, 136), (2, 100, 101)], ids=str)
 def test_it_is_as_accurate_as_torchs(device, shape, use_syrk):

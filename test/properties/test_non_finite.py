@@ -67,6 +67,7 @@ def check(groups, dtype, device):
     agree(ops.softmax_csr(src, ptr), INTO_ROWS["softmax"](groups).transpose(0, 1).flatten(0, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 def test_every_short_group(anywhere, dtype, width):

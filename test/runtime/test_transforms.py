@@ -273,6 +273,8 @@ def test_meta_tensors(case):
     assert out.shape == case.loop(*case.inputs).shape
 
 
+@pytest.mark.slow
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_autocast(anywhere, function, compiled):

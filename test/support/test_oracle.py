@@ -22,6 +22,7 @@ def leave_a_nan(out, x, weight):
     out[7, 0] = torch.nan
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [zero_a_row, swap_two_rows, drop_the_last_slice, leave_a_nan])
 @pytest.mark.parametrize(("width", "hub"), [(4, 1), (16, 1), (16, 1e4)])
 @pytest.mark.parametrize("name", ["bfloat16", "float32"])

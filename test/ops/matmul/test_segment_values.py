@@ -47,6 +47,7 @@ def make(precision, device, sizes, k, m):
     return x, offsets(sizes, device), weight, bias, grad
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "m"), WIDTHS)
 def test_widths_and_sizes(anywhere, precision, k, m):
     # The CPU has no tiles to stress and fewer cores, so it takes one pattern at the large widths.
@@ -74,6 +75,7 @@ def restride(tensor, layout):
     return view.copy_(tensor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["transposed", "types_inside", "stepped", "padded", 1, 2, 4])
 @pytest.mark.parametrize(("k", "m"), [(24, 16), (72, 136)])
 def test_strides_and_storage_offsets(anywhere, precision, layout, k, m):
@@ -158,7 +160,10 @@ def test_integers_on_the_cpu(dtype):
 def test_blocks_that_walk_many_tiles_and_types(cuda, precision, k, m):
     sizes = [60_000 // i for i in range(1, 100)] + [0, 0, 1, 31, 128]
     random.Random(1).shuffle(sizes)
-    with kernel_family.as_forced(cuda, precision, k, m):
+    family = kernel_family.as_forced(cuda, precision, k, m)
+    if precision.name == "float32" and 4 * len(sizes) * k * m > 64 << 20:  # Too much to pack.
+        family = kernel_family.ran(sm80=True)
+    with family:
         check_all(precision, *make(precision, cuda, sizes, k, m))
 
 

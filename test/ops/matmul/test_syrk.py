@@ -15,6 +15,7 @@ def assert_symmetric_and_close(precision, out, expected):
     precision.assert_close(out, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 3, 16, 24, 33, 50, 64, 100, 128, 136, 257, 384, 520])
 def test_segment_syrk(anywhere, precision, width):
     for sizes in SIZES[:1] if anywhere.type == "cpu" and width > 64 else SIZES:
@@ -34,6 +35,7 @@ def test_segment_syrk_of_long_types(cuda, precision, width):
     assert torch.equal(out, segment_syrk(x, ptr))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(
     "shape",

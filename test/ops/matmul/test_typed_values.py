@@ -30,6 +30,7 @@ def compare_shapes(precision, device, sizes, k, m):
     compare(precision, shuffled_types(sizes, device), *operands)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("k", "m"), [(3, 7), (32, 32), (50, 100), (64, 64), (128, 128), (136, 264), (1025, 33)]
 )
@@ -49,6 +50,7 @@ def test_no_types(anywhere):
     assert typed_matmul(x, shuffled_types([], anywhere), weight).shape == (0, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[30_000, 0, 5, 9_000], [3, 0, 40, 1] * 300])
 def test_long_types_and_many_types(device, precision, sizes):
     compare_shapes(precision, device, sizes, 24, 40)

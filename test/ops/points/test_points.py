@@ -46,6 +46,7 @@ def loop_fps(x, start, count):
     return chosen[:count]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("width", "k"),
     [(3, 0), (3, 1), (3, 16), (2, 32), (1, 33), (19, 150), (2, 70), (0, 3), (3, 2**63 - 1)],
@@ -55,6 +56,7 @@ def test_knn(anywhere, width, k):
     assert_close(knn(x, y, k, ptr_x, ptr_y), sorted_pairs(x, y, ptr_x, ptr_y, k))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("skip_same", [False, True])
 @pytest.mark.parametrize(("r", "cap"), [(0, 4), (2, 2**63 - 1), (5, 64), (5, 0), (math.inf, 5)])
 def test_radius(anywhere, r, cap, skip_same):

@@ -63,6 +63,7 @@ def test_compile(case):
     case.agrees(torch.compile(case.forward, fullgraph=True, dynamic=True, backend="aot_eager"))
 
 
+@pytest.mark.slow
 def test_export(case):
     case.agrees(torch.export.export(case, (case.src, case.groups)).module())
 
@@ -167,6 +168,7 @@ def test_sampled_gradients_add_up_over_repeated_indices(device):
         assert torch.autograd.gradcheck(op, (left, right, index, index.flip(0)), nondet_tol=1e-12)
 
 
+@pytest.mark.slow
 def test_opcheck(device):
     src = torch.randn(1, 6, 4, device=device, requires_grad=True)
     index, indptr = torch.tensor(INDEX, device=device), torch.tensor([INDPTR], device=device)

@@ -82,6 +82,7 @@ def test_segments_with_every_shape_of_offsets(anywhere, how, dtype):
         agree(coo(src, index.to(anywhere), dim_size=6), expected, src)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 3, 8, 64, 300])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_hubs_and_runs_of_empty_segments(anywhere, always_sort, dtype, width):
@@ -128,6 +129,7 @@ def test_hubs_and_runs_of_empty_segments(anywhere, always_sort, dtype, width):
     assert torch.equal(spread, values[slots].where(slots[:, None] >= 0, 0)[: len(spread)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 3])
 @pytest.mark.parametrize("how", [*HOWS, "mul"])
 def test_narrow_rows_in_several_runs(how, width):

@@ -50,6 +50,7 @@ class Problem:
         return matrix
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     "widths",
@@ -77,6 +78,7 @@ def test_values_layout_and_product(anywhere, widths, dtype):
     assert matrix.values().numel() == links * math.prod(widths)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widths", [(1, 1), (2, 3), (4, 8), (16, 16)], ids=str)
 def test_many_links(anywhere, widths):
     problem = Problem(anywhere, widths, size=(90, 70), edges=3000)
@@ -203,6 +205,7 @@ def test_the_matrix_is_detached(anywhere):
     assert not matrix.requires_grad
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widths", [(4, 4), (3, 2)], ids=str)
 def test_a_compiled_function_runs_it_eagerly(device, widths):
     problem = Problem(device, widths)

@@ -41,6 +41,7 @@ def compare_shapes(precision, edges, relations, size, k, m, reduce, weighted=Tru
     compare(precision, edges, size[1], reduce, *operands)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "m"), [(3, 7), (16, 16), (50, 100), (128, 128), (520, 33)])
 def test_widths(anywhere, precision, reduce, k, m):
     edges = random_edges(900, 6, (70, 50), anywhere)
@@ -69,6 +70,7 @@ def test_no_relations(anywhere):
     assert torch.equal(relational_matmul(x, plan, weight), x.new_zeros(2, 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [6, 40, 132])
 def test_skewed_degrees(device, precision, reduce, width):
     """Hubs among the sources, pairs and destinations, between long runs of nodes with no edge."""
