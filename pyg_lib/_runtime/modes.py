@@ -120,6 +120,11 @@ def may_need_derivatives(tensor: Tensor) -> bool:
     return (tensor.requires_grad and torch.is_grad_enabled()) or is_intercepted()
 
 
+def is_exporting() -> bool:
+    """In torch 2.11 the public function is true under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
 def allows_tf32() -> bool:
     """Whether `torch.mm` may use TF32. Torch's old switches write to this new one as well."""
     return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"

@@ -5,15 +5,21 @@ functions on the class. cloudpickle would store them under the module's name, wh
 can import.
 """
 
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from torch_geometric.nn import MessagePassing
 
 
+def module_of(method: object) -> str | None:
+    """The compiler of torch 2.11 misreads a bound method's `__module__`."""
+    function = method.__func__ if isinstance(method, MethodType) else method
+    return function.__globals__.get("__name__") if isinstance(function, FunctionType) else None
+
+
 def is_generated(method: object, owner: type) -> bool:
     """Whether PyG wrote `method` for `owner` or for one of its bases."""
-    return getattr(method, "__module__", None) in {
+    return module_of(method) in {
         f"{base.__module__}_{base.__name__}_{step}"
         for base in owner.__mro__
         for step in ("propagate", "edge_updater")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch_geometric.nn import MessagePassing, aggr
 
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._generated import is_generated, keep_in_this_process
+from pyg_lib.nn._generated import is_generated, keep_in_this_process, module_of
 from pyg_lib.nn._observers import has_hooks, is_on_instance, overrides
 from pyg_lib.nn._obstacles import Obstacle
 
@@ -56,7 +56,7 @@ class Passing(MessagePassing):
     def _has_own_propagate(self) -> bool:
         """PyG has a general one and a generated one, and may put either on the instance."""
         method = self.propagate if is_on_instance(self, "propagate") else type(self).propagate
-        is_general = getattr(method, "__module__", None) == MessagePassing.__module__
+        is_general = module_of(method) == MessagePassing.__module__
         is_pygs = is_general or is_generated(method, type(self))
         return not is_pygs or hasattr(method, "__wrapped__")
 

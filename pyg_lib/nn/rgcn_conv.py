@@ -8,7 +8,13 @@ from torch_geometric.typing import SparseTensor
 
 from pyg_lib._runtime.checks import shape_of
 from pyg_lib._runtime.counts import as_count
-from pyg_lib._runtime.modes import has_values, is_capturing, is_jit_tracing, is_readable
+from pyg_lib._runtime.modes import (
+    has_values,
+    is_capturing,
+    is_exporting,
+    is_jit_tracing,
+    is_readable,
+)
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._observers import is_exporting_to_onnx
 from pyg_lib.nn._obstacles import Obstacle
@@ -171,7 +177,7 @@ class RGCNConv(RGCNLoop):
 def _is_being_stored() -> bool:
     """A traced or exported program would hold a cached plan as a constant."""
     if not torch.jit.is_scripting():
-        return is_jit_tracing() or torch.compiler.is_exporting()
+        return is_jit_tracing() or is_exporting()
     return False
 
 
