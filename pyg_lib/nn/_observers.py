@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.modules import module as modules
 from torch.utils.module_tracker import ModuleTracker
 
-from pyg_lib._runtime.modes import is_jit_tracing
+from pyg_lib._runtime.modes import is_exporting, is_jit_tracing
 
 HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 own_hooks = operator.itemgetter(*HOOKS)
@@ -60,4 +60,4 @@ def is_on_instance(module: torch.nn.Module, method: str) -> bool:
 
 def is_exporting_to_onnx() -> bool:
     """ONNX knows none of our ops, so a layer then keeps to torch's."""
-    return (is_jit_tracing() or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export()
+    return (is_jit_tracing() or is_exporting()) and torch.onnx.is_in_onnx_export()

@@ -57,7 +57,7 @@ def _runs(model: GraphModule) -> Iterator[tuple[str, list[Node]]]:
     runs: list[tuple[str, dict[Node, None]]] = []
     for node in model.graph.nodes:
         path = str(node.target).rpartition(".")[0] if node.op == "call_module" else ""
-        if not (path and _is_a_copy(model, path, node)):
+        if not (path and _holds_copies(model, path)):
             continue
         last_path, run = runs[-1] if runs else ("", {})
         if (
@@ -70,7 +70,7 @@ def _runs(model: GraphModule) -> Iterator[tuple[str, list[Node]]]:
     return ((path, list(run)) for path, run in runs if len(run) > 1)
 
 
-def _is_a_copy(model: GraphModule, path: str, node: Node) -> bool:
+def _holds_copies(model: GraphModule, path: str) -> bool:
     holder = model.get_submodule(path)
     is_dict = type(holder) in (torch.nn.ModuleDict, Copies)
     return is_dict and any(isinstance(layer, Conv) for layer in holder.children())

@@ -13,7 +13,7 @@ from pyg_lib._runtime.dtypes import FLOATS
 from pyg_lib._runtime.modes import are_plain, autocast_dtype, is_intercepted
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, has_hooks
+from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
 from pyg_lib.ops import segment_matmul
 from pyg_lib.ops._aggregate.joined import Parts
 from pyg_lib.ops._reduce import primitives
@@ -75,23 +75,11 @@ def _kind_of(layer: Any, x: Any) -> Hashable:
     if (found := _dense.parameters_of(layer)) is not None:
         (weight, bias), eps = found, None
         fits = weight.shape[1] == x.shape[1]
-    elif _NORMS.get(type(layer)) is type(layer).forward and not has_hooks(layer):
-        weight, bias, eps = (
-            layer._parameters.get("weight"),
-            layer._parameters.get("bias"),
-            layer.eps,
-        )
+    elif (found := _norm_parameters(layer)) is not None:
+        (weight, bias), eps = found, layer.eps
         is_torchs = type(layer) is torch.nn.LayerNorm
         width = layer.normalized_shape if is_torchs else (layer.in_channels,)
         fits = width == x.shape[1:] and (is_torchs or layer.mode == "node")
-        fits = (
-            fits
-            and "forward" not in layer.__dict__
-            and {"weight", "bias"} <= layer._parameters.keys()
-        )
-        fits = (
-            fits and are_plain((weight, bias)) and not any(map(has_gradient_hooks, (weight, bias)))
-        )
     else:
         return None
     if not fits or any(
@@ -101,6 +89,21 @@ def _kind_of(layer: Any, x: Any) -> Hashable:
         return None
     shape = None if weight is None else (weight.shape, weight.dtype)
     return eps, shape, bias is None, x.shape[1], x.dtype, x.device
+
+
+def _norm_parameters(layer: Any) -> tuple[Any, Any] | None:
+    """As `_dense.parameters_of`, for a `LayerNorm`."""
+    if _NORMS.get(type(layer)) is not type(layer).forward:
+        return None
+    own = layer.__dict__
+    if (
+        "forward" in own
+        or any(own_hooks(own))
+        or not own["_parameters"].keys() >= {"weight", "bias"}
+    ):
+        return None
+    found = own["_parameters"]["weight"], own["_parameters"]["bias"]
+    return found if are_plain(found) and not any(map(has_gradient_hooks, found)) else None
 
 
 def _run(layers: Sequence[Any], xs: Sequence[Tensor]) -> tuple[Tensor, ...]:
