@@ -7,7 +7,7 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
-from pyg_lib._runtime.modes import allows_tf32, is_unobserved
+from pyg_lib._runtime.modes import allows_tf32, autocast_dtype, is_intercepted
 from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
 from pyg_lib.ops import segment_matmul
 
@@ -39,11 +39,12 @@ def parameters_of(linear: Any) -> tuple[Tensor, Tensor | None] | None:
 
 def apply(linear: torch.nn.Module, x: Tensor) -> Tensor:
     """``linear(x)`` for a matrix. In exact float32, a GPU has our 3xTF32 for a large one."""
-    if is_unobserved() and x.dtype == torch.float32 and (found := parameters_of(linear)):
+    if not is_intercepted() and x.dtype == torch.float32 and (found := parameters_of(linear)):
         (weight, bias), (rows, width) = found, x.shape
         if (
             rows * weight.numel() >= _LEAST_WORK.get(x.device.type, math.inf)
             and (weight.shape[1], weight.dtype, weight.device) == (width, x.dtype, x.device)
+            and autocast_dtype(x) == x.dtype
             and not (x.is_cuda and allows_tf32())
             and not has_global_hooks()
         ):

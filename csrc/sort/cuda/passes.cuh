@@ -36,6 +36,12 @@ struct Pass {
     return keys_are_int64 ? static_cast<const int64_t*>(keys)[i]
                           : static_cast<const int32_t*>(keys)[i];
   }
+  __device__ bool is_valid(int64_t key) const { return uint64_t(key) < uint64_t(num_keys); }
+  __device__ void refuse(unsigned row) const {
+    fail_on_device(
+        "typed_matmul", "'types' must lie in [0, num_types); PYG_LIB_DEBUG=1 raises instead",
+        "%s: 'types' must lie in [0, %lld), but types[%lld] is %lld\n", num_keys, row, key(row));
+  }
   __device__ unsigned digit(uint32_t key) const { return key >> shift & (digits - 1); }
   __device__ int32_t& count(int digit, int tile) const {
     return counts[int64_t{digit} * tiles + tile];
@@ -60,15 +66,10 @@ __device__ __forceinline__ void count_tile(const Pass& pass, int tile, int* coun
 #pragma unroll
   for (int round = 0; round < kRowsPerThread; ++round) {
     if (row_in_round(tile, round) >= pass.rows) break;
-    if (uint64_t(keys[round]) >= uint64_t(pass.num_keys)) bad_row = row_in_round(tile, round);
+    if (!pass.is_valid(keys[round])) bad_row = row_in_round(tile, round);
     atomicAdd(&counts[pass.digit(keys[round])], 1);
   }
-  if (bad_row >= 0) {
-    fail_on_device("typed_matmul",
-                   "'types' must lie in [0, num_types); PYG_LIB_DEBUG=1 raises instead",
-                   "%s: 'types' must lie in [0, %lld), but types[%lld] is %lld\n", pass.num_keys,
-                   bad_row, pass.key(bad_row));
-  }
+  if (bad_row >= 0) pass.refuse(bad_row);
   __syncthreads();
 }
 
@@ -180,15 +181,15 @@ __global__ void __launch_bounds__(kThreads) place_rows_kernel(const Pass pass) {
   }
 }
 
-// ptr[key] = the number of sorted entries with a lower key.
+// ptr[key] = the number of sorted keys that are lower. They lie `stride` apart.
 __global__ void __launch_bounds__(kThreads)
-    find_starts_kernel(const Entry* sorted, int rows, int num_keys, int32_t* ptr) {
+    find_starts_kernel(const uint32_t* sorted, int stride, int rows, int num_keys, int32_t* ptr) {
   const unsigned key = blockIdx.x * kThreads + threadIdx.x;
   if (key > num_keys) return;
   unsigned low = 0;
   for (unsigned high = rows; low < high;) {
     const unsigned middle = (low + high) / 2;
-    sorted[middle].key < key ? low = middle + 1 : high = middle;
+    sorted[int64_t{middle} * stride] < key ? low = middle + 1 : high = middle;
   }
   ptr[key] = low;
 }
