@@ -131,3 +131,13 @@ def test_the_empty_function_allocates_what_each_op_does(script, device):
     for name, ours, empty in importlib.import_module("host").races(device):
         if name != "RelationPlan":
             assert [grad.shape for grad in ours()] == [grad.shape for grad in empty()]
+
+
+@pytest.mark.slow
+def test_the_attention_table_has_every_score(script, monkeypatch, tmp_path, capsys):
+    arguments = ["--device", "cpu", "--share", "0.001", "--out", str(tmp_path)]
+    monkeypatch.setattr(sys, "argv", ["attention.py", *arguments])
+    importlib.import_module("attention").main()
+    runs = json.loads((tmp_path / "attention.json").read_text())["runs"]
+    assert list(runs) == ["additive", "gatv2", "dot"]
+    assert "hub, bfloat16 |" in capsys.readouterr().out

@@ -5,7 +5,7 @@ import numbers
 import torch
 from torch import Tensor
 
-from pyg_lib._runtime.dtypes import FLOATS, INTEGERS
+from pyg_lib._runtime.dtypes import FLOATS, INTEGERS, wide_dtype
 
 MOST_IDS = 2**31 - 2
 """Plans count in int32, and offsets have one entry more."""
@@ -117,6 +117,15 @@ def check_alike(op: str, name: str, tensor: Tensor, first_name: str, first: Tens
         raise RuntimeError(
             f"{op}: '{name}' must have the dtype and device of '{first_name}' ({first.dtype} on "
             f"{first.device}), but it is {tensor.dtype} on {tensor.device}"
+        )
+
+
+def check_wide(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    check_device(op, name, tensor, first_name, first)
+    if tensor.dtype != (wanted := wide_dtype(first.dtype)):
+        raise RuntimeError(
+            f"{op}: '{name}' must be {wanted} if '{first_name}' is {first.dtype}, but it is "
+            f"{tensor.dtype}"
         )
 
 

@@ -15,3 +15,13 @@ def as_count(op: str, name: str, value: Any) -> int:
         except TypeError:
             raise TypeError(f"{op}: '{name}' must be an integer, but it is {value!r}") from None
     return count
+
+
+def as_pair(op: str, size: Any) -> tuple[Any, Any]:
+    try:
+        num_src, num_dst = size
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{op}: 'size' must be a pair (num_src, num_dst), but it is {size!r}"
+        ) from None
+    return num_src, num_dst

@@ -10,6 +10,11 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """That of the sums of floats."""
+    return dtype if dtype is torch.float64 else torch.float32
+
+
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """`to` takes a microsecond to find that it has nothing to do."""
     return tensor if tensor.dtype is dtype else tensor.to(dtype)

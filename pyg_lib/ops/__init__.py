@@ -1,6 +1,7 @@
 """The ops. Importing this package registers their `torch.ops.pyg` forms."""
 
 from pyg_lib._runtime import stored_names
+from pyg_lib.ops._attention.attention import graph_attention
 from pyg_lib.ops._matmul import flops
 from pyg_lib.ops._matmul.grouped import grouped_matmul
 from pyg_lib.ops._matmul.segment import segment_matmul, segment_outer
@@ -50,12 +51,13 @@ from pyg_lib.ops._relational.matmul import relational_matmul
 from pyg_lib.ops._sort.index_sort import index_sort
 from pyg_lib.ops._spline.basis import spline_basis
 from pyg_lib.ops._spline.weighting import spline_weighting
-from pyg_lib.ops.plans import RelationPlan, TypePlan
+from pyg_lib.ops.plans import EdgePlan, RelationPlan, TypePlan
 from pyg_lib.sampler import edge_sample
 
 flops.register_when_imported()
 
 __all__ = [
+    "EdgePlan",
     "RelationPlan",
     "TypePlan",
     "assemble",
@@ -65,6 +67,7 @@ __all__ = [
     "gather_coo",
     "gather_csr",
     "graclus_cluster",
+    "graph_attention",
     "grid_cluster",
     "grouped_matmul",
     "index_sort",

@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pyg_lib._runtime.counts import as_count
+from pyg_lib._runtime.counts import as_count, as_pair
 from pyg_lib._runtime.dispatch import register_container
 from pyg_lib._runtime.modes import is_readable
+from pyg_lib.ops._graph.edges import sort_edges
 from pyg_lib.ops._graph.pairs import find_pairs, sorted_edges
 from pyg_lib.ops._graph.plan_checks import (
     AXES,
+    EDGE_VECTORS,
     PAIR_VECTORS,
     TYPE_VECTORS,
     check_values,
@@ -61,7 +63,7 @@ class _Plan:
                 f"{type(self).__name__}: this pyg_lib reads plans of format {_FORMAT}, but the "
                 f"stored one has format {state['format']}. Upgrade pyg_lib"
             )
-        names = TYPE_VECTORS if isinstance(self, TypePlan) else PAIR_VECTORS
+        names = next(names for kind, names in _VECTORS.items() if isinstance(self, kind))
         self._stored = name_vectors(type(self).__name__, names, state.get("tensors"))
         # Torch's legacy file format fills in the values only later. So bad ones raise on first use.
         with suppress(RuntimeError):
@@ -155,10 +157,39 @@ class RelationPlan(_Plan):
         )
 
 
+class EdgePlan(_Plan):
+    """A graph, arranged for any number of `graph_attention` calls.
+
+    Making one synchronises a GPU once, except in a CUDA graph. Using one never does.
+
+    Args:
+        edge_index: Sources and destinations, [2, E], in any order. An edge may repeat.
+        size: The numbers of source and of destination nodes.
+    """
+
+    def __init__(self, edge_index: Tensor, size: tuple[int, int]) -> None:
+        op = "EdgePlan"
+        counts = [as_count(op, f"size[{i}]", n) for i, n in enumerate(as_pair(op, size))]
+        self._tensors = sort_edges(op, edge_index, *counts)
+
+    @property
+    def num_edges(self) -> int:
+        return self._tensors[0].shape[0]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._tensors[4].shape[0] - 1, self._tensors[1].shape[0] - 1
+
+    def __repr__(self) -> str:
+        return f"EdgePlan({self.num_edges} edges, size {self.size}, on {self.device})"
+
+
+_VECTORS = {TypePlan: TYPE_VECTORS, RelationPlan: PAIR_VECTORS, EdgePlan: EDGE_VECTORS}
+
 # Graphs of the same sizes differ in their number of pairs.
 _BY_PAIR = tuple(i for i, name in enumerate(PAIR_VECTORS) if AXES[name][0].startswith("pairs"))
 
-for _plan, _varying in (TypePlan, ()), (RelationPlan, _BY_PAIR):
+for _plan, _varying in (TypePlan, ()), (RelationPlan, _BY_PAIR), (EdgePlan, ()):
     register_container(_plan, lambda plan: plan._tensors, _plan._of, _varying)
     # A plan that a worker hands over was never stored. Checking it would cost much of the sorting.
     ForkingPickler.register(_plan, lambda plan: (plan._of, (plan._tensors,)))

@@ -81,10 +81,12 @@ def test_a_replay_follows_other_edges(gpu, name):
 
 
 @each_case
-def test_an_eager_step_waits_once(gpu, name):
+def test_an_eager_step_waits_once(gpu, name, monkeypatch):
     make, draw = CASES[name]
     (_, fused), inputs = twins(make(), gpu), draw(gpu)
     step(fused, inputs)
+    events, wait = [], torch.cuda.Event.synchronize
+    monkeypatch.setattr(torch.cuda.Event, "synchronize", lambda event: events.append(wait(event)))
     with (
         warnings.catch_warnings(record=True) as caught,
         torch.autograd.set_multithreading_enabled(False),
@@ -95,7 +97,7 @@ def test_an_eager_step_waits_once(gpu, name):
             step(fused, inputs)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(each.message) for each in caught) == 1
+    assert len(events) + sum("called a synchronizing" in str(each.message) for each in caught) == 1
 
 
 BAD_REPLAY = """

@@ -1,10 +1,11 @@
 """Every op under each of torch's transforms, against the same transform of a plain loop."""
 
 import io
+from functools import partial
 
 import pytest
 import torch
-from oracle import loop_matmul, loop_outer, loop_relational, loop_typed, offsets
+from oracle import loop_attention, loop_matmul, loop_outer, loop_relational, loop_typed, offsets
 from torch import Tensor, func
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -13,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from pyg_lib.ops import (
     RelationPlan,
     batched_syrk,
+    graph_attention,
     grouped_matmul,
     relational_matmul,
     segment_matmul,
@@ -61,10 +63,30 @@ def relational(edges: Tensor, x: Tensor, weight: Tensor, edge_weight: Tensor) ->
     return relational_matmul(x, plan, weight, edge_weight, "mean")
 
 
+def dot_attention(edges, q, k, v, e, attend=graph_attention):
+    out = attend(q, k, v, edges[:2], edge_key=e, edge_value=e, return_weights=True)
+    return torch.cat([out[0].flatten(1)[:, :2], out[1]])
+
+
+def gatv2_attention(edges, q, k, att, attend=graph_attention):
+    return attend(q, k, k, edges[:2], "gatv2", att=att, edge_type=edges[2], return_weights=True)[0]
+
+
+def additive_attention(edges, q, k, v, e, attend=graph_attention):
+    options = {"edge_key": e, "edge_score": e, "edge_weight": e, "return_weights": True}
+    return attend(q, k, v, edges[:2], "additive", **options)[0]
+
+
+ATTENTIONS = {
+    dot_attention: [(4, 2, 3), (5, 2, 3), (5, 2, 3), (7, 2, 3)],
+    gatv2_attention: [(4, 2, 3), (5, 2, 3), (2, 3)],
+    additive_attention: [(4, 2), (5, 2), (5, 2, 3), (7, 2)],
+}
+
 PTR = offsets(SIZES)
 TYPES = torch.tensor([2, 0, 2, 2, 0, 2, 0])
 EDGES = torch.tensor([[0, 4, 4, 1, 2, 0, 1], [3, 1, 3, 3, 0, 3, 1], TYPES.tolist()])
-STRUCTURES = {typed: TYPES, relational: EDGES}  # The others take `PTR`.
+STRUCTURES = {typed: TYPES, relational: EDGES} | dict.fromkeys(ATTENTIONS, EDGES)  # Else `PTR`.
 
 
 CASES = {
@@ -83,6 +105,10 @@ CASES = {
         [(5, 3), (3, 3, 2), (7,)],
         lambda x, w, e: loop_relational(x, EDGES[:2].to(x.device), TYPES, 4, w, e, "mean"),
     ),
+    **{
+        function: (shapes, partial(function, EDGES, attend=loop_attention))
+        for function, shapes in ATTENTIONS.items()
+    },
 }
 
 
@@ -241,12 +267,13 @@ def test_export_with_any_number_of_rows(device):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 def test_script_and_trace(case):
-    case.agrees_with_gradients(torch.jit.script(case.function))
+    if case.function not in ATTENTIONS:  # TorchScript takes no keyword-only defaults.
+        case.agrees_with_gradients(torch.jit.script(case.function))
     case.agrees_with_gradients(torch.jit.trace(case.function, (case.ptr, *case.inputs)))
 
 
 def test_make_fx_sees_the_op(case):
-    graph = make_fx(case.function)(case.ptr, *case.inputs)
+    graph = make_fx(lambda *arguments: case.function(*arguments))(case.ptr, *case.inputs)
     assert any("pyg" in str(node.target) for node in graph.graph.nodes)
     case.agrees_with_gradients(graph)
 
@@ -274,9 +301,10 @@ def test_meta_tensors(case):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
+@pytest.mark.parametrize(
+    "function", [f for f in CASES if f not in ATTENTIONS], ids=lambda function: function.__name__
+)
 def test_autocast(anywhere, function, compiled):
     torch.compiler.reset()
     case = Case(function, anywhere)
@@ -300,7 +328,11 @@ def test_opcheck(device):
     ptr, pyg = offsets(SIZES, device), torch.ops.pyg
     types, edge_index = TYPES.to(device), EDGES[:2].to(device)
     by_type, plan = pyg._sort_types("", types, 3), pyg._find_pairs(edge_index, types, 3, 5, 4)
+    edges = pyg._sort_edges("", edge_index, 5, 4)
     for op, arguments in [
+        (pyg._dot_heads, (randn(5, 2, 3), randn(4, 2, 3), *edges)),
+        (pyg._sum_heads, (randn(7, 2), randn(5, 2, 3), *edges)),
+        (pyg._leaky_scores, (randn(5, 2, 3), randn(4, 2, 3), randn(2, 3), *edges, 0.2)),
         (pyg.segment_matmul, (randn(7, 3), ptr, randn(3, 3, 2))),
         (pyg._segment_matmul, (randn(7, 3), ptr, randn(3, 3, 2), randn(3, 2))),
         (pyg.segment_outer, (randn(7, 3), ptr, randn(7, 2))),

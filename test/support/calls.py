@@ -4,6 +4,7 @@ As a script it makes them at several sizes, for `compute-sanitizer`: see docs/co
 """
 
 import sys
+from functools import partial
 
 import torch
 from oracle import Precision, offsets, random_edges, shuffled_types
@@ -67,6 +68,23 @@ def reductions(device, rows, width, dtype):
     }
 
 
+def attention(device, rows, width, dtype):
+    """A fifth of the edges go into one node, and as many leave another."""
+    edges = (torch.rand(2, 4 * rows, device=device) ** 4 * rows).long()
+    edges[0, ::5], edges[1, 1::5] = 0, 1
+    heads = 1 if width % 2 else 2
+    x = torch.randn(rows, heads, width // heads, device=device).to(dtype)
+
+    def attend(score, query, key, value, att=None):
+        return ops.graph_attention(query, key, value, edges, score, att=att)
+
+    return {
+        "dot attention": with_gradients(partial(attend, "dot"), x, x, x),
+        "gatv2 attention": with_gradients(partial(attend, "gatv2"), x, x, x, x[0]),
+        "additive attention": with_gradients(partial(attend, "additive"), x[..., 0], x[..., 0], x),
+    }
+
+
 def points(device, rows, width, dtype):
     cloud = torch.rand(rows, min(width, 20), device=device).to(dtype)
     ptr = offsets([1, 0, rows // 3, rows - rows // 3 - 1], device)
@@ -94,7 +112,8 @@ def graphs(device, rows):
 def every_call(device, rows, width, dtype=torch.float32):
     """By name, functions without arguments that return tensors."""
     shape = device, rows, width, dtype
-    return products(*shape) | reductions(*shape) | points(*shape) | graphs(device, rows)
+    calls = products(*shape) | reductions(*shape) | attention(*shape)
+    return calls | points(*shape) | graphs(device, rows)
 
 
 def same(results, expected):

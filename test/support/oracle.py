@@ -129,6 +129,32 @@ def loop_relational(x, edge_index, edge_type, num_dst, weight, edge_weight=None,
     return messages.new_zeros(num_dst, weight.size(2)).index_add(0, destination, messages)
 
 
+def loop_attention(query, key, value, edge_index, score="dot", scale=None, **rest):
+    """With rows for each edge. Returns the weights too."""
+    source, destination = edge_index.to(query.device)
+    q, k = query[destination], key[source] + rest.get("edge_key", 0)
+    if score == "dot":
+        scores = (q * k).sum(2)
+        scale = max(key.shape[2], 1) ** -0.5 if scale is None else scale
+    else:
+        scores = torch.nn.functional.leaky_relu(q + k, rest.get("negative_slope", 0.2))
+        scores = scores if score == "additive" else (scores * rest["att"]).sum(2)
+    scores = scores * (1 if scale is None else scale) + rest.get("edge_score", 0)
+
+    group, groups = destination, len(query)
+    if "edge_type" in rest:
+        group, groups = destination * 100 + rest["edge_type"].to(group) % 100, groups * 100
+    zeros, index = scores.new_zeros(groups, scores.shape[1]), group[:, None].expand_as(scores)
+    tops = zeros.scatter_reduce(0, index, scores.detach(), "amax", include_self=False)
+    terms = (scores - tops.nan_to_num()[group]).exp()
+    sums = zeros.index_add(0, group, terms)
+    weights = terms / sums.where(sums > 0, 1)[group]
+    used = weights * rest.get("edge_weight", 1)
+    messages = used[..., None] * (value[source] + rest.get("edge_value", 0))
+    out = messages.new_zeros(len(query), *value.shape[1:]).index_add(0, destination, messages)
+    return out, weights
+
+
 def with_gradients(function, leaves, grad):
     out = function(*leaves)
     grads = torch.autograd.grad(out, leaves, grad.to(out.dtype), materialize_grads=True)

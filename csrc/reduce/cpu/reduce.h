@@ -21,6 +21,17 @@
 namespace pyg::cpu {
 
 constexpr int64_t kPieceEntries = 1024;
+constexpr int64_t kRun = 64;  // Of whole segments, which may each be very little work.
+
+// One thread finishes the segments of a task, in their order: a run, or one that was cut.
+inline int64_t task_of(const Piece& first, int64_t length, int64_t segments) {
+  if (length <= kPieceEntries) return first.segment / kRun;
+  return ceil_div(segments, kRun) + first.first / kPieceEntries;
+}
+
+inline int64_t most_tasks(int64_t segments, int64_t entries) {
+  return ceil_div(segments, kRun) + entries / kPieceEntries + 1;
+}
 
 // Columns that are reduced together. Their cells stay in L1.
 struct Span {
@@ -59,8 +70,6 @@ class SegmentReducer {
   }
 
  private:
-  static constexpr int64_t kRun = 64;  // Of whole segments, which may each be very little work.
-
   template <auto kStep>
   PYG_INLINE static void step(SegmentReducer* self, int64_t i) {
     (self->*kStep)(i);

@@ -28,6 +28,8 @@ struct Plan {
   int column_tiles;  // Each is as wide as a group.
   int chunks, longest_whole;
   int64_t chunk_steps;
+  // Gathered rows are read many times. With one tile of columns at a time, more of them stay in L2.
+  bool takes_tiles_in_turn = false;
 
   // For a `width` above 0.
   Plan(Tensor offsets, int64_t entries, int64_t width, int vector_size)
@@ -92,7 +94,8 @@ class Chunk {
  public:
   const int index, tile, column;
 
-  __device__ explicit Chunk(const Plan& plan, unsigned share = warp())
+  __device__ explicit Chunk(const Plan& plan) : Chunk(plan, share_of_warp(plan)) {}
+  __device__ Chunk(const Plan& plan, unsigned share)
       : plan_(plan),
         index(share / plan.column_tiles),
         tile(share % plan.column_tiles),
@@ -174,11 +177,19 @@ class Chunk {
   }
 
  private:
-  // Blocks work inwards from both ends. Where segments are sorted by length, the long ones, which
+  // Work goes inwards from both ends. Where segments are sorted by length, the long ones, which
   // wait for bandwidth, then run beside the short ones, which wait for latency.
-  __device__ static unsigned warp() {
-    const unsigned half = blockIdx.x / 2, block = blockIdx.x % 2 ? gridDim.x - 1 - half : half;
-    return block * (kThreads / 32) + threadIdx.x / 32;
+  __device__ static unsigned inwards(unsigned turn, unsigned count) {
+    return turn % 2 ? count - 1 - turn / 2 : turn / 2;
+  }
+
+  __device__ static unsigned share_of_warp(const Plan& plan) {
+    if (!plan.takes_tiles_in_turn) {
+      return inwards(blockIdx.x, gridDim.x) * (kThreads / 32) + threadIdx.x / 32;
+    }
+    const unsigned warp = warp_index(), tile = warp / plan.chunks;
+    if (tile >= plan.column_tiles) return warp;
+    return inwards(warp % plan.chunks, plan.chunks) * plan.column_tiles + tile;
   }
 
   __device__ int64_t start() const { return index * plan_.chunk_steps; }

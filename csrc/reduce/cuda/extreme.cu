@@ -44,7 +44,7 @@ void extreme(Tensor x, Tensor ptr, Label label, Tensor index, bool is_max, Tenso
   with_common_vector(x, out, [&](auto vector) {
     const ExtremeOp<decltype(vector)> op{Gathered::of(x, index, Tensor()), is_max ? 1.0f : -1.0f,
                                          x.size(0), describe_rows(out), describe_rows(arg)};
-    reduce_segments(op, ptr, label, count_entries(x, index), out);
+    reduce_segments(op, ptr, label, {index, x}, out);
   });
 }
 

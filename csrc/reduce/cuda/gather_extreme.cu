@@ -90,7 +90,7 @@ void gather_extreme(Tensor x, Tensor ptr, Tensor index, Tensor weights, bool is_
     using Op = TiedOp<decltype(vector)>;
     const Op op{Gathered::of(x, index, Tensor()), weights.data<typename Op::T>(),
                 is_max ? 1.0f : -1.0f, describe_rows(out), describe_rows(ties)};
-    reduce_segments(op, ptr, Label(), index.size(0), out);
+    reduce_segments(op, ptr, Label(), index, out);
   });
 }
 
@@ -105,7 +105,7 @@ void gather_matches(Tensor x, Tensor extremes, Tensor shares, Tensor ptr, Tensor
     const Op op{describe_rows(x), Gathered::of(extremes, index, Tensor()),
                 Gathered::of(shares, index, Tensor()), weights.data<typename Op::T>(),
                 describe_rows(out)};
-    reduce_segments(op, ptr, Label(), index.size(0), out);
+    reduce_segments(op, ptr, Label(), index, out);
   });
 }
 

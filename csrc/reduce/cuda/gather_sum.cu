@@ -59,7 +59,7 @@ void gather_sum(Tensor x, Tensor ptr, Label label, Tensor index, Tensor weights,
     using Op = SumOp<decltype(vector)>;
     const Op op{Gathered::of(x, index, divisor_ptr), weights.data<typename Op::T>(), is_mean,
                 adds_to_out, describe_rows(out)};
-    reduce_segments(op, ptr, label, count_entries(x, index), out);
+    reduce_segments(op, ptr, label, {index, x}, out);
   });
 }
 

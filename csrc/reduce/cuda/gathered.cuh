@@ -9,10 +9,6 @@ namespace pyg::reduction {
 
 inline Matrix describe_rows(Tensor matrix) { return describe_matrix(matrix, kNoAxis, 0, 1); }
 
-inline int64_t count_entries(Tensor matrix, Tensor index) {
-  return (index ? index : matrix).size(0);
-}
-
 // Entry e stands for row `index[e]` of a matrix, or with no index for row e.
 struct Gathered {
   Matrix matrix;

@@ -36,6 +36,15 @@ struct Groups {
     return value;
   }
 
+  // The same for several values, whose shuffles overlap.
+  template <class T, int kCount>
+  __device__ void add_each_within(T (&values)[kCount]) const {
+    for (int step = 1; step < lanes(); step *= 2) {
+#pragma unroll
+      for (T& value : values) value += __shfl_xor_sync(~0u, value, step);
+    }
+  }
+
   // The cells of my lane in every group of my `team`, merged.
   template <class Cells>
   __device__ Cells merge_across(Cells cells, Groups team) const {

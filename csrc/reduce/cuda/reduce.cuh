@@ -4,6 +4,8 @@
 //   Cells reduce(piece, column)     reads a piece;
 //   finish(piece, column, cells)    takes the cells of the piece's whole segment;
 //   kWritesRows                     whether `finish` needs every piece, or any one of them.
+// It may also reduce over all segments. Then `reduce` adds to a lane's `Cells& tally` too, and each
+// chunk leaves a row of those in the op's `tallies`, unless that is null.
 //
 // A segment that is cut leaves its cells in each of its chunks, and a second kernel merges those in
 // a fixed order. So every run gives the same bits.
@@ -14,6 +16,11 @@
 #include "reduce/cuda/chunks.cuh"
 
 namespace pyg::reduction {
+
+template <class Op, class = void>
+constexpr bool kTallies = false;
+template <class Op>
+constexpr bool kTallies<Op, std::void_t<decltype(Op::tallies)>> = true;
 
 template <class Cells>
 struct Partials {
@@ -35,8 +42,16 @@ __global__ void __launch_bounds__(kThreads, Op::kBlocks)
   const Chunk chunk(plan);
   if (!chunk.exists()) return;
   int entering = partials.kNone;
+  [[maybe_unused]] Cells tally{};
+  const auto reduce = [&](const auto& op, const Piece& piece) {
+    if constexpr (kTallies<Op>) {
+      return op.reduce(piece, chunk.column, tally);
+    } else {
+      return op.reduce(piece, chunk.column);
+    }
+  };
   chunk.for_each_piece([&](const Piece& piece, Cut cut, Groups team) {
-    const Cells cells = plan.groups.merge_across(op.reduce(piece, chunk.column), team);
+    const Cells cells = plan.groups.merge_across(reduce(op, piece), team);
     if (cut == Cut::kEnters) entering = piece.segment;
     if (cut == Cut::kIdle || !chunk.has_column()) return;
     const bool leads = team.my_lane() < plan.groups.lanes();
@@ -45,6 +60,11 @@ __global__ void __launch_bounds__(kThreads, Op::kBlocks)
   });
   if (chunk.tile == 0 && lane() == 0) partials.entering[chunk.index] = entering;
   if constexpr (Op::kWritesRows) chunk.clear_uncovered<typename Op::V>(op.out);
+  if constexpr (kTallies<Op>) {
+    tally = plan.groups.merge_across(tally, Groups::warp());
+    if (!op.tallies || plan.groups.mine() > 0 || !chunk.has_column()) return;
+    op.tallies[(int64_t{chunk.index} * plan.width + chunk.column) / Cells::kSize] = tally;
+  }
 }
 
 // The chunks that a segment enters share its columns, so a hub is merged by many warps.
@@ -109,12 +129,22 @@ __global__ void __launch_bounds__(kFinishThreads)
   if (leaves != partials.kNone && leaves != enters) finish(leaves);
 }
 
+// The entries of a reduction: those of an index, or else the rows of a matrix.
+struct Entries {
+  int64_t count;
+  bool are_gathered;
+
+  Entries(Tensor index, Tensor matrix = Tensor())
+      : count((index ? index : matrix).size(0)), are_gathered(index) {}
+};
+
 // With a `label`, `ptr` is checked too, unless the result is empty.
 template <class Op>
-void reduce_segments(const Op& op, Tensor ptr, const Label& label, int64_t entries, Tensor out) {
+void reduce_segments(const Op& op, Tensor ptr, const Label& label, Entries entries, Tensor out) {
   using Cells = typename Op::Cells;
   if (out.size(0) == 0 || out.size(1) == 0) return;
-  const Plan plan(ptr, entries, out.size(1), Cells::kSize);
+  Plan plan(ptr, entries.count, out.size(1), Cells::kSize);
+  plan.takes_tiles_in_turn = entries.are_gathered;
   const int64_t vectors = int64_t{2} * plan.chunks * (plan.width / Cells::kSize);
   const Workspace workspace(out, sizeof(Cells) * vectors + sizeof(int32_t) * plan.chunks);
   Cells* const cells = workspace.data<Cells>();
@@ -123,7 +153,8 @@ void reduce_segments(const Op& op, Tensor ptr, const Label& label, int64_t entri
   const Device device(out.device());
   plan.launch(device, reduce_kernel<Op>, op, partials);
   if (plan.chunks > 1 || label.text[0]) {
-    plan.launch(device, merge_cuts_kernel<Op>, op, partials, Ids(label, ptr, entries + 1, true));
+    plan.launch(device, merge_cuts_kernel<Op>, op, partials,
+                Ids(label, ptr, entries.count + 1, true));
   }
   if constexpr (Op::kWritesRows) {
     if (plan.chunks > 1)

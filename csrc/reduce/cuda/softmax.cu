@@ -75,7 +75,7 @@ struct SoftmaxOp {
 void softmax(Tensor x, Tensor ptr, Label label, Tensor index, Tensor out) {
   with_common_vector(x, out, [&](auto vector) {
     const SoftmaxOp<decltype(vector)> op{Gathered::of(x, index, Tensor()), describe_rows(out)};
-    reduce_segments(op, ptr, label, count_entries(x, index), out);
+    reduce_segments(op, ptr, label, {index, x}, out);
   });
 }
 

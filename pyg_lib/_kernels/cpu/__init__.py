@@ -18,10 +18,13 @@ from pyg_lib._kernels.cpu import (
     sort,
     table,
 )
+from pyg_lib._kernels.cpu._call import call
+from pyg_lib._kernels.native.attention import Attention
 
 KERNELS = dataclasses.replace(
     reference.KERNELS,
     assembly=assembly,
+    attention=Attention(call),
     gather=segment,
     grouped=grouped,
     groups=groups.Groups(ids, sort, segment),

@@ -18,10 +18,13 @@ from pyg_lib._kernels.cuda import (
     sort,
     spline,
 )
+from pyg_lib._kernels.cuda._call import call
+from pyg_lib._kernels.native.attention import Attention
 
 KERNELS = dataclasses.replace(
     reference.KERNELS,
     assembly=assembly,
+    attention=Attention(call),
     gather=segment,
     grouped=grouped,
     groups=groups.Groups(ids, sort, segment),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pyg_lib._kernels.protocols.attention import Attention
 from pyg_lib._kernels.protocols.graph import Assembly, Matching, Planner
 from pyg_lib._kernels.protocols.matmul import Grouped, Matmul, Relational
 from pyg_lib._kernels.protocols.points import Points, Spline
@@ -15,6 +16,7 @@ class Kernels:
     """One backend. A family that it has no kernels for is the reference's."""
 
     assembly: Assembly
+    attention: Attention
     gather: Gather
     grouped: Grouped
     groups: Groups

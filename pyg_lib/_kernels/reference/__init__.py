@@ -3,6 +3,7 @@
 from pyg_lib._kernels.protocols import Kernels
 from pyg_lib._kernels.reference import (
     assembly,
+    attention,
     grouped,
     groups,
     ids,
@@ -20,6 +21,7 @@ from pyg_lib._kernels.reference import (
 
 KERNELS = Kernels(
     assembly=assembly,
+    attention=attention,
     gather=segment,
     grouped=grouped,
     groups=groups.ScatteredGroups(ids),

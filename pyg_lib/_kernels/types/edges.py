@@ -31,3 +31,19 @@ class SortedEdges(NamedTuple):
     source_ptr: Tensor
     source_order: Tensor
     source_group: Tensor
+
+    def by_group(self) -> "Walk":
+        return Walk(self.group_ptr, self.source, None)
+
+    def by_source(self) -> "Walk":
+        return Walk(self.source_ptr, self.source_group, self.source_order)
+
+
+class Walk(NamedTuple):
+    """The edges of each node at one end. `attention.h` has its twin."""
+
+    ptr: Tensor
+    other: Tensor
+    """The node at each entry's other end."""
+    edge: Tensor | None
+    """Each entry's place among the sorted edges, unless that is its own."""

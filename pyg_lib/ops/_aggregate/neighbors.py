@@ -9,7 +9,7 @@ from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.modes import are_plain, is_intercepted, may_need_derivatives, without_autocast
 from pyg_lib.ops._aggregate.passes import REDUCTIONS
 from pyg_lib.ops._aggregate.reduce import reduce_edges
-from pyg_lib.ops._graph.edges import finish_sorting, sort_edges, start_sorting
+from pyg_lib.ops._graph.edges import sort_edges, start_sorting
 
 
 def aggregate(
@@ -20,9 +20,9 @@ def aggregate(
         return torch.ops.pyg._aggregate(op, x, edge_index, edge_weight, num_dst, reduce)
     size = x.shape[0], num_dst
     records = any(map(may_need_derivatives, (x,) if edge_weight is None else (x, edge_weight)))
-    edges, record = start_sorting(op, edge_index, size, with_sources=records)
+    edges, finish = start_sorting(op, edge_index, size, with_sources=records)
     out = _reduce(x, edges, edge_weight, reduce)
-    finish_sorting(op, edge_index, size, record)
+    finish()
     return out
 
 

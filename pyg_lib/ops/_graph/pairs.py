@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime.checks import MOST_IDS, check_count, check_ids, check_range
-from pyg_lib._runtime.counts import as_count
+from pyg_lib._runtime.counts import as_count, as_pair
 from pyg_lib._runtime.dispatch import Operator, define_composite
 from pyg_lib._runtime.modes import is_jit_tracing
 from pyg_lib.ops._graph.record import as_ids, read_record
@@ -33,13 +33,7 @@ def find_pairs(
 
 
 def _find_pairs(edge_index: Tensor, edge_type: Tensor, relations: Any, size: Any) -> list[Tensor]:
-    try:
-        num_src, num_dst = size
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"{_OP}: 'size' must be a pair (num_src, num_dst), but it is {size!r}"
-        ) from None
-    counts = relations, num_src, num_dst
+    counts = relations, *as_pair(_OP, size)
     if is_jit_tracing():  # An integer argument would become a constant of the trace.
         tensors = [n if isinstance(n, Tensor) else torch.full((), n, device="cpu") for n in counts]
         return torch.ops.pyg._find_pairs_in_trace(edge_index, edge_type, tensors)

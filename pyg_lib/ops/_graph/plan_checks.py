@@ -6,12 +6,15 @@ A plan that this process made needs none of it.
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import Sizes, check_offsets, check_range, shape_of
 
 Vectors = dict[str, Tensor]
 
 TYPE_VECTORS, PAIR_VECTORS = ("ptr", "order"), PairIndex._fields
+EDGE_VECTORS = PAIR_VECTORS[: len(SortedEdges._fields)]
+"""Those of `SortedEdges`. Without relations, each destination is a pair."""
 
 # The length of each vector, and what its entries point at.
 AXES = {
@@ -62,6 +65,8 @@ def check_values(op: str, vectors: Vectors) -> None:
     check_bounds(op, vectors)
     fits = {name: _has_all(order) for name, order in vectors.items() if name.endswith("order")}
     if "pair" in vectors:
+        fits |= _fits_of_edges(SortedEdges(*(vectors[name] for name in EDGE_VECTORS)))
+    if "destination" in vectors:
         fits |= _fits_of_pairs(PairIndex(**vectors))
     for name, does_fit in fits.items():
         if not does_fit:
@@ -72,17 +77,23 @@ def _has_all(order: Tensor) -> bool:
     return bool(torch.zeros_like(order, dtype=torch.bool).scatter_(0, order.long(), True).all())
 
 
-def _fits_of_pairs(index: PairIndex) -> dict[str, bool]:
-    def follows(ptr: Tensor, ids: Tensor) -> bool:
-        return ids.equal(torch.repeat_interleave(ptr.diff(), output_size=len(ids)))
+def _follows(ptr: Tensor, ids: Tensor) -> bool:
+    return ids.equal(torch.repeat_interleave(ptr.diff(), output_size=len(ids)))
 
+
+def _fits_of_edges(edges: SortedEdges) -> dict[str, bool]:
+    return {
+        "pair": _follows(edges.group_ptr, edges.group),
+        "source": _follows(edges.source_ptr, edges.source.index_select(0, edges.source_order)),
+        "source_pair": edges.source_group.equal(edges.group.index_select(0, edges.source_order)),
+    }
+
+
+def _fits_of_pairs(index: PairIndex) -> dict[str, bool]:
     keys = index.relation() * len(index.destination_ptr) + index.destination
     by_destination = index.destination.index_select(0, index.destination_order)
     return {
         "pair_ptr": bool(index.pair_ptr.diff().all()),
-        "pair": follows(index.pair_ptr, index.pair),
-        "source": follows(index.source_ptr, index.source.index_select(0, index.source_order)),
-        "source_pair": index.source_pair.equal(index.pair.index_select(0, index.source_order)),
         "relation_ptr": bool((keys.diff() > 0).all()),
-        "destination": follows(index.destination_ptr, by_destination),
+        "destination": _follows(index.destination_ptr, by_destination),
     }

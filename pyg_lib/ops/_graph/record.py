@@ -13,6 +13,20 @@ class BadGraph(IndexError, RuntimeError):
     for a destination."""
 
 
+def fetch(record: Tensor) -> Callable[[], Tensor]:
+    """Sends it on its way. The result waits for it alone, and not for the kernels queued since."""
+    if not record.is_cuda or is_capturing(record):
+        return lambda: record
+    copy = record.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream(record.device).record_event()
+
+    def arrived() -> Tensor:
+        copied.synchronize()
+        return copy
+
+    return arrived
+
+
 def read_record(op: str, record: Tensor, refuse: Callable[[], None]) -> int | None:
     """The number of pairs. `refuse` finds a bad id and raises.
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib.ops._relational.trilinear import Form, Operand
+from pyg_lib.ops._graph.trilinear import Form, Operand
 from pyg_lib.ops._sort.ids import prepare_ptr
 
 _OP = "relational_matmul"

@@ -12,10 +12,14 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime import vmap
-from pyg_lib._runtime.checks import Sizes, check_alike, check_floating, split_axis
+from pyg_lib._runtime.checks import Sizes, check_alike, check_floating, check_wide, split_axis
 from pyg_lib._runtime.dispatch import Primitive
+from pyg_lib._runtime.dtypes import wide_dtype
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._graph.plan_checks import AXES, check_bounds, name_vectors
+
+_Both = Callable[..., tuple[Tensor, Tensor]]
+"""A kernel's two gradients in one pass: from its operands, its own gradient and the structure."""
 
 
 class Operand(NamedTuple):
@@ -23,14 +27,22 @@ class Operand(NamedTuple):
     axes: tuple[str, ...]
     is_optional: bool = False
     """None then stands for ones."""
+    is_wide: bool = False
+    """Whether it has the dtype of sums, and not that of the other two."""
 
 
 class Form:
     """Three operands, the vectors of a plan that join them, and boolean options."""
 
     def __init__(
-        self, op: str, operands: Sequence[Operand], vectors: tuple[str, ...], *options: str
+        self,
+        op: str,
+        operands: Sequence[Operand],
+        vectors: tuple[str, ...],
+        *options: str,
+        follows_autocast: bool = True,
     ) -> None:
+        self.follows_autocast = follows_autocast
         self.op, self.operands, self.options = op, operands, options
         self.indices = {name: AXES[name][0] for name in vectors}
         self.partials: dict[int, Primitive] = {}
@@ -41,15 +53,20 @@ class Form:
         """The sizes of the axes that a valid structure fixes."""
         return {axis: structure[i].shape[0] - extra for axis, (i, extra) in self._axes.items()}
 
-    def define(self, position: int, kernel: Callable[..., Tensor]) -> Primitive:
+    def define(
+        self, position: int, kernel: Callable[..., Tensor], both: _Both | None = None
+    ) -> Primitive:
         """Registers, under its own name, the kernel that computes one operand from the others."""
-        self.partials[position] = _Partial(self, position, kernel)
+        self.partials[position] = _Partial(self, position, kernel, both)
         return self.partials[position]
 
 
 class _Partial(Primitive):
-    def __init__(self, form: Form, position: int, kernel: Callable[..., Tensor]) -> None:
-        self.form, self.position, self.kernel = form, position, kernel
+    def __init__(
+        self, form: Form, position: int, kernel: Callable[..., Tensor], both: _Both | None
+    ) -> None:
+        self.form, self.position, self.kernel, self.both = form, position, kernel, both
+        self.follows_autocast = form.follows_autocast
         self.others = [other for other in range(3) if other != position]
         self.operands = [form.operands[other] for other in self.others]
         parameters = [f"Tensor{'?' * o.is_optional} {o.name}" for o in self.operands]
@@ -76,7 +93,9 @@ class _Partial(Primitive):
 
     def allocate(self, *arguments: Any) -> Tensor:
         sizes = self._bind(arguments)
-        return arguments[1].new_empty([sizes[a] for a in self.form.operands[self.position].axes])
+        result, like = self.form.operands[self.position], arguments[1]
+        dtype = wide_dtype(like.dtype) if result.is_wide else like.dtype
+        return like.new_empty([sizes[axis] for axis in result.axes], dtype=dtype)
 
     def save(self, needs: Arguments, *arguments: Any) -> Arguments:
         first, second, *structure = arguments
@@ -90,7 +109,14 @@ class _Partial(Primitive):
         sizes = Sizes(self.form.op)
         sizes.update(self.form.lengths(saved[2:]))
         sizes.update(zip(self.form.operands[self.position].axes, grads[0].shape, strict=True))
-        self._bind_operands(sizes, saved, "grad", grads[0])
+        is_wide = self.form.operands[self.position].is_wide
+        rows = next(each for each in saved[:2] if each is not None) if is_wide else grads[0]
+        if is_wide:
+            check_floating(self.form.op, "x", rows)
+            check_wide(self.form.op, "grad", grads[0], "x", rows)
+        self._bind_operands(sizes, saved, "grad", rows)
+        if self.both is not None and needs[0] and needs[1]:
+            return *self.both(*saved[:2], *grads, *saved[2:]), *[None] * len(saved[2:])
         return self._gradients(_Partial.run, needs, saved, *grads)
 
     def _gradients(
@@ -112,7 +138,7 @@ class _Partial(Primitive):
         return tangent if first is None else tangent + self(tangents[0], second, *structure)
 
     def _bind(self, arguments: Arguments) -> Sizes:
-        """Only the first operand can be optional, so the second sets the dtype and device."""
+        """Only the first operand can be optional or wide. The second sets the dtype and device."""
         op, like, like_name = self.form.op, arguments[1], self.operands[1].name
         sizes = Sizes(op)
         for axis, index in zip(self.form.indices.values(), arguments[2:], strict=False):
@@ -127,4 +153,5 @@ class _Partial(Primitive):
         for operand, tensor in zip(self.operands, arguments, strict=False):
             if tensor is not None:
                 sizes.bind(operand.name, tensor, operand.axes)
-                check_alike(self.form.op, operand.name, tensor, like_name, like)
+                check = check_wide if operand.is_wide else check_alike
+                check(self.form.op, operand.name, tensor, like_name, like)

@@ -1,0 +1,73 @@
+// The gradient of att · leaky_relu(own + other) at one end of the edges, and on request that of
+// `att`. The slopes are found again from the two rows.
+#include <vector>
+
+#include "attention/cpu/terms.h"
+#include "common/cpu/pages.h"
+
+namespace pyg::attention {
+namespace {
+
+template <class T>
+struct LeakyOp {
+  using C = Compute<T>;
+  struct Cell {
+    double of_row, of_att;
+
+    void merge(const Cell& other) { of_row += other.of_row, of_att += other.of_att; }
+  };
+  static constexpr bool kWritesRows = false;
+
+  Terms<T> terms;
+  Matrix<T> own, out;
+  const C* att;
+  C slope;
+  double* tallies;  // Of the gradient of `att`: a row for each task. May be null.
+
+  PYG_INLINE void reduce(const Piece& piece, Span span, Cell* cells) const {
+    C mine[Span::kMostColumns], of_row[Span::kMostColumns], of_att[Span::kMostColumns];
+    const T* const row = own.at(piece.segment, span.left);
+    for (int64_t j = 0; j < span.columns; ++j) mine[j] = C(row[j]), of_row[j] = of_att[j] = 0;
+    terms.for_each(piece, span, [&](int64_t j, C other, C grad) PYG_INLINE_LAMBDA {
+      const C inner = mine[j] + other, term = times_slope(grad, inner, slope);
+      of_row[j] += term;
+      of_att[j] += term * inner;
+    });
+    for (int64_t j = 0; j < span.columns; ++j) cells[j] = {of_row[j], of_att[j]};
+  }
+
+  PYG_INLINE void finish(const Piece& piece, int64_t length, Span span, const Cell* cells) const {
+    T* const row = out.at(piece.segment, span.left);
+    for (int64_t j = 0; j < span.columns; ++j) row[j] = T(att[span.left + j] * C(cells[j].of_row));
+    if (!tallies) return;
+    double* const tally = tallies + task_of(piece, length, out.rows) * out.columns + span.left;
+    for (int64_t j = 0; j < span.columns; ++j) tally[j] += cells[j].of_att;
+  }
+};
+
+void leaky_gradient(const Options& options, Tensor own, Tensor others, Walk walk, Tensor grad,
+                    Tensor att, double slope, Tensor out, Tensor grad_att) {
+  const int64_t edges = grad.size(0), width = out.size(1);
+  if (width == 0) return;
+  prefer_huge_pages(out);
+  const int64_t tasks = grad_att ? most_tasks(out.size(0), edges) : 0;
+  std::vector<double> tallies(tasks * width);
+  with_floating_type(own.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    using C = Compute<T>;
+    const LeakyOp<T> op{{others, walk, grad}, matrix<T>(own), matrix<T>(out),
+                        att.data<C>(),        C(slope),       grad_att ? tallies.data() : nullptr};
+    SegmentReducer(op, Offsets(walk.ptr), edges, width).run(options.threads);
+    if (!grad_att) return;
+    for (int64_t task = 1; task < tasks; ++task) {
+      for (int64_t j = 0; j < width; ++j) tallies[j] += tallies[task * width + j];
+    }
+    std::copy_n(tallies.data(), width, grad_att.data<C>());
+  });
+}
+
+}  // namespace
+
+PYG_EXPORT(leaky_gradient, leaky_gradient)
+
+}  // namespace pyg::attention

@@ -1,0 +1,84 @@
+// The gradient of att · leaky_relu(own + other) at one end of the edges, and on request that of
+// `att`. The slopes are found again from the two rows.
+#include <cub/block/block_reduce.cuh>
+
+#include "attention/cuda/heads.cuh"
+#include "reduce/cells.h"
+#include "reduce/cuda/reduce.cuh"
+
+namespace pyg::attention {
+namespace {
+
+template <class V_>
+struct LeakyOp {
+  using V = V_;
+  using C = Compute<typename V::Element>;
+  using Cells = Vector<Sum<C>, V::kSize>;
+  static constexpr int kBlocks = sizeof(C) == 8 ? 4 : 5;
+  static constexpr bool kWritesRows = false;
+
+  Terms<V> terms;
+  Matrix own, out;
+  const C* att;
+  C slope;
+  Cells* tallies;  // Of the gradient of `att`.
+
+  __device__ Cells reduce(const Piece& piece, int column, Cells& tally) const {
+    Cells cells{};
+    const Packed<V> mine = load_own<V>(own, piece, column);
+    const auto add = [&](const Batch<V>& batch, const unsigned*, const C* grads) {
+      batch.each_element([&](int k, int i, C other) {
+        const C inner = C(unpack<V>(mine)[i]) + other, term = times_slope(grads[k], inner, slope);
+        cells[i].value += term;
+        tally[i].value += term * inner;
+      });
+    };
+    terms.for_each_batch(piece, column, add);
+    return cells;
+  }
+
+  __device__ void finish(const Piece& piece, int column, const Cells& cells) const {
+    const auto factors = *reinterpret_cast<const Vector<C, V::kSize>*>(att + column);
+    store<V, true>(out, piece.segment, column, [&](int i) { return factors[i] * cells[i].value; });
+  }
+};
+
+constexpr int kColumnThreads = 256;
+
+// A block for each column.
+template <class C>
+__global__ void __launch_bounds__(kColumnThreads)
+    add_rows_kernel(const C* rows, int count, C* out) {
+  C sum = 0;
+#pragma unroll 8
+  for (int row = threadIdx.x; row < count; row += kColumnThreads) {
+    sum += rows[int64_t{row} * gridDim.x + blockIdx.x];
+  }
+  sum = cub::BlockReduce<C, kColumnThreads>().Sum(sum);
+  if (threadIdx.x == 0) out[blockIdx.x] = sum;
+}
+
+void leaky_gradient(const Options&, Tensor own, Tensor others, Walk walk, Tensor grad, Tensor att,
+                    double slope, Tensor out, Tensor grad_att) {
+  const int64_t width = out.size(1);
+  if (out.size(0) == 0 || width == 0) return;
+  Heads::of(own, grad).with_vector({own, others, out}, [&](auto vector) {
+    using Op = LeakyOp<decltype(vector)>;
+    using C = typename Op::C;
+    const int chunks = Plan(walk.ptr, grad.size(0), width, Op::V::kSize).chunks;
+    const Workspace tallies(out, grad_att ? sizeof(C) * chunks * width : 0);
+    const Op op{{others, walk, grad}, describe_rows(own), describe_rows(out),
+                att.data<C>(),        C(slope),           tallies.data<typename Op::Cells>()};
+    reduce_segments(op, walk.ptr, Label(), walk.other, out);
+    if (!grad_att) return;
+    Device(out.device())
+        .launch(add_rows_kernel<C>, width, kColumnThreads, 0, tallies.data<const C>(), chunks,
+                grad_att.data<C>());
+  });
+}
+
+}  // namespace
+
+PYG_EXPORT(leaky_gradient, leaky_gradient)
+
+}  // namespace pyg::attention

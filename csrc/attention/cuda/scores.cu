@@ -1,0 +1,98 @@
+// A score for each edge and head. No edge needs another, so a hub is like any other run of edges.
+//
+// A group of lanes takes one head of a few neighbouring edges. Those mostly share their query,
+// which then comes from L1: only the keys travel.
+#include "attention/cuda/heads.cuh"
+
+namespace pyg::attention {
+namespace {
+
+constexpr int kScoreThreads = 256;
+constexpr int kEdges = 4;
+constexpr int kMostLanes = 8;  // One cache line at a time, for three shuffles.
+
+template <class C>
+struct Scores {
+  Gathered keys, queries;
+  Heads heads;
+  const C* att;
+  C slope;
+  int edges;
+  C* out;
+};
+
+template <class V, bool kIsLeaky, class C = Compute<typename V::Element>>
+__global__ void __launch_bounds__(kScoreThreads)
+    edge_scores_kernel(const __grid_constant__ Scores<C> problem, const Groups groups) {
+  const auto& [keys, queries, heads, att, slope, edges, out] = problem;
+  const uint64_t task = warp_index() * groups.count() + groups.mine();
+  const unsigned first = task / heads.count * kEdges, head = task % heads.count;
+
+  unsigned sources[kEdges], destinations[kEdges];
+#pragma unroll
+  for (int k = 0; k < kEdges; ++k) {
+    const unsigned edge = min(first + k, edges - 1u);  // All lanes must reach the shuffles.
+    sources[k] = keys.row(edge), destinations[k] = queries.row(edge);
+  }
+
+  C sums[kEdges] = {};
+#pragma unroll 1
+  for (int j = groups.my_lane() * V::kSize; j < heads.width; j += groups.lanes() * V::kSize) {
+    const int column = head * heads.width + j;
+    Packed<V> loaded_keys[kEdges], loaded_queries[kEdges];
+#pragma unroll
+    for (int k = 0; k < kEdges; ++k) {
+      loaded_keys[k] = *keys.template at<V>(sources[k], column);
+      loaded_queries[k] = *queries.template at<V>(destinations[k], column);
+    }
+    Vector<C, V::kSize> factors;
+    if constexpr (kIsLeaky) factors = *reinterpret_cast<const decltype(factors)*>(att + column);
+#pragma unroll
+    for (int k = 0; k < kEdges; ++k) {
+      const V key = unpack<V>(loaded_keys[k]), query = unpack<V>(loaded_queries[k]);
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i) {
+        if constexpr (kIsLeaky) {
+          const C inner = C(key[i]) + C(query[i]);
+          sums[k] += factors[i] * times_slope(inner, inner, slope);
+        } else {
+          sums[k] += C(key[i]) * C(query[i]);
+        }
+      }
+    }
+  }
+
+  groups.add_each_within(sums);
+  if (groups.my_lane() > 0) return;
+#pragma unroll
+  for (int k = 0; k < kEdges; ++k) {
+    if (first + k < edges) out[uint64_t{first + k} * heads.count + head] = sums[k];
+  }
+}
+
+}  // namespace
+
+void edge_scores(const Options&, Tensor key, Tensor source, Tensor query, Tensor group, Tensor att,
+                 double slope, Tensor out) {
+  const Heads heads = Heads::of(key, out);
+  heads.with_vector({key, query}, [&](auto vector) {
+    using V = decltype(vector);
+    using C = Compute<typename V::Element>;
+    const Scores<C> problem{Gathered::of(key, source, Tensor()),
+                            Gathered::of(query, group, Tensor()),
+                            heads,
+                            att.data<C>(),
+                            C(slope),
+                            int(out.size(0)),
+                            out.data<C>()};
+    const Groups groups = Groups::covering(heads.width / V::kSize, kMostLanes);
+    const int64_t lanes = ceil_div(out.size(0), kEdges) * heads.count * groups.lanes();
+    Device(key.device())
+        .launch(att ? edge_scores_kernel<V, true> : edge_scores_kernel<V, false>,
+                ceil_div(lanes, kScoreThreads), kScoreThreads, 0, problem, groups);
+  });
+}
+
+PYG_EXPORT(edge_scores, edge_scores)
+
+}  // namespace pyg::attention
