@@ -234,7 +234,7 @@ def test_a_replay_follows_other_edges(gpu, score):
 def test_one_compilation_serves_plans_of_all_sizes(device):
     torch.compiler.reset()
     compiled = torch.compile(graph_attention, fullgraph=True, dynamic=True)
-    for round_, (edges, size) in enumerate([(50, (10, 11)), (90, (21, 17))]):
+    for round_, (edges, size) in enumerate([(50, (10, 14)), (90, (21, 17))]):
         problem = Problem(device, "gatv2", torch.float32, edges, size)
         plan = EdgePlan(problem.edges, size)
         with torch.compiler.set_stance("fail_on_recompile" if round_ else "default"):
