@@ -123,4 +123,12 @@ void list_pairs(Tensor pair, Tensor edge_ptr, Tensor edge_destination, Tensor re
   counting_sort(destination, destination_ptr, destination_order);
 }
 
+// `new_ptr` is `ptr` with some segments emptied.
+template <class Steps>
+void move_rows(Tensor rows, Tensor ptr, Tensor new_ptr, Tensor out) {
+  const int32_t segments = ptr.size(0) - 1;
+  Steps(out).for_each(rows.size(0),
+                      MoveRows{segments, ints(rows), ints(ptr), ints(new_ptr), ints(out)});
+}
+
 }  // namespace pyg::graph

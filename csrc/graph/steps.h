@@ -142,4 +142,22 @@ struct ListPairs {
   }
 };
 
+// A row of an emptied segment goes to the end.
+struct MoveRows {
+  int32_t segments;
+  const int32_t *rows, *ptr, *new_ptr;
+  int32_t* out;
+
+  PYG_PORTABLE void operator()(int64_t i) const {
+    const int32_t row = rows[i];
+    int32_t low = 0;
+    for (int32_t high = segments - 1; low < high;) {
+      const int32_t middle = low + (high - low) / 2;
+      ptr[middle + 1] <= row ? low = middle + 1 : high = middle;
+    }
+    const int32_t moved = row - ptr[low] + new_ptr[low];
+    out[i] = moved < new_ptr[low + 1] ? moved : new_ptr[segments];
+  }
+};
+
 }  // namespace pyg::graph

@@ -1,6 +1,8 @@
 """Why a layer ran PyG's code in its last call. `forward` decides by it, and the report tells it."""
 
+import functools
 import weakref
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -48,3 +50,10 @@ last_calls: weakref.WeakKeyDictionary[torch.nn.Module, Obstacle | None] = (
 def note(layer: torch.nn.Module, obstacle: Obstacle | None) -> None:
     if not torch.compiler.is_compiling():
         last_calls[layer] = obstacle
+
+
+def note_for_all(layers: Sequence[torch.nn.Module], obstacle: Obstacle) -> Callable[[], None]:
+    """Returns a function that notes it again, without a step in Python for each layer."""
+    last_calls.update(dict.fromkeys(layers, obstacle))
+    entries = dict.fromkeys(map(weakref.ref, layers), obstacle)
+    return functools.partial(vars(last_calls)["data"].update, entries)

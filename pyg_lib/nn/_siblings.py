@@ -1,7 +1,8 @@
 """Runs the convolutions of many edge types as one."""
 
 import operator
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,13 +16,14 @@ from pyg_lib._runtime.modes import (
 )
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._conv import Affine
+from pyg_lib.nn._memo import Places, recall
 from pyg_lib.nn._messages import Messages
 from pyg_lib.nn._observers import HOOKS, has_global_hooks, has_gradient_hooks, own_hooks
 from pyg_lib.nn._passing import STEP_HOOKS, STEPS
 from pyg_lib.nn.gcn_conv import GCNConv, LGConv
 from pyg_lib.nn.gin_conv import GINConv
 from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
-from pyg_lib.ops._aggregate.flat_sums import FlatSums
+from pyg_lib.ops._aggregate.flat_sums import FlatSums, Sums
 from pyg_lib.ops._aggregate.joined import Parts
 from pyg_lib.ops._graph.record import BadGraph
 
@@ -46,44 +48,76 @@ def can_run_together() -> bool:
         return not is_intercepted()
 
 
-def run_together(op: str, calls: Sequence[Call]) -> dict[Hashable, Any]:
-    """Each total, in the order of the first calls. A layer that cannot join runs as before."""
-    sums, reader = FlatSums(op), _Reader()
-    parts: dict[Hashable, list[Any]] = {call.total: [] for call in calls}
-    later: list[tuple[Call, Messages | None, Hashable]] = []
+def run_together(
+    op: str,
+    owner: torch.nn.Module,
+    layers: Iterable[Any],
+    key: Hashable,
+    arguments: list[Any],
+    make_calls: Callable[[], Sequence[Call]],
+) -> tuple[dict[Any, Any], dict[Any, int]]:
+    """Each total, in the order of the first calls, and the number of its calls.
+
+    A layer that cannot join runs as before. `key` tells how the calls are made of the `layers` and
+    the `arguments`, so that `owner` need not make and read them again.
+    """
+    schedule, values = recall(
+        owner, _FORWARDS, layers, key, arguments, lambda places: _read(op, make_calls(), places)
+    )
+    schedule.note()
+    with without_default_device():
+        outputs = schedule.sums.run(values)
+        if schedule.to_normalize:
+            outputs |= _normalized({k: _add_up(op, k, outputs[k]) for k in schedule.to_normalize})
+    parts = {total: outputs.get(("total", total), []) for total in schedule.counts}
+    calls = make_calls() if schedule.later else ()
+    # In their own order, since they may draw random numbers.
+    for number, root in schedule.later:
+        call = calls[number]
+        if (joined := outputs.get(("call", number))) is None:
+            result = _run_alone(op, call)
+        elif isinstance(call.layer, GINConv):
+            result = call.layer._update(joined[0], None if root is None else values[root])
+        else:
+            (result,) = joined
+        parts[call.total].append(result)
+    return {total: _add_up(op, total, each) for total, each in parts.items()}, schedule.counts
+
+
+class _Schedule(NamedTuple):
+    sums: Sums
+    counts: dict[Hashable, int]
+    later: list[tuple[int, int | None]]
+    """The calls that run alone or need a last step of their own, with the place of their root."""
+    to_normalize: list[Hashable]
+    note: Callable[[], None]
+
+
+def _read(op: str, calls: Sequence[Call], places: Places) -> _Schedule:
+    sums, reader = FlatSums(op, places.of), _Reader()
+    later: list[tuple[int, int | None]] = []
     to_normalize: list[Hashable] = []
-    for number, call in enumerate(calls):
-        name, layer, args, kwargs, total = call
+    joined = []
+    for number, (name, layer, args, kwargs, total) in enumerate(calls):
         messages, affine = reader.read(layer, args, kwargs)
         if messages is None or affine is None:
-            later.append((call, None, None))
+            later.append((number, None))
             continue
-        obstacles.last_calls[layer] = obstacles.TOGETHER
+        joined.append(layer)
         output: Hashable = "total", total
-        x, kind = messages.x, type(layer)
+        (x, root, edge_index, edge_weight), kind = messages[:4], type(layer)
+        if edge_weight is not None:
+            places.assume_equally_long(edge_index, edge_weight)
         if kind is SAGEConv and layer.project:
             x = layer._sources(messages)
         if kind is GINConv or (kind is SAGEConv and layer.normalize):  # It needs its own result.
             output = "call", number
-            later.append((call, messages, output))
+            later.append((number, None if root is None else places.of(root)))
             to_normalize += [output] * (kind is SAGEConv)
         sums.add(name, output, x, *messages[1:], *affine)
-
-    with without_default_device():
-        outputs = sums.run()
-        outputs |= _normalized({key: _add_up(op, key, outputs[key]) for key in to_normalize})
-    for total, each in parts.items():
-        each += outputs.get(("total", total), ())
-    # In their own order, since they may draw random numbers.
-    for call, messages, output in later:
-        if messages is None:
-            result = _run_alone(op, call)
-        elif isinstance(call.layer, GINConv):
-            result = call.layer._update(outputs[output][0], messages.root)
-        else:
-            (result,) = outputs[output]
-        parts[call.total].append(result)
-    return {total: _add_up(op, total, each) for total, each in parts.items()}
+    counts = Counter(call.total for call in calls)
+    note = obstacles.note_for_all(joined, obstacles.TOGETHER)
+    return _Schedule(sums.finish(), counts, later, to_normalize, note)
 
 
 class _Reader:

@@ -10,23 +10,37 @@ from torch.fx import GraphModule, Node
 from pyg_lib.nn._conv import Conv
 from pyg_lib.nn._siblings import Call, can_run_together, run_together
 
+_Calls = Sequence[tuple[str, Sequence[Any], dict[str, Any], int]]
+
 
 class Copies(torch.nn.ModuleDict):
     """One convolution for each edge type."""
 
-    def forward(self, calls: Sequence[tuple[str, Sequence[Any], dict[str, Any], int]]) -> Any:
+    def forward(self, calls: _Calls) -> Any:
         """Each call has a key, its arguments, and the number of the result that it is added to."""
         if can_run_together():
-            named = [
-                Call(repr(key), self[key], args, kwargs, total)
-                for key, args, kwargs, total in calls
-            ]
-            return run_together("to_hetero", named)
+            return self._run_together(calls)
         totals: dict[int, Any] = {}
         for key, args, kwargs, total in calls:
             out = self[key](*args, **kwargs)
             totals[total] = totals[total] + out if total in totals else out
         return totals
+
+    def _run_together(self, calls: _Calls) -> dict[int, Any]:
+        layers = self._modules
+        layout: list[Any] = [tuple(layers)]
+        arguments: list[Any] = []
+        for key, args, kwargs, total in calls:
+            layout += key, total, tuple(kwargs)
+            for value in (*args, *kwargs.values()):
+                is_pair = type(value) is tuple and len(value) == 2
+                layout.append(is_pair)
+                arguments += value if is_pair else (value,)
+
+        def named() -> list[Call]:
+            return [Call(repr(key), layers[key], *rest) for key, *rest in calls]
+
+        return run_together("to_hetero", self, layers.values(), tuple(layout), arguments, named)[0]
 
 
 def fuse_copies(model: GraphModule, spared: set[torch.nn.Module]) -> None:

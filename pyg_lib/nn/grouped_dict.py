@@ -1,26 +1,31 @@
 """One call in place of a loop over the layers of each node type. Pickles name this module."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 import torch_geometric.nn
 from torch import Tensor
 
-from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime.dtypes import FLOATS
 from pyg_lib._runtime.modes import are_plain, autocast_dtype, is_intercepted
+from pyg_lib._runtime.pick import Pick, picker
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
+from pyg_lib.nn._memo import Places, recall
 from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
-from pyg_lib.ops import segment_matmul
-from pyg_lib.ops._aggregate.joined import Parts
-from pyg_lib.ops._reduce import primitives
+from pyg_lib.ops._aggregate.flat_conv import flat_conv
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema
+from pyg_lib.ops._aggregate.flat_layer import FlatConv, Operands
+from pyg_lib.ops._aggregate.grouped_norm import GroupedNorm
+
+_OP = "GroupedModuleDict"
+_Run = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 # From this many layers on, a grouped call is faster than one for each. On a CPU it never is.
 _FEWEST_GROUPED = {"cuda": 4}
 _NORMS = {kind: kind.forward for kind in (torch.nn.LayerNorm, torch_geometric.nn.LayerNorm)}
+_KINDS = {*_NORMS, torch.nn.Linear, torch_geometric.nn.Linear}
 
 
 class GroupedModuleDict(torch.nn.ModuleDict):
@@ -41,25 +46,71 @@ class GroupedModuleDict(torch.nn.ModuleDict):
     def forward(self, x_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The results have the keys of `x_dict`, in its order. Each key must have a layer."""
         layers: dict[str, Any] = self._modules
-        if unknown := [key for key in x_dict if key not in layers]:
+        if not x_dict.keys() <= layers.keys():
             raise KeyError(
-                f"GroupedModuleDict: 'x_dict' must have keys among {list(layers)}, but it has "
-                f"{unknown}"
+                f"{_OP}: 'x_dict' must have keys among {list(layers)}, but it has "
+                f"{[key for key in x_dict if key not in layers]}"
             )
-        outs: dict[str, Tensor] = {}
-        if not (is_intercepted() or has_global_hooks()):
-            alike: dict[Hashable, list[str]] = {}
-            for key, x in x_dict.items():
-                alike.setdefault(_kind_of(layers[key], x), []).append(key)
-            is_mixed = alike.pop(None, None) is not None
-            for keys in alike.values():
-                xs = [x_dict[key] for key in keys]
-                if len(keys) >= _FEWEST_GROUPED.get(xs[0].device.type, len(keys) + 1):
-                    outs.update(zip(keys, _run([layers[key] for key in keys], xs), strict=True))
-            obstacles.note(
-                self, None if outs else obstacles.MIXED if is_mixed else obstacles.FEW_TYPES
-            )
+        outs = {} if is_intercepted() or has_global_hooks() else self._run_groups(x_dict)
         return {key: outs[key] if key in outs else layers[key](x) for key, x in x_dict.items()}
+
+    def _run_groups(self, x_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        layers = self._modules
+        (groups, obstacle), values = recall(
+            self,
+            _KINDS,
+            layers.values(),
+            (tuple(layers), tuple(x_dict), *_FEWEST_GROUPED.items()),
+            list(x_dict.values()),
+            lambda places: _read(layers, x_dict, places),
+        )
+        obstacles.note(self, obstacle)
+        outs: dict[str, Tensor] = {}
+        for keys, operands, run in groups:
+            outs.update(zip(keys, run(operands(values)), strict=True))
+        return outs
+
+
+def _read(
+    layers: dict[str, Any], x_dict: Mapping[str, Tensor], places: Places
+) -> tuple[list[tuple[list[str], Pick, _Run]], obstacles.Obstacle | None]:
+    """The keys of each group, with its operands and its op."""
+    alike: dict[Hashable, list[str]] = {}
+    for key, x in x_dict.items():
+        alike.setdefault(_kind_of(layers[key], x), []).append(key)
+    is_mixed = alike.pop(None, None) is not None
+    groups = []
+    for keys in alike.values():
+        xs = [x_dict[key] for key in keys]
+        if len(keys) < _FEWEST_GROUPED.get(xs[0].device.type, len(keys) + 1):
+            continue
+        weights, biases = (
+            [p for key in keys if (p := layers[key]._parameters[name]) is not None]
+            for name in ("weight", "bias")
+        )
+        layer = layers[keys[0]]
+        run = _norms(xs, layer.eps) if type(layer) in _NORMS else _products(xs, weights, biases)
+        groups.append((keys, picker(map(places.of, xs + weights + biases)), run))
+    return groups, None if groups else obstacles.MIXED if is_mixed else obstacles.FEW_TYPES
+
+
+def _products(xs: list[Tensor], weights: list[Tensor], biases: list[Tensor]) -> _Run:
+    """`Linear` layers are the roots of a graph without edges."""
+    each = list(range(len(xs)))
+    operands, dtype = Operands(xs, (), weights, biases), autocast_dtype(xs[0])
+    conv = FlatConv(Schema(_OP), "sum", operands, len(each), each, each[: len(biases)], dtype)
+
+    def run(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        rows = [x.shape[0] for x in tensors[: len(each)]]
+        return flat_conv(conv, FlatGraph(conv.schema, rows, rows), tensors)
+
+    return run
+
+
+def _norms(xs: list[Tensor], eps: float) -> _Run:
+    # Autocast runs a `LayerNorm` in float32 on a GPU.
+    is_widened = xs[0].is_cuda and xs[0].itemsize == 2 and torch.is_autocast_enabled("cuda")
+    return GroupedNorm(_OP, len(xs), eps, torch.float32 if is_widened else xs[0].dtype)
 
 
 def _kind_of(layer: Any, x: Any) -> Hashable:
@@ -74,13 +125,16 @@ def _kind_of(layer: Any, x: Any) -> Hashable:
         return None
     if (found := _dense.parameters_of(layer)) is not None:
         (weight, bias), eps = found, None
-        fits = weight.shape[1] == x.shape[1]
+        fits = weight.shape[1:] == x.shape[1:]
     elif (found := _norm_parameters(layer)) is not None:
         (weight, bias), eps = found, layer.eps
         is_torchs = type(layer) is torch.nn.LayerNorm
         width = layer.normalized_shape if is_torchs else (layer.in_channels,)
         fits = width == x.shape[1:] and (is_torchs or layer.mode == "node")
+        fits = fits and (weight is None or weight.shape == width)
     else:
+        return None
+    if bias is not None and (weight is None or bias.shape != weight.shape[:1]):
         return None
     if not fits or any(
         p is not None and (p.device, autocast_dtype(p)) != (x.device, autocast_dtype(x))
@@ -104,27 +158,3 @@ def _norm_parameters(layer: Any) -> tuple[Any, Any] | None:
         return None
     found = own["_parameters"]["weight"], own["_parameters"]["bias"]
     return found if are_plain(found) and not any(map(has_gradient_hooks, found)) else None
-
-
-def _run(layers: Sequence[Any], xs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    parts = Parts([x.shape[0] for x in xs])
-    x = parts.cat(xs)
-    ptr = kernels_for(x).planner.constants(list(accumulate(parts.rows, initial=0)), x)
-    weight, bias = (
-        None
-        if layers[0]._parameters.get(name) is None
-        else parts.stack([layer._parameters[name] for layer in layers])
-        for name in ("weight", "bias")
-    )
-    if type(layers[0]) not in _NORMS:
-        assert weight is not None
-        return parts.split(segment_matmul(x, ptr, weight.mT, bias))
-
-    out = torch.nn.functional.layer_norm(x, x.shape[1:], eps=layers[0].eps)
-    grouping = ptr, len(x), len(xs), False, "GroupedModuleDict", "ptr"
-    scale, shift = (None if p is None else primitives.spread(p, *grouping) for p in (weight, bias))
-    if scale is not None:
-        out = (out * scale if shift is None else torch.addcmul(shift, out, scale)).to(out.dtype)
-    elif shift is not None:
-        out = (out + shift).to(out.dtype)
-    return parts.split(out)

@@ -1,7 +1,8 @@
 """A convolution for each edge type."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -29,29 +30,36 @@ class HeteroConv(torch_geometric.nn.HeteroConv):
         ):
             return super().forward(*args_dict, **kwargs_dict)
 
-        adds_up = self.aggr in ("sum", "mean")
-        keywords = {name.removesuffix("_dict"): values for name, values in kwargs_dict.items()}
-        dicts = *args_dict, *keywords.values()
-        calls: list[Call] = []
-        into: dict[str, list[tuple[str, str, str]]] = {}
-        for key, layer in self.convs._modules.items():
-            edge_type = _edge_type_of(key)
-            for values in dicts:
-                if edge_type in values:
-                    break
-            else:
-                continue
-            args = [value for _, value in _pick(edge_type, enumerate(args_dict))]
-            kwargs = dict(_pick(edge_type, keywords.items())) if keywords else {}
-            calls.append(
-                Call(edge_type, layer, args, kwargs, edge_type[2] if adds_up else edge_type)
-            )
-            into.setdefault(edge_type[2], []).append(edge_type)
+        adds_up, layers = self.aggr in ("sum", "mean"), self.convs._modules
+        dicts = *args_dict, *kwargs_dict.values()
+        totals, counts = run_together(
+            "HeteroConv",
+            self,
+            layers.values(),
+            (adds_up, tuple(layers), tuple(kwargs_dict), *(tuple(each.keys()) for each in dicts)),
+            list(chain.from_iterable(each.values() for each in dicts)),
+            lambda: self._calls(args_dict, kwargs_dict, adds_up),
+        )
+        if adds_up:
+            return {node: self._finish(total, counts[node]) for node, total in totals.items()}
+        into: dict[str, list[Tensor]] = {}
+        for edge_type, total in totals.items():
+            into.setdefault(edge_type[2], []).append(total)
+        return {node: group(each, self.aggr) for node, each in into.items()}
 
-        totals = run_together("HeteroConv", calls)
-        if not adds_up:
-            return {node: group([totals[each] for each in into[node]], self.aggr) for node in into}
-        return {node: self._finish(totals[node], len(each)) for node, each in into.items()}
+    def _calls(
+        self, args_dict: Sequence[Any], kwargs_dict: dict[str, Any], adds_up: bool
+    ) -> list[Call]:
+        keywords = {name.removesuffix("_dict"): values for name, values in kwargs_dict.items()}
+        given = set().union(*(each.keys() for each in (*args_dict, *keywords.values())))
+        calls = []
+        for key, layer in self.convs._modules.items():
+            if (edge_type := _edge_type_of(key)) in given:
+                args = [value for _, value in _pick(edge_type, enumerate(args_dict))]
+                kwargs = dict(_pick(edge_type, keywords.items())) if keywords else {}
+                total = edge_type[2] if adds_up else edge_type
+                calls.append(Call(edge_type, layer, args, kwargs, total))
+        return calls
 
     def _finish(self, total: Tensor, edge_types: int) -> Tensor:
         if edge_types == 1:

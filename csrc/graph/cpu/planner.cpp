@@ -24,5 +24,6 @@ struct Loops {
 PYG_EXPORT(group_by_destination, group_by_destination<Loops>)
 PYG_EXPORT(group_by_pair, group_by_pair<Loops>)
 PYG_EXPORT(list_pairs, list_pairs<Loops>)
+PYG_EXPORT(move_rows, move_rows<Loops>)
 
 }  // namespace pyg::graph

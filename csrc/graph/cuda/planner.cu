@@ -45,5 +45,6 @@ class Launches {
 PYG_EXPORT(group_by_destination, group_by_destination<Launches>)
 PYG_EXPORT(group_by_pair, group_by_pair<Launches>)
 PYG_EXPORT(list_pairs, list_pairs<Launches>)
+PYG_EXPORT(move_rows, move_rows<Launches>)
 
 }  // namespace pyg::graph

@@ -10,6 +10,7 @@ from pyg_lib._kernels import loader
 from pyg_lib._kernels.cpu import planner as cpu
 from pyg_lib._kernels.native import planner as native
 
+move_rows = partial(native.move_rows, "cuda")
 group_by_destination = partial(native.group_by_destination, "cuda")
 group_by_pair = partial(native.group_by_pair, "cuda")
 

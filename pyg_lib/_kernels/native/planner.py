@@ -10,6 +10,12 @@ from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 
 
+def move_rows(library: str, rows: Tensor, ptr: Tensor, new_ptr: Tensor) -> Tensor:
+    out = torch.empty_like(rows)
+    loader.load(library).move_rows(rows, ptr, new_ptr, out)
+    return out
+
+
 def group_by_destination(
     library: str, edge_index: Tensor, size: tuple[int, int], with_sources: bool
 ) -> tuple[SortedEdges, Tensor]:

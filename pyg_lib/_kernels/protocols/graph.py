@@ -20,6 +20,10 @@ class Planner(Protocol):
     def constants(self, values: Sequence[int], like: Tensor) -> Tensor:
         """As int32 on the device of `like`, in a way that a CUDA graph can capture."""
 
+    def move_rows(self, rows: Tensor, ptr: Tensor, new_ptr: Tensor) -> Tensor:
+        """Where each of the valid `rows` lies once some segments of `ptr` are emptied, as in
+        `new_ptr`. Those of an emptied one lie at the end, `new_ptr[-1]`. All are int32."""
+
     def group_by_destination(
         self, edge_index: Tensor, size: tuple[int, int], with_sources: bool
     ) -> tuple[SortedEdges, Tensor]:

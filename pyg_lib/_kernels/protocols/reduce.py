@@ -28,6 +28,9 @@ class Gather(Protocol):
     def gather_add(self, x: Tensor, ptr: Tensor, index: Tensor, out: Tensor) -> None:
         """Adds each segment's sum to its row of the contiguous `out`."""
 
+    def spread(self, x: Tensor, ptr: Tensor, rows: int, mean: bool) -> Tensor:
+        """Row s of `x` for each entry of segment s. `mean` divides by the segment's length."""
+
     def gather_extreme(
         self,
         x: Tensor,

@@ -15,6 +15,12 @@ def constants(values: Sequence[int], like: Tensor) -> Tensor:
     return torch.tensor(values, dtype=torch.int32, device=like.device)
 
 
+def move_rows(rows: Tensor, ptr: Tensor, new_ptr: Tensor) -> Tensor:
+    segment = torch.searchsorted(ptr, rows, right=True) - 1
+    moved = rows - ptr[segment] + new_ptr[segment]
+    return torch.where(moved < new_ptr[segment + 1], moved, new_ptr[-1])
+
+
 def group_by_destination(
     edge_index: Tensor, size: tuple[int, int], with_sources: bool
 ) -> tuple[SortedEdges, Tensor]:

@@ -40,6 +40,10 @@ def gather_add(x: Tensor, ptr: Tensor, index: Tensor, out: Tensor) -> None:
     out += gather_sum(x, ptr, index)
 
 
+def spread(x: Tensor, ptr: Tensor, rows: int, mean: bool) -> Tensor:
+    return (x / _lengths(ptr) if mean else x).repeat_interleave(ptr.diff(), 0, output_size=rows)
+
+
 def gather_extreme(
     x: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None, is_max: bool, with_ties: bool
 ) -> tuple[Tensor, Tensor | None]:

@@ -5,7 +5,8 @@ depends on None, as separate layers would.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
+from operator import mul
 from typing import Any
 
 import torch
@@ -15,122 +16,94 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.dtypes import cast
 from pyg_lib.ops._aggregate import passes
-from pyg_lib.ops._aggregate.flat_graph import join
-from pyg_lib.ops._aggregate.flat_layer import Operands, Saved, edges_of
-
-Grads = list[Tensor | None]
+from pyg_lib.ops._aggregate.flat_graph import join, upload
+from pyg_lib.ops._aggregate.flat_layer import Operands, Reach, Saved, edges_of
+from pyg_lib.ops._aggregate.joined import unstack
 
 
 class Backward:
     """One pass, straight on the kernels. What it gives an operand that does not matter is void."""
 
-    def __init__(
-        self, saved: Saved, needs: Operands, matters: Operands, grads: Sequence[Tensor | None]
-    ) -> None:
-        self.conv, self.operands, self.kept, self.index, self.factors = saved
-        self.needs, self.matters, self.grads = needs, matters, grads
-        self.used = [i for i, grad in enumerate(grads) if grad is not None]
+    def __init__(self, saved: Saved, needs: Operands, reach: Reach, grads: Sequence[Any]) -> None:
+        self.conv, self.operands, self.kept, self.plan = saved
+        self.needs, self.reach, self.grads = needs, reach, grads
+        self.used = [grad is not None for grad in grads]
 
-    def run(self) -> Operands:
-        graph, operands, needs = self.conv.graph, self.operands, self.needs
-        parts = [grad for grad in self.grads if grad is not None]
-        if self.index is not None and len(parts) < len(self.grads):
-            parts.append(parts[0].new_zeros(1, parts[0].shape[1]))  # For the other outputs' pairs.
-        grad = join(parts)
+    def run(self) -> list[Tensor | None]:
+        """As `Reach.hand_out` takes them."""
+        plan, reach, parts = self.plan, self.reach, list(compress(self.grads, self.used))
+        self.kernels, index = kernels_for(parts[0]), plan.pairs
+        ptr, root_owners, bias_owners = plan.ptr, plan.root_owners, plan.bias_owners
+        rows = None if index is None else index.destination
+        if len(parts) == len(self.grads):
+            grad = padded = join(parts)
+        else:  # An unused output has no rows in `grad`, and its pairs share a last one of zeros.
+            offsets = [0, *accumulate(map(mul, plan.graph.output_rows, self.used))]
+            tables = offsets, reach.root_owners, reach.bias_owners
+            ptr, root_owners, bias_owners = upload(tables, parts[0])
+            if rows is not None:
+                rows = self.kernels.planner.move_rows(rows, plan.ptr, ptr)
+                parts.append(parts[0].new_zeros(1, parts[0].shape[1]))
+            padded = join(parts)
+            grad = padded[: offsets[-1]]
 
-        inputs = _nothing(needs.inputs)
-        weights = _nothing(needs.weights)
-        if self.index is not None:
-            grad_x, weights = self._through_edges(self.index, grad)
-            if grad_x is not None:
-                inputs = list(grad_x.unsafe_split_with_sizes(graph.input_rows))
-        roots, biases = _nothing(needs.roots), _nothing(needs.biases)
-        if operands.roots or any(needs.biases):
-            roots, biases = self._through_roots(grad, inputs)
-        return Operands(inputs, weights, roots, biases)
+        inputs, weights = _nothing(self.needs.inputs), _nothing(self.needs.weights)
+        if index is not None and rows is not None:
+            if any(self.needs.weights):
+                weights = self._of_weights(index, padded, rows)
+            if any(self.needs.inputs):
+                inputs = self._of_sources(index, padded, rows)
+        roots, biases = _nothing(reach.root_owners), _nothing(reach.bias_owners)
+        if any(self.needs.roots):
+            roots = self._of_roots(grad, ptr, root_owners)
+        if biases and any(self.needs.biases):
+            sums = self.kernels.gather.gather_sum(grad, ptr, None)
+            biases = self._separate(sums.index_select(0, bias_owners))
+        if self.kept.roots is not None and any(self.needs.inputs):
+            self._add_through_roots(inputs, grad, ptr, self.kept.roots)
+        return [None, *inputs, *weights, *roots, *biases]
 
-    def _through_edges(self, index: PairIndex, grad: Tensor) -> tuple[Tensor | None, Grads]:
-        (weights, _, reduced, ties, x), factors = self.kept, self.factors
-        matmul = kernels_for(grad).matmul
-        rows, grad_weights = self._rows_of_pairs(index, grad), _nothing(self.needs.weights)
-        if reduced is not None and any(self.needs.weights):
-            stack, _ = matmul.segment_outer(
-                grad, index.relation_ptr, cast(reduced, grad.dtype), False, a_index=rows
-            )
-            grad_weights = list(cast(stack, self.conv.parameter_dtype).unbind())
-        if not any(self.needs.inputs):
-            return None, grad_weights
+    def _of_weights(self, index: PairIndex, grad: Tensor, rows: Tensor) -> list[Any]:
+        assert self.kept.reduced is not None
+        reduced, outer = cast(self.kept.reduced, grad.dtype), self.kernels.matmul.segment_outer
+        return self._separate(outer(grad, index.relation_ptr, reduced, False, rows)[0])
 
+    def _of_sources(self, index: PairIndex, grad: Tensor, rows: Tensor) -> list[Any]:
+        (weights, _, reduced, ties, x), factors = self.kept, self.plan.factors
         if weights is None:
             terms = grad.index_select(0, rows)
         else:
-            terms = matmul.segment_matmul(grad, index.relation_ptr, weights, None, x_index=rows)
-        terms = cast(terms, self.conv.input_dtype)
+            terms = self.kernels.matmul.segment_matmul(
+                grad, index.relation_ptr, weights, None, rows
+            )
+        terms, edges = cast(terms, self.conv.input_dtype), edges_of(index)
         if ties is None or reduced is None or x is None:
-            mean = self.conv.reduce == "mean"
-            return passes.sum_gradient(terms, edges_of(index), factors, mean), grad_weights
-        return passes.extreme_gradient(
-            terms.div_(ties), edges_of(index), factors, x, reduced
-        ), grad_weights
+            grad_x = passes.sum_gradient(terms, edges, factors, self.conv.reduce == "mean")
+        else:
+            grad_x = passes.extreme_gradient(terms.div_(ties), edges, factors, x, reduced)
+        return list(grad_x.unsafe_split_with_sizes(self.plan.graph.input_rows))
 
-    def _rows_of_pairs(self, index: PairIndex, grad: Tensor) -> Tensor:
-        """Where each pair finds its gradient. Those of an unused output share the last row."""
-        rows, last = self.conv.graph.output_rows, grad.shape[0] - 1
-        if len(self.used) == len(rows):
-            return index.destination
-        ends, skipped, shifts = list(accumulate(rows)), 0, []
-        for count, each in zip(rows, self.grads, strict=True):
-            shifts.append(-skipped if each is not None else -ends[-1])
-            skipped += count if each is None else 0
-        bounds, shift = kernels_for(grad).planner.constants(ends + shifts, grad).view(2, -1)
-        output = torch.bucketize(index.destination, bounds, right=True, out_int32=True)
-        shifted = shift.index_select(0, output).add_(index.destination)
-        return shifted.masked_fill_(shifted < 0, last)
+    def _of_roots(self, grad: Tensor, ptr: Tensor, owners: Tensor) -> list[Any]:
+        x = cast(join(list(compress(self.operands.inputs, self.used))), grad.dtype)
+        sums, _ = self.kernels.matmul.segment_outer(grad, ptr, x, False)
+        # Each term of a sum gets a copy of its gradient: clipping would scale a shared one twice.
+        return self._separate(sums.index_select(0, owners))
 
-    def _through_roots(self, grad: Tensor, inputs: list[Any]) -> tuple[Grads, Grads]:
-        """Of the root weights and the biases. Adds those of the inputs to `inputs`."""
-        conv, operands, needs, used = self.conv, self.operands, self.needs, self.used
-        kernels, rows = kernels_for(grad), [conv.graph.output_rows[i] for i in used]
-        places = {output: place for place, output in enumerate(used)}
-        tables = (
-            list(accumulate(rows, initial=0)),
-            used,
-            [places[output] for output in conv.root_owners if output in places],
-            [places[output] for output in conv.bias_owners if output in places],
-        )
-        ptr, chosen, of_roots, of_biases = kernels.planner.constants(
-            [value for table in tables for value in table], grad
-        ).split_with_sizes(list(map(len, tables)))
-        grad = grad if len(used) == len(self.grads) else grad[: sum(rows)]
+    def _add_through_roots(
+        self, inputs: list[Any], grad: Tensor, ptr: Tensor, roots: Tensor
+    ) -> None:
+        terms = self.kernels.matmul.segment_matmul(grad, ptr, roots, None)
+        rows = list(compress(self.plan.graph.output_rows, self.used))
+        parts = cast(terms, self.conv.input_dtype).unsafe_split_with_sizes(rows)
+        if self.plan.pairs is not None:
+            torch._foreach_add_(list(compress(inputs, self.used)), parts)
+            return
+        for output, part in zip(compress(range(len(inputs)), self.used), parts, strict=True):
+            inputs[output] = part
 
-        roots, biases = _nothing(needs.roots), _nothing(needs.biases)
-        if any(needs.roots):
-            x = cast(join([operands.inputs[i] for i in used]), grad.dtype)
-            sums, _ = kernels.matmul.segment_outer(grad, ptr, x, False)
-            roots = _hand_out(sums, of_roots, conv.parameter_dtype, self.matters.roots)
-            del x
-        if any(needs.biases):
-            sums = kernels.gather.gather_sum(grad, ptr, None)
-            biases = _hand_out(sums, of_biases, conv.parameter_dtype, self.matters.biases)
-
-        if self.kept.roots is not None and any(needs.inputs):
-            summed = self.kept.roots
-            summed = summed if len(used) == summed.shape[0] else summed.index_select(0, chosen)
-            terms = kernels.matmul.segment_matmul(grad, ptr, summed, None)
-            parts = cast(terms, conv.input_dtype).unsafe_split_with_sizes(rows)
-            if self.index is None:
-                for output, part in zip(used, parts, strict=True):
-                    inputs[output] = part
-            else:
-                torch._foreach_add_([inputs[output] for output in used], parts)
-        return roots, biases
+    def _separate(self, stack: Tensor) -> list[Any]:
+        return list(unstack(cast(stack, self.conv.parameter_dtype)))
 
 
-def _nothing(needs: Sequence[bool]) -> list[Any]:
-    return [None] * len(needs)
-
-
-def _hand_out(sums: Tensor, places: Tensor, dtype: torch.dtype, matters: Sequence[bool]) -> Grads:
-    """Each term of a sum gets a copy of its gradient: clipping would scale a shared one twice."""
-    copies = iter(cast(sums.index_select(0, places), dtype).unbind())
-    return [next(copies) if each else None for each in matters]
+def _nothing(like: Sequence[Any]) -> list[Any]:
+    return [None] * len(like)

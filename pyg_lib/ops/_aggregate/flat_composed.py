@@ -25,22 +25,23 @@ def composed_gradients(
     found = Operands(*([None] * len(each) for each in needs))
     inputs: list[Any] = list(found.inputs)
     weights = found.weights
-    if saved.plan is not None:
+    if (index := saved.plan.pairs) is not None:
         terms = grad_reduced
         if any(grad is not None for grad in grads):
-            weights, term = _through_products(saved, saved.plan, matters, grads)
+            weights, term = _through_products(saved, index, matters, grads)
             terms = term if terms is None else terms + term
         if any(needs.inputs):
-            kept, structure = saved.kept, (edges_of(saved.plan), conv.reduce)
-            rest = kept.sources, saved.factors, kept.reduced, kept.ties
+            kept, structure = saved.kept, (edges_of(index), conv.reduce)
+            rest = kept.sources, saved.plan.factors, kept.reduced, kept.ties
             grad_x, _ = compose_gradients((True, False), structure, rest, terms)
-            inputs = list(grad_x.split(conv.graph.input_rows))
+            inputs = list(grad_x.split(saved.plan.graph.input_rows))
 
     roots: list[Any] = list(found.roots)
     for number, (output, root) in enumerate(zip(conv.root_owners, operands.roots, strict=True)):
         if (grad := grads[output]) is None:
             continue
-        roots[number] = grad.T @ cast(operands.inputs[output], grad.dtype)
+        if needs.roots[number]:
+            roots[number] = grad.T @ cast(operands.inputs[output], grad.dtype)
         if needs.inputs[output]:
             term = grad @ cast(root, grad.dtype)
             inputs[output] = term if inputs[output] is None else inputs[output] + term
@@ -58,7 +59,7 @@ def _through_products(
     like = next(grad for grad in grads if grad is not None)
     filled = [
         like.new_zeros(rows, like.shape[1]) if grad is None else grad
-        for grad, rows in zip(grads, conv.graph.output_rows, strict=True)
+        for grad, rows in zip(grads, saved.plan.graph.output_rows, strict=True)
     ]
     terms = torch.cat(filled).index_select(0, index.destination)
     if reduced is None or not weights:

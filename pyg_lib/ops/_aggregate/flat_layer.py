@@ -1,6 +1,9 @@
 """What the two passes over a flat graph share."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate, chain, compress, count, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +11,10 @@ from torch import Tensor
 
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph
+from pyg_lib._runtime.pick import Pick, picker
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema
+
+_MOST_REACHES = 32
 
 
 class Operands(NamedTuple):
@@ -23,16 +29,80 @@ class Operands(NamedTuple):
     biases: Sequence[Any]
 
 
-class FlatConv(NamedTuple):
-    graph: FlatGraph
-    reduce: str
+class Reach(NamedTuple):
+    """What some of the outputs depend on."""
+
+    matters: Operands
+    """For each operand, whether they do."""
     root_owners: list[int]
-    """The output of each root weight, non-decreasing."""
+    """Of the root weights that matter."""
     bias_owners: list[int]
-    input_dtype: torch.dtype
-    parameter_dtype: torch.dtype
-    dtype: torch.dtype
-    """Of the products. Only under autocast do the three differ."""
+    hand_out: Pick
+    """The gradient of each operand, from: None, those of all inputs and weights, and those of the
+    root weights and biases that matter."""
+
+
+class FlatConv:
+    """All of a layer that stays the same from batch to batch."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        reduce: str,
+        operands: Operands,
+        outputs: int,
+        root_owners: list[int],
+        bias_owners: list[int],
+        dtype: torch.dtype,
+    ) -> None:
+        """The owners are the output of each root weight and bias, non-decreasing. The products are
+        taken in `dtype`, which only under autocast differs from those of the operands."""
+        self.schema, self.reduce, self.dtype = schema, reduce, dtype
+        self.root_owners, self.bias_owners = root_owners, bias_owners
+        self.root_ptr, self.bias_ptr = (
+            [bisect_left(owners, output) for output in range(outputs + 1)]
+            for owners in (root_owners, bias_owners)
+        )
+        self.counts = list(map(len, operands))
+        self.input_dtype = operands.inputs[0].dtype
+        self.parameter_dtype = (operands.weights or operands.roots or operands.inputs)[0].dtype
+        ends = accumulate(self.counts, initial=0)
+        self._cut = itemgetter(*(slice(start, end) for start, end in pairwise(ends)))
+        self._reaches: dict[tuple[bool, ...], Reach] = {}
+
+    def cut(self, flat: Sequence[Any]) -> Operands:
+        return Operands(*self._cut(flat))
+
+    def reach(self, used: tuple[bool, ...]) -> Reach:
+        """Of the outputs that are `used`."""
+        if (reach := self._reaches.get(used)) is None:
+            if len(self._reaches) >= _MOST_REACHES:
+                self._reaches.clear()
+            reach = self._reaches[used] = self._find_reach(used)
+        return reach
+
+    def sources_of(self, used: Sequence[bool]) -> set[int]:
+        """The inputs whose rows go along edges to an output that is `used`."""
+        return set(compress(self.schema.sources, self.schema.of_destinations(used)))
+
+    def _find_reach(self, used: tuple[bool, ...]) -> Reach:
+        inputs, weights, roots, _ = self.counts
+        read = self.sources_of(used).union(compress(count(), used) if roots else ())
+        matters = Operands(
+            [i in read for i in range(inputs)],
+            self.schema.of_destinations(used)[:weights],
+            [used[output] for output in self.root_owners],
+            [used[output] for output in self.bias_owners],
+        )
+        places = [i * does for i, does in enumerate(chain(*matters[:2]), 1)]
+        others = count(len(places) + 1)
+        places += [next(others) if does else 0 for does in chain(*matters[2:])]
+        return Reach(
+            matters,
+            list(compress(self.root_owners, matters.roots)),
+            list(compress(self.bias_owners, matters.biases)),
+            picker(places),
+        )
 
 
 class Kept(NamedTuple):
@@ -46,30 +116,25 @@ class Kept(NamedTuple):
     sources: Tensor | None = None
 
 
+class Plan(NamedTuple):
+    """All else that forward makes for backward."""
+
+    graph: FlatGraph
+    """Without the caller's edges."""
+    ptr: Tensor
+    """The rows of each output."""
+    root_owners: Tensor
+    bias_owners: Tensor
+    pairs: PairIndex | None = None
+    factors: Tensor | None = None
+
+
 class Saved(NamedTuple):
     conv: FlatConv
     operands: Operands
-    """Without the biases, and of the inputs only those of the roots: the others may change."""
+    """Without the biases. Of the inputs, only those that the root weights' gradients need."""
     kept: Kept
-    plan: PairIndex | None
-    factors: Tensor | None
-
-
-def mattering(
-    conv: FlatConv, ends: list[tuple[int, int]], counts: Sequence[int], outputs: set[int]
-) -> Operands:
-    """For each operand, whether one of the `outputs` depends on it.
-
-    `ends` holds the input and the output of each relation.
-    """
-    read = {source for source, output in ends if output in outputs}
-    read.update(outputs if conv.root_owners else ())
-    return Operands(
-        [i in read for i in range(counts[0])],
-        [output in outputs for _, output in ends[: counts[1]]],
-        [output in outputs for output in conv.root_owners],
-        [output in outputs for output in conv.bias_owners],
-    )
+    plan: Plan
 
 
 def edges_of(index: PairIndex) -> SortedEdges:

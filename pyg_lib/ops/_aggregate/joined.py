@@ -8,6 +8,22 @@ import torch
 from torch import Tensor
 
 
+def unstack(stack: Tensor) -> Sequence[Tensor]:
+    """As `unbind`, for contiguous vectors or matrices. These are no views, which cost more."""
+    count, length, *_ = stack.shape
+    return stack.flatten(0, 1).unsafe_split_with_sizes([length] * count)
+
+
+def forms(tensors: Sequence[Tensor | None]) -> list[Any]:
+    return [None if t is None else (t.shape, t.dtype, t.device) for t in tensors]
+
+
+def check_forms(op: str, saved: Sequence[Tensor | None], before: list[Any]) -> None:
+    """A hook or `.data` can change a saved tensor unnoticed."""
+    if forms(saved) != before:
+        raise RuntimeError(f"{op}: an input changed its shape, dtype or device since it was used")
+
+
 class Parts:
     """Joins tensors that each belong to one part, and splits a result into those parts again.
 
@@ -21,10 +37,7 @@ class Parts:
         self.trained: set[int] = set()
 
     def cat(self, xs: Sequence[Tensor]) -> Tensor:
-        return _Join.apply(self, False, *xs)
-
-    def stack(self, parameters: Sequence[Tensor]) -> Tensor:
-        return _Join.apply(self, True, *parameters)
+        return _Join.apply(self, *xs)
 
     def split(self, result: Tensor) -> tuple[Tensor, ...]:
         """The parts share its memory, so no op may have saved it for backward."""
@@ -33,19 +46,19 @@ class Parts:
 
 class _Join(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, parts: Parts, stacks: bool, *tensors: Tensor) -> Tensor:
-        ctx.parts, ctx.stacks = parts, stacks
-        parts.trained.update(compress(range(len(tensors)), ctx.needs_input_grad[2:]))
+    def forward(ctx: Any, parts: Parts, *tensors: Tensor) -> Tensor:
+        ctx.parts = parts
+        parts.trained.update(compress(range(len(tensors)), ctx.needs_input_grad[1:]))
         ctx.set_materialize_grads(False)
-        return torch.stack(tensors) if stacks else torch.cat(tensors)
+        return torch.cat(tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         parts, (grad,) = ctx.parts, grads
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
-        pieces = grad.contiguous().unbind() if ctx.stacks else grad.split_with_sizes(parts.rows)
-        return None, None, *(piece if i in parts.used else None for i, piece in enumerate(pieces))
+        pieces = grad.split_with_sizes(parts.rows)
+        return None, *(piece if i in parts.used else None for i, piece in enumerate(pieces))
 
 
 class _Split(torch.autograd.Function):
