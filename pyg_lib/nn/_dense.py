@@ -11,7 +11,8 @@ from pyg_lib._runtime.modes import allows_tf32, autocast_dtype, is_intercepted
 from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
 from pyg_lib.ops import segment_matmul
 
-_FORWARDS = {kind: kind.forward for kind in (torch_geometric.nn.Linear, torch.nn.Linear)}
+LINEARS = torch_geometric.nn.Linear, torch.nn.Linear
+_FORWARDS = {kind: kind.forward for kind in LINEARS}
 _PLAIN = torch.nn.Parameter, Tensor
 
 # From this many multiply-adds on, our kernels repay their dearer call. On a CPU they only tie.

@@ -5,7 +5,7 @@ takes a few loops in C. No batch is kept: a reading names each tensor by its pla
 """
 
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from operator import attrgetter, getitem, is_
+from operator import attrgetter, eq, getitem, is_, itemgetter
 from typing import Any, TypeVar
 
 import torch
@@ -13,15 +13,14 @@ from torch import Tensor
 
 from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain, without_default_device
 from pyg_lib._runtime.pick import picker
-from pyg_lib.nn._observers import has_global_hooks
+from pyg_lib.nn._observers import HOOKS, has_global_hooks, has_gradient_hooks
 
 _Reading = TypeVar("_Reading")
 _MOST_READINGS = 8
 
-_shape = attrgetter("shape")
-_of_arguments = attrgetter("dtype", "device", "layout", "ndim")
-_of_parameters = attrgetter("dtype", "device", "shape")
-_gradient_hooks = attrgetter("_backward_hooks"), attrgetter("_post_accumulate_grad_hooks")
+_tables = itemgetter(*HOOKS, "_parameters")
+_gradient_hooks = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
+_of_parameter = attrgetter("shape", "dtype", "device")
 
 
 class Places:
@@ -53,9 +52,10 @@ def recall(
 ) -> tuple[_Reading, list[Any]]:
     """What `read` gives or would give, and the values that its places refer to.
 
-    It may look into those `layers` that are of the `kinds`, and into their children. It may look
-    at the `arguments`, but not at their numbers of nodes or edges, and at all that `key` tells.
-    A reading that needs any other tensor is not kept.
+    Of modules whose class is among `kinds`, it may read all attributes of the `layers`, and the
+    hooks, methods and parameters of their children. It may also depend on `key`, and on the
+    `arguments` except for their entries and their numbers of nodes and edges. A reading that needs
+    any other tensor is not kept.
     """
     layers, memo = list(layers), owner.__dict__.get("_memo")
     if memo is None or (parameters := memo.parameters(layers)) is None:
@@ -78,20 +78,21 @@ def recall(
 
 
 class _Memo:
-    """How some layers stood: their classes, attributes, children and hooks."""
+    """How some layers stood: their classes, attributes, hooks and children."""
 
     def __init__(self, layers: list[Any], kinds: Container[type]) -> None:
         self.layers, self.readings = layers, dict[Hashable, Any]()
         watched = [layer for layer in layers if type(layer) in kinds]
-        modules = dict.fromkeys(m for top in watched for m in (top, *top.children()))
+        self.modules = layers + [child for layer in watched for child in layer.children()]
+        self.types = list(map(type, self.modules))
+        children = [child for child in self.modules[len(layers) :] if type(child) in kinds]
+        modules = watched + children
         classes = {base for kind in set(map(type, modules)) for base in kind.__mro__[:-1]}
-        self.typed, self.objects = list({*layers, *modules}), [*modules, *classes]
-        self.children = [layer._modules for layer in watched]
-        self.state = (
-            list(map(type, self.typed)),
-            [dict(vars(each)) for each in self.objects],
-            list(map(dict, self.children)),
-        )
+        self.dicts = [*map(vars, (*watched, *classes)), *(layer._modules for layer in watched)]
+        self.copies = list(map(dict, self.dicts))
+        # A child's method that is replaced on the instance shows in the number of attributes.
+        self.inner = list(map(vars, children))
+        self.sizes, self.tables = list(map(len, self.inner)), list(map(_tables, self.inner))
         hooks = [
             value
             for module in modules
@@ -111,12 +112,18 @@ class _Memo:
 
     def parameters(self, layers: list[Any]) -> list[Any] | None:
         """None if anything has changed but they."""
-        if layers != self.layers or any(self.no_hooks) or not all(self.some_hooks):
-            return None
-        state = list(map(type, self.typed)), list(map(vars, self.objects)), self.children
         try:
-            return self.fetch() if state == self.state else None
-        except Exception:  # A parameter is gone, or an attribute is a new array.
+            is_unchanged = (
+                layers == self.layers
+                and list(map(type, self.modules)) == self.types
+                and self.dicts == self.copies
+                and list(map(len, self.inner)) == self.sizes
+                and all(map(eq, map(_tables, self.inner), self.tables))
+                and not any(self.no_hooks)
+                and all(self.some_hooks)
+            )
+            return self.fetch() if is_unchanged else None
+        except Exception:  # A parameter is gone, or an attribute is another array.
             return None
 
 
@@ -128,38 +135,50 @@ class _Guard:
         self.types = list(map(type, values))
         tensors = [i for i, v in enumerate(values) if v is not None and type(v) in PLAIN_TYPES]
         given = [i for i in tensors if i < arguments]
+        parameters = tensors[len(given) :]
         floats = [i for i in given if values[i].is_floating_point()]
-        matrices = [i for i in given if values[i].dim() == 2]
-        self.arguments, self.parameters = picker(given), picker(tensors[len(given) :])
-        self.floats, self.trainable = picker(floats), picker(floats + tensors[len(given) :])
-        self.features = picker(set(matrices).intersection(floats))
-        self.edges = picker(sorted(set(matrices).difference(floats)))
-        self.vectors = picker(set(floats).difference(matrices))
+        ids = [i for i in given if not values[i].is_floating_point()]
+        self.floats, trainable = picker(floats), floats + parameters
+        hooked = {i for i in trainable if has_gradient_hooks(values[i])}
+        self.hooked, self.unhooked = picker(hooked), picker(i for i in trainable if i not in hooked)
+        self.forms = [
+            (form, pick, list(map(form, pick(values))))
+            for form, pick in (
+                (_of_floats, self.floats),
+                (_of_ids, picker(ids)),
+                (_of_parameter, picker(parameters)),
+            )
+        ]
         twins = [(i, known[id(values[i])]) for i in tensors if known[id(values[i])] != i]
         self.twins, self.equally_long = (
             [picker(pair[side] for pair in pairs) for side in range(2)]
             for pairs in (twins, places.equally_long)
         )
-        self.expected = self._describe(values)
 
     def holds(self, values: list[Any]) -> bool:
         if list(map(type, values)) != self.types or not are_plain(self.floats(values)):
             return False
-        if self._describe(values) != self.expected:
-            return False
+        for form, pick, expected in self.forms:
+            if not all(map(eq, map(form, pick(values)), expected)):
+                return False
         first, second = ([t.shape[-1] for t in pick(values)] for pick in self.equally_long)
-        return first == second and all(map(is_, self.twins[0](values), self.twins[1](values)))
-
-    def _describe(self, values: list[Any]) -> Any:
-        trainable = self.trainable(values)
         return (
-            list(map(_of_arguments, self.arguments(values))),
-            list(map(_of_parameters, self.parameters(values))),
-            [shape[-1:] for shape in map(_shape, self.features(values))],
-            [shape[:1] for shape in map(_shape, self.edges(values))],
-            [vector.requires_grad for vector in self.vectors(values)],
-            [list(map(bool, map(hooks, trainable))) for hooks in _gradient_hooks],
+            first == second
+            and all(map(is_, self.twins[0](values), self.twins[1](values)))
+            and not any(map(any, map(_gradient_hooks, self.unhooked(values))))
+            and all(map(has_gradient_hooks, self.hooked(values)))
         )
+
+
+def _of_floats(x: Tensor) -> tuple[Any, ...]:
+    """Features, or the weights of edges."""
+    shape = x.shape
+    return len(shape), shape[1] if len(shape) == 2 else x.requires_grad, x.dtype, x.device
+
+
+def _of_ids(ids: Tensor) -> tuple[Any, ...]:
+    shape = ids.shape
+    return len(shape), len(shape) == 2 and shape[0], ids.dtype, ids.device, ids.layout
 
 
 def _autocast_state() -> Sequence[torch.dtype | None]:

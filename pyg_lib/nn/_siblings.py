@@ -16,10 +16,11 @@ from pyg_lib._runtime.modes import (
 )
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._conv import Affine
+from pyg_lib.nn._dense import LINEARS
 from pyg_lib.nn._memo import Places, recall
 from pyg_lib.nn._messages import Messages
 from pyg_lib.nn._observers import HOOKS, has_global_hooks, has_gradient_hooks, own_hooks
-from pyg_lib.nn._passing import STEP_HOOKS, STEPS
+from pyg_lib.nn._passing import REDUCTIONS, STEP_HOOKS, STEPS
 from pyg_lib.nn.gcn_conv import GCNConv, LGConv
 from pyg_lib.nn.gin_conv import GINConv
 from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
@@ -28,6 +29,7 @@ from pyg_lib.ops._aggregate.joined import Parts
 from pyg_lib.ops._graph.record import BadGraph
 
 _FORWARDS = {kind: kind.forward for kind in (SAGEConv, GraphConv, GCNConv, GINConv, LGConv)}
+_KINDS = {*_FORWARDS, *REDUCTIONS, *LINEARS}
 _METHODS = frozenset((*STEPS, "propagate"))
 _hooks_and_explain = operator.itemgetter(*HOOKS, *STEP_HOOKS, "_explain")
 
@@ -62,7 +64,7 @@ def run_together(
     the `arguments`, so that `owner` need not make and read them again.
     """
     schedule, values = recall(
-        owner, _FORWARDS, layers, key, arguments, lambda places: _read(op, make_calls(), places)
+        owner, _KINDS, layers, key, arguments, lambda places: _read(op, make_calls(), places)
     )
     schedule.note()
     with without_default_device():

@@ -38,7 +38,7 @@ class Copies(torch.nn.ModuleDict):
                 arguments += value if is_pair else (value,)
 
         def named() -> list[Call]:
-            return [Call(repr(key), layers[key], *rest) for key, *rest in calls]
+            return [Call(repr(call[0]), layers[call[0]], *call[1:]) for call in calls]
 
         return run_together("to_hetero", self, layers.values(), tuple(layout), arguments, named)[0]
 

@@ -25,7 +25,7 @@ _Run = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 # From this many layers on, a grouped call is faster than one for each. On a CPU it never is.
 _FEWEST_GROUPED = {"cuda": 4}
 _NORMS = {kind: kind.forward for kind in (torch.nn.LayerNorm, torch_geometric.nn.LayerNorm)}
-_KINDS = {*_NORMS, torch.nn.Linear, torch_geometric.nn.Linear}
+_KINDS = {*_NORMS, *_dense.LINEARS}
 
 
 class GroupedModuleDict(torch.nn.ModuleDict):
@@ -110,7 +110,7 @@ def _products(xs: list[Tensor], weights: list[Tensor], biases: list[Tensor]) -> 
 def _norms(xs: list[Tensor], eps: float) -> _Run:
     # Autocast runs a `LayerNorm` in float32 on a GPU.
     is_widened = xs[0].is_cuda and xs[0].itemsize == 2 and torch.is_autocast_enabled("cuda")
-    return GroupedNorm(_OP, len(xs), eps, torch.float32 if is_widened else xs[0].dtype)
+    return GroupedNorm(_OP, len(xs), eps, torch.float32 if is_widened else xs[0].dtype).run
 
 
 def _kind_of(layer: Any, x: Any) -> Hashable:

@@ -40,6 +40,8 @@ class HeteroConv(torch_geometric.nn.HeteroConv):
             list(chain.from_iterable(each.values() for each in dicts)),
             lambda: self._calls(args_dict, kwargs_dict, adds_up),
         )
+        if self.aggr == "sum" and not torch.is_autocast_enabled("cuda"):
+            return totals
         if adds_up:
             return {node: self._finish(total, counts[node]) for node, total in totals.items()}
         into: dict[str, list[Tensor]] = {}

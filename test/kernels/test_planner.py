@@ -60,6 +60,16 @@ def test_several_lists(device, bad):
     assert records == [bad is not None] * 2
 
 
+@pytest.mark.parametrize("kept", [[1, 1, 1, 1], [0, 0, 1, 0], [1, 1, 0, 1], [0, 1, 0, 0]])
+def test_move_rows(device, kept):
+    counts, kept = torch.tensor([[0, 3, 0, 4, 2], [0, *kept]], device=device)
+    ptr, new_ptr = (each.cumsum(0, dtype=torch.int32) for each in (counts, counts * kept))
+    stays, rows = kept.repeat_interleave(counts), ids(9, 600, device).int()
+    expected = (stays.cumsum(0) - 1).masked_fill(stays == 0, stays.sum()).int()[rows]
+    for planner in kernels_on(device).planner, definition:
+        assert_close(planner.move_rows(rows, ptr, new_ptr), expected)
+
+
 @pytest.mark.parametrize("count", [0, 1, 1000, 1001, 8000, 20_000])
 def test_constants(device, count):
     values = list(range(-5, count - 5))

@@ -248,6 +248,26 @@ def test_each_gradient_has_memory_of_its_own(device, batch):
     assert_close(*([p.grad for p in model.parameters()] for model in models))
 
 
+def test_gradients_are_adopted_without_a_copy(device, batch):
+    _, fused = twins(conv(LAYERS["mean"]), device)
+    made = {}
+    outs = list(fused(*batch()).values())
+    for i, parameter in enumerate(fused.parameters()):
+        node = torch.autograd.graph.get_gradient_edge(parameter).node
+        node.register_prehook(lambda grads, i=i: made.update({i: grads[0].data_ptr()}))
+    torch.autograd.backward(outs, outs)
+    assert made == {i: parameter.grad.data_ptr() for i, parameter in enumerate(fused.parameters())}
+
+
+def test_second_derivatives_refuse_a_weight_that_changed(device, batch):
+    (_, fused), (xs, graphs) = twins(conv(LAYERS["mean"]), device), batch()
+    out = fused(xs, graphs)["b"]
+    with torch.no_grad():
+        fused.convs[TYPES[0]].lin_l.weight.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        torch.autograd.grad(out.sum(), xs["a"], create_graph=True)
+
+
 def test_checkpoints_inference_and_a_default_device(device, batch):
     (reference, fused), inputs = twins(Two(lambda: conv(LAYERS["max"])), device), batch()
     expected = results(reference, inputs)
@@ -309,6 +329,14 @@ def test_a_wrong_width(device, batch):
     text = r"^HeteroConv: the sources of \('d', 'to6', 'c'\) must have 4 features .* \[6, 3\]"
     with pytest.raises(RuntimeError, match=text):
         fused(*batch(widths={"d": 3}))
+
+
+def test_a_wrong_bias(device, batch):
+    _, fused = twins(conv(LAYERS["mean"]), device)
+    bias = fused.convs[TYPES[1]].lin_l.bias
+    bias.data = bias.data[:3]
+    with pytest.raises(RuntimeError, match=r"bias of \('b', 'to1', 'a'\) must have shape \[4\]"):
+        fused(*batch())
 
 
 def test_results_of_two_widths_are_not_broadcast(device, batch):

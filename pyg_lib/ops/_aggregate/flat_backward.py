@@ -5,7 +5,7 @@ depends on None, as separate layers would.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, compress
+from itertools import accumulate, compress, count
 from operator import mul
 from typing import Any
 
@@ -28,11 +28,12 @@ class Backward:
         self.conv, self.operands, self.kept, self.plan = saved
         self.needs, self.reach, self.grads = needs, reach, grads
         self.used = [grad is not None for grad in grads]
+        self.kernels = kernels_for(self.plan.ptr)
 
     def run(self) -> list[Tensor | None]:
         """As `Reach.hand_out` takes them."""
         plan, reach, parts = self.plan, self.reach, list(compress(self.grads, self.used))
-        self.kernels, index = kernels_for(parts[0]), plan.pairs
+        index = plan.pairs
         ptr, root_owners, bias_owners = plan.ptr, plan.root_owners, plan.bias_owners
         rows = None if index is None else index.destination
         if len(parts) == len(self.grads):
@@ -54,13 +55,12 @@ class Backward:
             if any(self.needs.inputs):
                 inputs = self._of_sources(index, padded, rows)
         roots, biases = _nothing(reach.root_owners), _nothing(reach.bias_owners)
-        if any(self.needs.roots):
-            roots = self._of_roots(grad, ptr, root_owners)
-        if biases and any(self.needs.biases):
-            sums = self.kernels.gather.gather_sum(grad, ptr, None)
-            biases = self._separate(sums.index_select(0, bias_owners))
-        if self.kept.roots is not None and any(self.needs.inputs):
-            self._add_through_roots(inputs, grad, ptr, self.kept.roots)
+        of_roots, of_biases = self._through_roots(grad, ptr, inputs)
+        # Each term of a sum gets a copy of its gradient: clipping would scale a shared one twice.
+        if of_roots is not None:
+            roots = self._separate(of_roots.mT.index_select(0, root_owners))
+        if of_biases is not None:
+            biases = self._separate(of_biases.index_select(0, bias_owners))
         return [None, *inputs, *weights, *roots, *biases]
 
     def _of_weights(self, index: PairIndex, grad: Tensor, rows: Tensor) -> list[Any]:
@@ -83,23 +83,32 @@ class Backward:
             grad_x = passes.extreme_gradient(terms.div_(ties), edges, factors, x, reduced)
         return list(grad_x.unsafe_split_with_sizes(self.plan.graph.input_rows))
 
-    def _of_roots(self, grad: Tensor, ptr: Tensor, owners: Tensor) -> list[Any]:
-        x = cast(join(list(compress(self.operands.inputs, self.used))), grad.dtype)
-        sums, _ = self.kernels.matmul.segment_outer(grad, ptr, x, False)
-        # Each term of a sum gets a copy of its gradient: clipping would scale a shared one twice.
-        return self._separate(sums.index_select(0, owners))
-
-    def _add_through_roots(
-        self, inputs: list[Any], grad: Tensor, ptr: Tensor, roots: Tensor
-    ) -> None:
-        terms = self.kernels.matmul.segment_matmul(grad, ptr, roots, None)
-        rows = list(compress(self.plan.graph.output_rows, self.used))
-        parts = cast(terms, self.conv.input_dtype).unsafe_split_with_sizes(rows)
-        if self.plan.pairs is not None:
-            torch._foreach_add_(list(compress(inputs, self.used)), parts)
-            return
-        for output, part in zip(compress(range(len(inputs)), self.used), parts, strict=True):
-            inputs[output] = part
+    def _through_roots(
+        self, grad: Tensor, ptr: Tensor, inputs: list[Any]
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Of each output's summed root weights and biases. Adds those of the inputs to `inputs`."""
+        needs, used = self.needs, self.used
+        with_biases = bool(self.reach.bias_owners) and any(needs.biases)
+        x = weight = terms = of_roots = of_biases = None
+        if any(needs.roots):
+            x = cast(join(list(compress(self.operands.inputs, used))), grad.dtype)
+        if self.kept.roots is not None and any(needs.inputs):
+            weight = self.kept.roots.mT
+        if x is not None or weight is not None:
+            terms, of_roots, of_biases = self.kernels.matmul.segment_matmul_backward(
+                grad, x, ptr, weight, None, with_biases
+            )
+        if with_biases and x is None:
+            of_biases = self.kernels.gather.gather_sum(grad, ptr, None)
+        if terms is not None:
+            rows = list(compress(self.plan.graph.output_rows, used))
+            parts = cast(terms, self.conv.input_dtype).unsafe_split_with_sizes(rows)
+            if self.plan.pairs is not None:
+                torch._foreach_add_(list(compress(inputs, used)), parts)
+            else:
+                for output, part in zip(compress(count(), used), parts, strict=True):
+                    inputs[output] = part
+        return of_roots, of_biases
 
     def _separate(self, stack: Tensor) -> list[Any]:
         return list(unstack(cast(stack, self.conv.parameter_dtype)))

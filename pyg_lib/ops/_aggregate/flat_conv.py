@@ -29,7 +29,7 @@ from pyg_lib.ops._aggregate.joined import check_forms, forms
 def flat_conv(conv: FlatConv, graph: FlatGraph, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """The outputs, from all `Operands` in a row. They share a buffer, but may change in place."""
     with without_autocast():
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() and any(each.requires_grad for each in operands):
             return observe.call("flat_conv", _record, conv, graph, *operands)[:-1]
         return observe.call("flat_conv", _forward, conv, graph, conv.cut(operands), False)[0]
 
@@ -43,7 +43,10 @@ class _Node(torch.autograd.Function):
         outs, kept, ctx.plan = _forward(conv, graph, operands, any(needs.inputs))
         rows = *kept, *operands.inputs[: len(outs) if any(needs.roots) else 0]
         ctx.conv, ctx.needs, ctx.forms, ctx.differentiated = conv, needs, forms(rows), set()
-        ctx.save_for_backward(*rows, *operands.weights, *operands.roots)
+        ctx.save_for_backward(*rows)
+        # Only higher derivatives read these, and saving a thousand would take a millisecond.
+        ctx.weights, ctx.roots = operands.weights, operands.roots
+        ctx.versions = _versions(operands)
         ctx.set_materialize_grads(False)
         if not all(map(all, needs[1:]) if operands.weights or operands.roots else needs.inputs):
             ctx.mark_non_differentiable(*(outs[i] for i in _frozen(conv, len(outs), needs)))
@@ -66,6 +69,11 @@ class _Node(torch.autograd.Function):
             ):
                 found = observe.call("flat_conv_backward", Backward(saved, needs, reach, grads).run)
                 return None, None, *reach.hand_out(found)
+            if _versions(saved.operands) != ctx.versions:
+                raise RuntimeError(
+                    f"{conv.schema.op}: a weight has been modified by an inplace operation since "
+                    "it was used"
+                )
             found = composed_gradients(saved, needs, reach.matters, grads, grad_reduced)
         matters = list(chain(*reach.matters))
         if grad_reduced is not None:
@@ -79,11 +87,14 @@ _record = unchecked_apply(_Node)
 
 
 def _unpack(ctx: Any) -> Saved:
-    tensors, conv, kept, rows = ctx.saved_tensors, ctx.conv, len(Kept._fields), len(ctx.forms)
-    check_forms(conv.schema.op, tensors[:rows], ctx.forms)
-    weights = rows + conv.counts[1]
-    operands = Operands(tensors[kept:rows], tensors[rows:weights], tensors[weights:], ())
-    return Saved(conv, operands, Kept(*tensors[:kept]), ctx.plan)
+    rows, kept = ctx.saved_tensors, len(Kept._fields)
+    check_forms(ctx.conv.schema.op, rows, ctx.forms)
+    operands = Operands(rows[kept:], ctx.weights, ctx.roots, ())
+    return Saved(ctx.conv, operands, Kept(*rows[:kept]), ctx.plan)
+
+
+def _versions(operands: Operands) -> list[int]:
+    return [weight._version for weight in (*operands.weights, *operands.roots)]
 
 
 def _forward(
@@ -92,29 +103,31 @@ def _forward(
     dtype, output_rows = conv.dtype, graph.output_rows
     x, offsets = join(operands.inputs), [0, *accumulate(output_rows)]
     kernels, rows = kernels_for(x), offsets[-1]
-    lists, ptr, root_ptr, bias_ptr, *owners = upload(
+    lists, ptr, root_ptr, bias_ptr, root_owners, bias_owners = upload(
         [graph.table(), offsets, conv.root_ptr, conv.bias_ptr, conv.root_owners, conv.bias_owners],
         x,
     )
-    plan = FlatGraph(*graph[:3]), ptr, *owners
-
-    # The roots come first, which gives the GPU work while the host plans.
-    out = roots = bias = None
-    if operands.biases:
-        bias = cast(_add_up(kernels, operands.biases, conv.bias_owners, bias_ptr), dtype)
+    weights = cast(torch.stack(tuple(operands.weights)), dtype) if operands.weights else None
+    roots = bias = out = index = factors = None
     if operands.roots:
         roots = cast(_add_up(kernels, operands.roots, conv.root_owners, root_ptr), dtype)
+    if operands.biases:
+        bias = cast(_add_up(kernels, operands.biases, conv.bias_owners, bias_ptr), dtype)
+    # Planning waits for the GPU. The large products follow it, so that the host can run ahead.
+    if graph.edges:
+        index, factors = graph.plan(lists, x, with_sources=for_inputs)
+    plan = Plan(FlatGraph(*graph[:3]), ptr, root_owners, bias_owners, index, factors)
+
+    if roots is not None:
         out = kernels.matmul.segment_matmul(
             cast(x if rows == x.shape[0] else x[:rows], dtype), ptr, roots.mT, bias
         )
     elif bias is not None:
         out = kernels.gather.spread(bias, ptr, rows, False)
-    if not graph.edges:
+    if index is None:
         assert out is not None
-        return out.unsafe_split_with_sizes(output_rows), Kept(roots=roots), Plan(*plan)
+        return out.unsafe_split_with_sizes(output_rows), Kept(roots=roots), plan
 
-    weights = cast(torch.stack(tuple(operands.weights)), dtype) if operands.weights else None
-    index, factors = graph.plan(lists, x, with_sources=for_inputs)
     reduced, ties = passes.reduce_forward(x, edges_of(index), factors, conv.reduce, for_inputs)
     sources = None if ties is None else x.clone() if len(operands.inputs) == 1 else x
     del x
@@ -127,13 +140,12 @@ def _forward(
         kernels.gather.gather_add(terms, index.destination_ptr, index.destination_order, out)
     is_needed = weights is not None or ties is not None
     kept = Kept(weights, roots, reduced if is_needed else None, ties, sources)
-    # Unlike views, these may be changed in place.
-    return out.unsafe_split_with_sizes(output_rows), kept, Plan(*plan, index, factors)
+    return out.unsafe_split_with_sizes(output_rows), kept, plan  # Views could not change in place.
 
 
 def _add_up(kernels: Kernels, terms: Sequence[Tensor], owners: list[int], ptr: Tensor) -> Tensor:
     stack, outputs = torch.stack(tuple(terms)), ptr.shape[0] - 1
-    if len(owners) == outputs == len(set(owners)):
+    if owners == list(range(outputs)):
         return stack
     if stack.dim() == 2:
         return kernels.gather.gather_sum(stack, ptr, None)

@@ -125,8 +125,8 @@ class Plan(NamedTuple):
     """The rows of each output."""
     root_owners: Tensor
     bias_owners: Tensor
-    pairs: PairIndex | None = None
-    factors: Tensor | None = None
+    pairs: PairIndex | None
+    factors: Tensor | None
 
 
 class Saved(NamedTuple):

@@ -23,7 +23,7 @@ class GroupedNorm(NamedTuple):
     dtype: torch.dtype
     """Of the results."""
 
-    def __call__(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def run(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         """From all inputs, then maybe all weights, then maybe all biases. The results share a
         buffer, but may change in place."""
         with without_autocast():
@@ -44,9 +44,11 @@ class _Rows:
         )
         self.ptr = self.kernels.planner.constants([0, *accumulate(self.counts)], self.x)
 
-    def spread(self, parameters: Sequence[Tensor]) -> Tensor:
-        stack = cast(torch.stack(tuple(parameters)), self.x.dtype)
-        return self.kernels.gather.spread(stack, self.ptr, self.x.shape[0], False)
+    def spread(self, *parameters: Sequence[Tensor]) -> Tensor:
+        """For each row, those of its layer side by side."""
+        joined = torch.cat([p for of_layer in zip(*parameters, strict=True) for p in of_layer])
+        table = cast(joined, self.x.dtype).view(len(self.counts), len(parameters) * self.width[0])
+        return self.kernels.gather.spread(table, self.ptr, self.x.shape[0], False)
 
     def add_up(self, rows: Tensor, dtype: torch.dtype) -> Sequence[Tensor]:
         return unstack(cast(self.kernels.gather.gather_sum(rows, self.ptr, None), dtype))
@@ -61,8 +63,11 @@ class _Node(torch.autograd.Function):
         xs, *parameters = norm.cut(operands)
         rows = _Rows(norm, xs)
         out = rows.normalized
-        for apply, each in zip((out.mul_, out.add_), parameters, strict=False):
-            apply(rows.spread(each))
+        if len(parameters) == 2:
+            scale, shift = rows.spread(*parameters).chunk(2, 1)
+            torch.addcmul(shift, out, scale, out=out)
+        elif parameters:
+            out.mul_(rows.spread(*parameters))
         outs = rows.split(out, norm.dtype)
 
         # Backward normalizes again, and then only the rows that got a gradient.
@@ -83,7 +88,7 @@ class _Node(torch.autograd.Function):
         if not (used := [i for i, grad in enumerate(grads) if grad is not None]):
             return None, *found
         given, xs, *weights = ([each[i] for i in used] for each in (grads, *norm.cut(saved)))
-        operands = norm, list(map(any, norm.cut(needs))), given, xs, *weights
+        operands: Any = norm, list(map(any, norm.cut(needs))), given, xs, *weights
         with without_autocast():
             if torch.is_grad_enabled() or is_intercepted() or not are_plain((*given, *xs)):
                 columns = _composed_gradients(*operands)
@@ -131,7 +136,7 @@ def _composed_gradients(
     weights: Sequence[Tensor] = (),
 ) -> list[Sequence[Tensor]]:
     """The same from ops that have derivatives of their own."""
-    of_layers = []
+    of_layers: list[Sequence[Tensor]] = []
     for i, (grad, x) in enumerate(zip(map(widened, grads), map(widened, xs), strict=True)):
         centered = x - x.mean(1, keepdim=True)
         scale = (centered.square().mean(1, keepdim=True) + norm.eps).rsqrt()
@@ -139,4 +144,4 @@ def _composed_gradients(
         along = normalized * (inner * normalized).mean(1, keepdim=True)
         grad_x = scale * (inner - inner.mean(1, keepdim=True) - along)
         of_layers.append((grad_x, (grad * normalized).sum(0), grad.sum(0)))
-    return list(zip(*of_layers, strict=True))[: len(needs)]
+    return [[each[number] for each in of_layers] for number in range(len(needs))]
