@@ -12,15 +12,16 @@ import torch
 from torch import Tensor
 
 from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain, without_default_device
-from pyg_lib._runtime.pick import picker
+from pyg_lib._runtime.pick import Pick, picker
 from pyg_lib.nn._observers import HOOKS, has_global_hooks, has_gradient_hooks
 
 _Reading = TypeVar("_Reading")
 _MOST_READINGS = 8
 
 _tables = itemgetter(*HOOKS, "_parameters")
-_gradient_hooks = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
-_of_parameter = attrgetter("shape", "dtype", "device")
+_of_parameter = attrgetter(
+    "shape", "dtype", "device", "_backward_hooks", "_post_accumulate_grad_hooks"
+)
 
 
 class Places:
@@ -115,12 +116,12 @@ class _Memo:
         try:
             is_unchanged = (
                 layers == self.layers
-                and list(map(type, self.modules)) == self.types
-                and self.dicts == self.copies
-                and list(map(len, self.inner)) == self.sizes
-                and all(map(eq, map(_tables, self.inner), self.tables))
                 and not any(self.no_hooks)
                 and all(self.some_hooks)
+                and list(map(type, self.modules)) == self.types
+                and list(map(len, self.inner)) == self.sizes
+                and self.dicts == self.copies
+                and all(map(eq, map(_tables, self.inner), self.tables))
             )
             return self.fetch() if is_unchanged else None
         except Exception:  # A parameter is gone, or an attribute is another array.
@@ -138,15 +139,16 @@ class _Guard:
         parameters = tensors[len(given) :]
         floats = [i for i in given if values[i].is_floating_point()]
         ids = [i for i in given if not values[i].is_floating_point()]
-        self.floats, trainable = picker(floats), floats + parameters
-        hooked = {i for i in trainable if has_gradient_hooks(values[i])}
-        self.hooked, self.unhooked = picker(hooked), picker(i for i in trainable if i not in hooked)
-        self.forms = [
+        # A table of hooks equals itself whatever it holds, so one that exists is looked into.
+        hooked = [i for i in parameters if _of_parameter(values[i])[-2:] != (None, None)]
+        self.floats = picker(floats)
+        self.forms: list[tuple[Callable[[Tensor], Any], Pick, list[Any]]] = [
             (form, pick, list(map(form, pick(values))))
             for form, pick in (
                 (_of_floats, self.floats),
                 (_of_ids, picker(ids)),
                 (_of_parameter, picker(parameters)),
+                (has_gradient_hooks, picker(hooked)),
             )
         ]
         twins = [(i, known[id(values[i])]) for i in tensors if known[id(values[i])] != i]
@@ -162,18 +164,14 @@ class _Guard:
             if not all(map(eq, map(form, pick(values)), expected)):
                 return False
         first, second = ([t.shape[-1] for t in pick(values)] for pick in self.equally_long)
-        return (
-            first == second
-            and all(map(is_, self.twins[0](values), self.twins[1](values)))
-            and not any(map(any, map(_gradient_hooks, self.unhooked(values))))
-            and all(map(has_gradient_hooks, self.hooked(values)))
-        )
+        return first == second and all(map(is_, self.twins[0](values), self.twins[1](values)))
 
 
 def _of_floats(x: Tensor) -> tuple[Any, ...]:
     """Features, or the weights of edges."""
     shape = x.shape
-    return len(shape), shape[1] if len(shape) == 2 else x.requires_grad, x.dtype, x.device
+    detail = shape[1] if len(shape) == 2 else x.requires_grad
+    return len(shape), detail, x.dtype, x.device, has_gradient_hooks(x)
 
 
 def _of_ids(ids: Tensor) -> tuple[Any, ...]:

@@ -90,10 +90,7 @@ CHANGES = {
     "hook on the aggregation": lambda layer: layer.aggr_module.register_forward_hook(negate),
     "new table of hooks": replace_the_hooks,
     "gradient hook": lambda layer: layer.lin_l.weight.register_hook(lambda grad: 2 * grad),
-    "method": lambda layer: (
-        setattr(layer, "message", lambda x_j: 2 * x_j)
-        or vars(layer).update(propagate=stock.MessagePassing.propagate.__get__(layer))
-    ),
+    "method": lambda layer: setattr(layer, "update", torch.sin),
     "inner method": lambda layer: setattr(layer.lin_r, "forward", torch.sin),
     "option": lambda layer: setattr(layer, "normalize", True),
     "flow": lambda layer: setattr(layer, "flow", "target_to_source"),
@@ -138,7 +135,12 @@ def test_a_layer_joins_again_once_nobody_watches_it(device, batch):
         fused(xs, graphs)
         return len(report(fused)) == 1
 
-    for register in fused.convs[AB].register_forward_hook, xs["b"].register_hook:
+    weight = fused.convs[AB].lin_l.weight
+    for register in 2 * (
+        fused.convs[AB].register_forward_hook,
+        xs["b"].register_hook,
+        weight.register_hook,
+    ):
         with register(lambda *_: None):
             assert not is_together()
         assert is_together()
@@ -166,7 +168,7 @@ def test_other_arguments_are_read_again(device, batch):
         assert_agree(*models, xs, graphs, weights | {AB: changed}, is_fused=None)
     fused = models[1]
     fused(xs, graphs)
-    with pytest.raises(RuntimeError, match=r"sources of \('b', 'to1', 'a'\)|destinations of"):
+    with pytest.raises(RuntimeError, match=r"destinations of \('a', 'to0', 'b'\) must have 4"):
         fused(xs | {"b": xs["b"][:, :3]}, graphs)
     with pytest.raises(ValueError, match="to have size '2'"):
         fused(xs, graphs | {AB: graphs[AB][:1]})
