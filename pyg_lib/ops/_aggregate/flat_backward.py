@@ -58,7 +58,7 @@ class Backward:
         of_roots, of_biases = self._through_roots(grad, ptr, inputs)
         # Each term of a sum gets a copy of its gradient: clipping would scale a shared one twice.
         if of_roots is not None:
-            roots = self._separate(of_roots.mT.index_select(0, root_owners))
+            roots = self._separate(of_roots.mT.contiguous().index_select(0, root_owners))
         if of_biases is not None:
             biases = self._separate(of_biases.index_select(0, bias_owners))
         return [None, *inputs, *weights, *roots, *biases]

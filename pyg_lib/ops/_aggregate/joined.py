@@ -1,4 +1,4 @@
-"""Lets one computation on rows stand for several, without giving gradients to those left unused."""
+"""For an autograd node that stands for several, and gives no gradient to those left unused."""
 
 from collections.abc import Sequence
 from itertools import compress
