@@ -1,5 +1,6 @@
 """What every fused `MessagePassing` layer shares: whether to skip its steps, and pickling."""
 
+import contextlib
 from types import FunctionType
 from typing import Any, ClassVar
 
@@ -80,6 +81,10 @@ class Passing(MessagePassing):
         return reduce
 
     def _set_jittable_templates(self, *args: Any, **kwargs: Any) -> None:
+        if "_jinja_propagate" not in vars(type(self)):
+            # PyG finds a step's arguments in the sources, and keeps the first of each class name.
+            with contextlib.suppress(OSError):
+                self.inspector.get_source(self._stock)
         super()._set_jittable_templates(*args, **kwargs)
         if is_generated(type(self)._orig_propagate, type(self)):
             type(self)._orig_propagate = Passing._orig_propagate

@@ -228,6 +228,14 @@ def test_a_subclass_of_ours_keeps_its_message(device, features):
     assert_agree(*layers, features(N, K), edges(E, N, N, device), is_fused=False)
 
 
+@pytest.mark.parametrize("name", ["SAGEConv", "GraphConv", "GCNConv"])
+def test_a_layer_imported_from_here_can_take_pygs_steps(device, features, name):
+    layers = [getattr(home, name)(K, M, aggr="var") for home in (stock, pyg_lib.nn)]
+    layers[1].load_state_dict(layers[0].state_dict())
+    layers = [layer.to(device, torch.float64) for layer in layers]
+    assert_agree(*layers, features(N, K), edges(E, N, N, device), is_fused=False)
+
+
 def test_large_products_take_our_kernels(device, monkeypatch):
     monkeypatch.setattr(_dense, "_LEAST_WORK", {device.type: 1})
     layers = [layer.float() for layer in twins(stock.SAGEConv(K, M), device)]
