@@ -2,6 +2,7 @@
 
 from pyg_lib.nn.convert import accelerate
 from pyg_lib.nn.fast_rgcn_conv import FastRGCNConv
+from pyg_lib.nn.gat_conv import GATConv, GATv2Conv
 from pyg_lib.nn.gcn_conv import GCNConv, LGConv
 from pyg_lib.nn.gin_conv import GINConv
 from pyg_lib.nn.grouped_dict import GroupedModuleDict
@@ -10,9 +11,12 @@ from pyg_lib.nn.linear import HeteroDictLinear, HeteroLinear
 from pyg_lib.nn.reporting import report
 from pyg_lib.nn.rgcn_conv import RGCNConv
 from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
+from pyg_lib.nn.transformer_conv import TransformerConv
 
 __all__ = [
     "FastRGCNConv",
+    "GATConv",
+    "GATv2Conv",
     "GCNConv",
     "GINConv",
     "GraphConv",
@@ -23,6 +27,7 @@ __all__ = [
     "LGConv",
     "RGCNConv",
     "SAGEConv",
+    "TransformerConv",
     "accelerate",
     "report",
 ]

@@ -37,7 +37,19 @@ FEW_TYPES = Obstacle("a call for each type is as fast")
 MIXED = Obstacle(
     "its layers are watched, replaced or of several kinds", "Remove hooks while training"
 )
+ATTENTION_AGGREGATION = Obstacle("no attention kernel has its aggregation", "Use sum or mean")
+ADJACENCY = Obstacle(
+    "no kernel takes its sparse matrix", "Pass an edge_index, or a CSR or coalesced COO matrix"
+)
+EDGE_FEATURES = Obstacle(
+    "no kernel takes its edge features", "Set edge_dim, and pass floats as [edges, edge_dim]"
+)
+DECOMPOSED = Obstacle("its messages are decomposed", "Leave decomposed_layers at 1")
 
+UNRELATED_LOOPS = Obstacle(
+    "its self-loops join unrelated nodes of two types", "Pass add_self_loops=False"
+)
+"""No obstacle: the layer was fused, and gave PyG's result."""
 TOGETHER = Obstacle("")
 """No obstacle: the layer even ran as one with its siblings."""
 

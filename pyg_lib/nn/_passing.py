@@ -54,9 +54,9 @@ class Passing(MessagePassing):
     def _is_stock_patched(self) -> bool:
         return self._stock.forward is not type(self)._unpatched_forward
 
-    def _has_own_propagate(self) -> bool:
+    def _has_own_propagate(self, name: str = "propagate") -> bool:
         """PyG has a general one and a generated one, and may put either on the instance."""
-        method = self.propagate if is_on_instance(self, "propagate") else type(self).propagate
+        method = getattr(self if is_on_instance(self, name) else type(self), name)
         is_general = module_of(method) == MessagePassing.__module__
         is_pygs = is_general or is_generated(method, type(self))
         return not is_pygs or hasattr(method, "__wrapped__")

@@ -9,6 +9,7 @@ import torch_geometric.nn
 
 from pyg_lib.nn.copies import fuse_copies
 from pyg_lib.nn.fast_rgcn_conv import FastRGCNConv
+from pyg_lib.nn.gat_conv import GATConv, GATv2Conv
 from pyg_lib.nn.gcn_conv import GCNConv, LGConv
 from pyg_lib.nn.gin_conv import GINConv
 from pyg_lib.nn.grouped_dict import GroupedModuleDict
@@ -16,12 +17,14 @@ from pyg_lib.nn.hetero_conv import HeteroConv
 from pyg_lib.nn.linear import HeteroDictLinear, HeteroLinear
 from pyg_lib.nn.rgcn_conv import RGCNConv
 from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
+from pyg_lib.nn.transformer_conv import TransformerConv
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 _Excluded = torch.nn.Module | type[torch.nn.Module]
 
 _LAYERS = (
     *(SAGEConv, GraphConv, GCNConv, GINConv, LGConv, RGCNConv, FastRGCNConv),
+    *(GATConv, GATv2Conv, TransformerConv),
     *(HeteroLinear, HeteroDictLinear),
 )
 FUSED: dict[type, type[torch.nn.Module]] = {

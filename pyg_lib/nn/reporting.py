@@ -94,6 +94,8 @@ def _state_of(layer: torch.nn.Module, has_siblings: bool) -> tuple[bool | None, 
     obstacle = obstacles.last_calls[layer]
     if obstacle is obstacles.TOGETHER:
         return True, "as one with its siblings", ""
+    if obstacle is obstacles.UNRELATED_LOOPS:
+        return True, *obstacle
     if obstacle is None:
         return True, "on its own" if has_siblings else "", ""
     return False, *obstacle

@@ -77,10 +77,10 @@ def test_checkpoints_move_both_ways(monkeypatch):
 
 
 def test_subclasses_are_left_alone_with_a_warning():
-    model = torch.nn.ModuleList([Mine(2, 2, 2), stock.GATConv(2, 2)])
+    model = torch.nn.ModuleList([Mine(2, 2, 2), stock.AGNNConv()])
     with pytest.warns(UserWarning, match="accelerate: found no layer to fuse in this ModuleList"):
         nn.accelerate(model)
-    assert [type(layer) for layer in model] == [Mine, stock.GATConv]
+    assert [type(layer) for layer in model] == [Mine, stock.AGNNConv]
     with raises("accelerate: 'model' must be a torch.nn.Module, but it is 3", TypeError):
         nn.accelerate(3)
 

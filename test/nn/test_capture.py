@@ -22,6 +22,10 @@ def relational(device):
     return *bare(device), torch.randint(torch.randint(1, 4, ()), (E,), device=device)
 
 
+def featured(device):
+    return *bare(device), torch.randn(E, 3, device=device).double()
+
+
 def hetero(device):
     return {key: bare(device)[0] for key in "ab"}, {key: bare(device)[1] for key in TYPES}
 
@@ -39,6 +43,11 @@ CASES = {
     "SAGEConv": (lambda: stock.SAGEConv(K, K), bare),
     "GCNConv": (lambda: stock.GCNConv(K, K), bare),
     "GraphConv": (lambda: stock.GraphConv(K, K, "max"), bare),
+    "GATConv": (lambda: stock.GATConv(K, K, 2), bare),
+    "GATConv-edges": (lambda: stock.GATConv(K, K, 2, edge_dim=3, aggr="mean"), featured),
+    "GATv2Conv": (lambda: stock.GATv2Conv(K, K, 2), bare),
+    "GATv2Conv-edges": (lambda: stock.GATv2Conv(K, K, edge_dim=3, fill_value="max"), featured),
+    "TransformerConv": (lambda: stock.TransformerConv(K, K, 2, beta=True, edge_dim=3), featured),
     "RGCNConv": (lambda: stock.RGCNConv(K, K, 3), relational),
     "RGCNConv-max": (lambda: stock.RGCNConv(K, K, 3, aggr="max"), relational),
     "FastRGCNConv": (lambda: stock.FastRGCNConv(K, K, 3), relational),
@@ -98,6 +107,23 @@ def test_an_eager_step_waits_once(gpu, name, monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert len(events) + sum("called a synchronizing" in str(each.message) for each in caught) == 1
+
+
+def test_each_replay_drops_other_edges(gpu):
+    (reference, fused), inputs = twins(stock.GATConv(K, K, 2, dropout=0.5), gpu), bare(gpu)
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        step(fused, inputs)
+    with torch.cuda.graph(graph, stream=stream):
+        out, _ = step(fused, inputs)
+    outs = []
+    for _ in range(400):
+        graph.replay()
+        outs.append(out.clone())
+    spread, mean = torch.std_mean(torch.stack(outs), 0)
+    assert spread.min() > 0
+    assert ((mean - reference.eval()(*inputs)).abs() < 6 * spread / 400**0.5).all()
 
 
 BAD_REPLAY = """

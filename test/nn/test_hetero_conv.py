@@ -215,7 +215,7 @@ def test_a_bias_may_be_a_buffer(device, batch):
 
 def test_other_layers_run_beside_the_fused_ones(device, batch):
     layers = {t: stock.SAGEConv(K, K) for t in TYPES}
-    layers[TYPES[0]] = stock.GATConv(K, K, add_self_loops=False, dropout=0.5)
+    layers[TYPES[0]] = stock.MFConv(K, K, max_degree=2)
     models, seen = twins(stock.HeteroConv(layers), device), []
     for model in models:
         model.convs[TYPES[1]].register_forward_hook(lambda _, inputs, out: 2 * out)

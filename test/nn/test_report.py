@@ -19,7 +19,7 @@ def model():
             stock.HeteroConv({each: stock.SAGEConv(2, 2) for each in TYPES}),
             stock.SAGEConv(2, 2, "std"),
             stock.GCNConv(2, 2),
-            stock.GATConv(2, 2),
+            stock.SGConv(2, 2),
             Mine(2, 2),
         ]
     )
@@ -37,7 +37,7 @@ def test_it_tells_what_each_layer_did_and_what_helps():
         "0.convs.*  3 x SAGEConv  yes    as one with its siblings",
         "1          SAGEConv      no     no kernel has its aggregation  Use sum, mean, max or min",
         "2          GCNConv       no     it is not accelerated          Call accelerate, without excluding it",  # noqa: E501
-        "3          GATConv       no     there is no kernel for it",
+        "3          SGConv        no     there is no kernel for it",
         "4          Mine          no     it is a subclass of GCNConv    Derive it from pyg_lib.nn.GCNConv",  # noqa: E501
     ]
 
@@ -52,8 +52,8 @@ def test_it_follows_the_last_call():
 
 
 def test_the_warning_points_to_it():
-    with pytest.warns(UserWarning, match=r"no layer to fuse in this GATConv.*nn\.report\(model\)"):
-        nn.accelerate(stock.GATConv(2, 2))
+    with pytest.warns(UserWarning, match=r"no layer to fuse in this SGConv.*nn\.report\(model\)"):
+        nn.accelerate(stock.SGConv(2, 2))
     assert str(nn.report(torch.nn.ReLU())) == "The model has no graph layers."
 
 

@@ -116,6 +116,14 @@ class Weighted(Stack):
         return torch.randn(nodes, WIDTH), edge_index, torch.rand(edges) + 0.5
 
 
+class Featured(Stack):
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> Tensor:
+        return self.second(self.first(x, edge_index, edge_attr).tanh_(), edge_index, edge_attr)
+
+    def draw(self, nodes, edges):
+        return torch.randn(nodes, WIDTH), torch.randint(nodes, (2, edges)), torch.randn(edges, 3)
+
+
 class Attributed(Stack):
     def forward(
         self, x: Tensor, edge_index: Tensor, types: Tensor, edge_type: Tensor, edge_attr: Tensor
@@ -202,6 +210,10 @@ def _hetero_conv(width):
     return stock.HeteroConv({key: stock.SAGEConv(width, WIDTH) for key in EDGE_TYPES})
 
 
+def _attention(kind, stack, may_fail_as_stock="", **options):
+    return Row(stack, lambda width: kind(width, WIDTH // 2, 2, **options), may_fail_as_stock)
+
+
 class _Light(torch.nn.Module):
     def __init__(self, width):
         super().__init__()
@@ -229,6 +241,12 @@ ROWS = {
         Plain, lambda width: stock.GINConv(stock.Linear(width, WIDTH), train_eps=True), "test_onnx"
     ),
     "LGConv": Row(Plain, _Light),
+    "GATConv": _attention(stock.GATConv, Plain, "test_script test_onnx"),
+    "GATConv-edges": _attention(stock.GATConv, Featured, "test_script test_onnx", edge_dim=3),
+    "GATv2Conv": _attention(stock.GATv2Conv, Plain, "test_script test_onnx", residual=True),
+    "TransformerConv": _attention(
+        stock.TransformerConv, Featured, "test_onnx", edge_dim=3, beta=True
+    ),
     "HeteroConv": Row(Hetero, _hetero_conv, "test_script test_autocast"),
     "to_hetero": Row(
         Hetero, lambda w: stock.to_hetero(_Wrapped(w), (KEYS[:2], EDGE_TYPES)), "test_script"

@@ -13,16 +13,26 @@ from pyg_lib.ops._graph.edges import sort_edges, start_sorting
 
 
 def aggregate(
-    op: str, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None, num_dst: int, reduce: str
+    op: str,
+    x: Tensor,
+    edge_index: Tensor,
+    edge_weight: Tensor | None,
+    num_dst: int,
+    reduce: str,
+    checks_ids: bool = True,
 ) -> Tensor:
-    """``out[d] = reduce(edge_weight[e] * x[edge_index[0, e]] for e into d)``. The operands fit."""
+    """``out[d] = reduce(edge_weight[e] * x[edge_index[0, e]] for e into d)``. The operands fit.
+
+    Ids that are known to be good need no check, and so no wait for the GPU.
+    """
     if is_intercepted() or not are_plain((x, edge_index, edge_weight)):
         return torch.ops.pyg._aggregate(op, x, edge_index, edge_weight, num_dst, reduce)
     size = x.shape[0], num_dst
     records = any(map(may_need_derivatives, (x,) if edge_weight is None else (x, edge_weight)))
     edges, finish = start_sorting(op, edge_index, size, with_sources=records)
     out = _reduce(x, edges, edge_weight, reduce)
-    finish()
+    if checks_ids:
+        finish()
     return out
 
 

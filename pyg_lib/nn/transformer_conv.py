@@ -1,0 +1,79 @@
+"""The graph attention layer whose scores are scaled dot products."""
+
+from typing import Any
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+from torch_geometric.typing import Adj, OptTensor, PairTensor
+
+from pyg_lib._runtime.dtypes import cast
+from pyg_lib.nn import _dense
+from pyg_lib.nn import _obstacles as obstacles
+from pyg_lib.nn._attention import Attention
+from pyg_lib.nn._neighborhoods import Neighborhoods, are_features, read_neighborhoods
+from pyg_lib.nn._obstacles import Obstacle
+from pyg_lib.ops._attention.operands import Operands
+
+
+class TransformerConv(Attention, torch_geometric.nn.TransformerConv):
+    """PyG's layer, without a row for each edge unless the edges have features."""
+
+    _alpha: OptTensor  # TorchScript reads only the annotations of the class itself.
+    _stock = torch_geometric.nn.TransformerConv
+
+    def forward(
+        self,
+        x: Tensor | PairTensor,
+        edge_index: Adj,
+        edge_attr: OptTensor = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        return self._forward(x, edge_index, edge_attr, return_attention_weights)
+
+    def _read(
+        self,
+        reduce: str,
+        /,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Any = None,
+        return_attention_weights: Any = None,
+    ) -> Neighborhoods | Obstacle:
+        with_weights = isinstance(return_attention_weights, bool)  # To PyG, False asks too.
+        given = read_neighborhoods(self, reduce, x, edge_index, edge_attr, None, with_weights)
+        if isinstance(given, Obstacle):
+            return given
+        if given.root is None:
+            return obstacles.FEATURES
+        if given.edge_attr is None:
+            fits = self.lin_edge is None
+        else:
+            is_matrix = given.edge_attr.dim() == 2 and are_features(given.edge_attr)
+            fits = self.lin_edge is not None and is_matrix
+        return given if fits else obstacles.EDGE_FEATURES
+
+    def _alone(self, given: Neighborhoods) -> Any:
+        assert given.root is not None
+        out, weights = self._attend(given, self._operands(given), "dot", self._dropout())
+        if self.root_weight:
+            skip = _dense.apply(self.lin_skip, given.root)
+            out = out + skip if self.lin_beta is None else self._gated(out, cast(skip, out.dtype))
+        return (out, (given.graph, weights)) if given.with_weights else out
+
+    def _operands(self, given: Neighborhoods) -> Operands:
+        assert given.root is not None
+        query = self._heads(self.lin_query, given.root)
+        key, value = self._heads(self.lin_key, given.x), self._heads(self.lin_value, given.x)
+        edges = None if given.edge_attr is None else self._heads(self.lin_edge, given.edge_attr)
+        return Operands(query, key, value, edge_key=edges, edge_value=edges)
+
+    def _gated(self, out: Tensor, skip: Tensor) -> Tensor:
+        """The gate is linear in `out`, `skip` and their difference, so the two are enough."""
+        found = _dense.parameters_of(self.lin_beta)
+        if found is None or found[1] is not None:
+            gate = self.lin_beta(torch.cat([out, skip, out - skip], 1))
+        else:
+            of_out, of_skip, of_difference = found[0].T.chunk(3)
+            gate = out @ (of_out + of_difference) + skip @ (of_skip - of_difference)
+        return torch.lerp(out, skip, cast(gate.sigmoid(), out.dtype))
