@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,11 +42,21 @@ def step(model: torch.nn.Module, case: models.Case) -> list[Tensor]:
 
 
 def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, dict[str, float]]:
-    """For each contender, its time and, on a GPU, its memory. Each must give the stock results."""
+    """For each contender, its time and, on a GPU, its memory. Each must give the stock results.
+
+    Where `torch.compile` fails, it gets neither.
+    """
     case = case._replace(inputs=tree_map(lambda tensor: tensor.to(device), case.inputs))
     results, expected = {}, None
     for name, model in contenders(case.model.to(device), compiles):
-        found = [*step(model, case), *(parameter.grad for parameter in model.parameters())]
+        try:
+            found = [*step(model, case), *(parameter.grad for parameter in model.parameters())]
+        except Exception as error:
+            if name != "torch.compile":
+                raise
+            print(f"torch.compile fails: {error!r:.300}", file=sys.stderr)
+            results[name] = {}
+            continue
         found = [each if each is None else each.detach().cpu() for each in found]
         expected = expected or found
         if name != "torch.compile":
@@ -59,10 +70,14 @@ def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, di
 
 
 def verify(name: str, found: list[Tensor | None], expected: list[Tensor | None]) -> None:
+    # A softmax ignores the bias of its keys, whose gradient is then rounding error alone.
+    noise = torch.finfo().eps * max(float(each.norm()) for each in expected if each is not None)
     for index, (actual, exact) in enumerate(zip(found, expected, strict=True)):
         if actual is None or exact is None:
             if actual is not exact:
                 raise AssertionError(f"{name}: only one of the models gives gradient {index}")
+        elif actual.norm() < noise and exact.norm() < noise:
+            continue
         elif not (actual - exact).norm() <= TOLERANCE * exact.norm():
             raise AssertionError(f"{name}: result {index} is off by over {TOLERANCE}")
 
@@ -70,6 +85,8 @@ def verify(name: str, found: list[Tensor | None], expected: list[Tensor | None])
 def cell(result: dict[str, float] | None, stock: dict[str, float]) -> str:
     if result is None:
         return ""
+    if not result:
+        return "fails"
     notes = [f"{stock['ms'] / result['ms']:.1f}×"] * (result is not stock)
     notes += [f"{result['MiB']:,.0f} MiB"] if "MiB" in result else []
     return f"{result['ms']:,.1f}" + (f" ({', '.join(notes)})" if notes else "")

@@ -113,6 +113,11 @@ def arxiv(kind: Callable[[int, int, int], Module], share: float) -> Case:
     return Case(kind(256, 256, 3), (torch.randn(nodes, 256), edge_index))
 
 
+def arxiv_attention(kind: Callable[..., Module], share: float) -> Case:
+    nodes, edge_index = batches.arxiv(share)
+    return Case(kind(256, 64, heads=4), (torch.randn(nodes, 256), edge_index))
+
+
 def tiny(share: float) -> Case:
     """Where all the time is the host's."""
     edge_types = [("user", "buys", "item"), ("item", "sold_to", "user"), ("user", "knows", "user")]
@@ -128,5 +133,8 @@ def cases(knowledge: Callable[[], Graph]) -> dict[str, Callable[[float], Case]]:
         "knowledge_sage": lambda share: knowledge_sage(knowledge(), share),
         "arxiv_sage": functools.partial(arxiv, nn.GraphSAGE),
         "arxiv_gcn": functools.partial(arxiv, nn.GCN),
+        "arxiv_gat": functools.partial(arxiv_attention, nn.GATConv),
+        "arxiv_gatv2": functools.partial(arxiv_attention, nn.GATv2Conv),
+        "arxiv_transformer": functools.partial(arxiv_attention, nn.TransformerConv),
         "tiny": tiny,
     }
