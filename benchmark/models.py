@@ -47,7 +47,8 @@ def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, di
     Where `torch.compile` fails, it gets neither.
     """
     case = case._replace(inputs=tree_map(lambda tensor: tensor.to(device), case.inputs))
-    results, expected = {}, None
+    results: dict[str, dict[str, float]] = {}
+    expected = None
     for name, model in contenders(case.model.to(device), compiles):
         try:
             found = [*step(model, case), *(parameter.grad for parameter in model.parameters())]

@@ -9,32 +9,40 @@ from torch import Tensor
 from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._conv import Conv
 from pyg_lib.nn._neighborhoods import Neighborhoods
 from pyg_lib.nn._observers import overrides
 from pyg_lib.nn._obstacles import Obstacle
+from pyg_lib.nn._passing import REDUCTIONS, Passing
 from pyg_lib.ops._attention.attention import attention
 from pyg_lib.ops._attention.operands import Operands
 from pyg_lib.ops._reduce.scatter import scatter_sum
 
 
-class Attention(Conv):
-    """It reads its arguments into `Neighborhoods`, and runs apart from its siblings."""
+class Attention(Passing):
+    """A layer reads its arguments into `Neighborhoods`, and then runs on its own."""
 
-    def _read(self, reduce: str, /, *arguments: Any, **keywords: Any) -> Any:
+    def _forward(self, *arguments: Any) -> Any:
+        reduce = self._reduction()
+        given = reduce if isinstance(reduce, Obstacle) else self._read(reduce, *arguments)
+        if isinstance(given, Obstacle):
+            obstacles.note(self, given)
+            return self._stock.forward(self, *arguments)
+        obstacles.note(self, None)
+        return self._alone(given)
+
+    def _read(self, reduce: str, /, *arguments: Any, **keywords: Any) -> Neighborhoods | Obstacle:
+        """Takes the arguments of `forward`."""
         raise NotImplementedError
 
-    def _alone(self, given: Any) -> Any:
+    def _alone(self, given: Neighborhoods) -> Any:
         raise NotImplementedError
-
-    def _affine(self, given: Any) -> None:
-        return None
 
     def _reduction(self) -> str | Obstacle:
-        reduce = super()._reduction()
-        if reduce in (obstacles.AGGREGATION, "max", "min"):
+        if REDUCTIONS.get(type(self.aggr_module)) not in ("sum", "mean"):
             return obstacles.ATTENTION_AGGREGATION
-        return obstacles.DECOMPOSED if self.decomposed_layers != 1 else reduce
+        if self.decomposed_layers != 1:
+            return obstacles.DECOMPOSED
+        return self._obstacle_to_forward() or super()._reduction()
 
     def _has_step_hooks(self) -> bool:
         own = self._edge_update_forward_pre_hooks or self._edge_update_forward_hooks

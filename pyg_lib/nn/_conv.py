@@ -5,10 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._runtime.modes import is_jit_tracing
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import Messages
-from pyg_lib.nn._observers import is_exporting_to_onnx
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import Passing
 from pyg_lib.ops._aggregate.neighbors import aggregate
@@ -47,13 +45,7 @@ class Conv(Passing):
         raise NotImplementedError
 
     def _reduction(self) -> str | Obstacle:
-        if is_jit_tracing() or is_exporting_to_onnx():
-            return obstacles.TRACED
-        if self.explain:
-            return obstacles.EXPLAINED
-        if self._is_stock_patched():
-            return obstacles.REPLACED
-        return super()._reduction()
+        return self._obstacle_to_forward() or super()._reduction()
 
     def _aggregate(self, x: Tensor, messages: Messages, is_safe: bool = False) -> Tensor:
         """`is_safe` if the caller cannot change `x` in place before backward, in PyG either."""

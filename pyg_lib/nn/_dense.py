@@ -8,7 +8,13 @@ import torch_geometric.nn
 from torch import Tensor
 
 from pyg_lib._runtime.modes import allows_tf32, autocast_dtype, is_intercepted
-from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
+from pyg_lib.nn._observers import (
+    has_global_hooks,
+    has_gradient_hooks,
+    has_hooks,
+    is_on_instance,
+    own_hooks,
+)
 from pyg_lib.ops import segment_matmul
 
 LINEARS = torch_geometric.nn.Linear, torch.nn.Linear
@@ -52,3 +58,13 @@ def apply(linear: torch.nn.Module, x: Tensor) -> Tensor:
             ptr = torch.arange(0, 2 * rows, rows, device=x.device)
             return segment_matmul(x, ptr, weight.T[None], None if bias is None else bias[None])
     return linear(x)
+
+
+def weight_of(linear: Any) -> Tensor | None:
+    """If a call is the product with it, without a bias. `torch.compile` can follow this."""
+    if _FORWARDS.get(type(linear)) is not type(linear).forward:
+        return None
+    if has_hooks(linear) or is_on_instance(linear, "forward") or linear.bias is not None:
+        return None
+    weight = linear.weight
+    return weight if type(weight) in _PLAIN or torch.compiler.is_compiling() else None

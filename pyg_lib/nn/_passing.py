@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 from torch_geometric.nn import MessagePassing, aggr
 
+from pyg_lib._runtime.modes import is_jit_tracing
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._generated import is_generated, keep_in_this_process, module_of
-from pyg_lib.nn._observers import has_hooks, is_on_instance, overrides
+from pyg_lib.nn._observers import has_hooks, is_exporting_to_onnx, is_on_instance, overrides
 from pyg_lib.nn._obstacles import Obstacle
 
 REDUCTIONS = {
@@ -49,10 +50,19 @@ class Passing(MessagePassing):
                 forward.__closure__,
             )
             twin.__annotations__ = forward.__annotations__
-            cls._stock_forward, cls._unpatched_forward = twin, forward
+            # In a tuple, or TorchScript would take it for an overloaded method of this class.
+            cls._stock_forward, cls._unpatched_forward = twin, (forward,)
 
     def _is_stock_patched(self) -> bool:
-        return self._stock.forward is not type(self)._unpatched_forward
+        return self._stock.forward is not type(self)._unpatched_forward[0]
+
+    def _obstacle_to_forward(self) -> Obstacle | None:
+        """What keeps a layer that falls back to PyG's whole `forward` from replacing it."""
+        if is_jit_tracing() or is_exporting_to_onnx():
+            return obstacles.TRACED
+        if self.explain:
+            return obstacles.EXPLAINED
+        return obstacles.REPLACED if self._is_stock_patched() else None
 
     def _has_own_propagate(self, name: str = "propagate") -> bool:
         """PyG has a general one and a generated one, and may put either on the instance."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from pyg_lib.nn._attention import Attention
 from pyg_lib.nn._conv import Conv
 from pyg_lib.nn._siblings import Call, can_run_together, run_together
 
@@ -87,7 +88,7 @@ def _runs(model: GraphModule) -> Iterator[tuple[str, list[Node]]]:
 def _holds_copies(model: GraphModule, path: str) -> bool:
     holder = model.get_submodule(path)
     is_dict = type(holder) in (torch.nn.ModuleDict, Copies)
-    return is_dict and any(isinstance(layer, Conv) for layer in holder.children())
+    return is_dict and any(isinstance(layer, Conv | Attention) for layer in holder.children())
 
 
 def _sums_of(run: list[Node]) -> dict[Node, list[Node]]:

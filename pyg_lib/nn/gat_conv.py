@@ -49,8 +49,8 @@ class _Leaky(Attention):
     def _alone(self, given: Neighborhoods) -> Any:
         if given.loops is not None and _has_two_node_types(given):
             obstacles.note(self, obstacles.UNRELATED_LOOPS)
-        has_residual = self.res is not None and given.root is not None
-        residual = _dense.apply(self.res, given.root) if has_residual else None  # type: ignore[arg-type]
+        root = given.root
+        residual = None if self.res is None or root is None else _dense.apply(self.res, root)
         given = with_self_loops(self, given, self._needs_pygs_edges(given))
         operands, score, att = self._operands(given)
         dropout, factors = self._dropout(), None
@@ -75,7 +75,7 @@ class _Leaky(Attention):
             return True
         if torch.compiler.is_compiling() or is_capturing(given.x):
             return False
-        is_watched = given.edge_attr is not None and _weight_of(self.lin_edge) is None
+        is_watched = given.edge_attr is not None and _dense.weight_of(self.lin_edge) is None
         return is_watched or self._dropout() > 0
 
 
@@ -136,7 +136,7 @@ class GATConv(_Leaky, torch_geometric.nn.GATConv):
         self, linear: torch.nn.Module, x: Tensor, att: Tensor, heads: Tensor | None = None
     ) -> Tensor:
         """Each head of ``linear(x)`` times its vectors in `att` [K, H, C], as [rows, K * H]."""
-        if (weight := _weight_of(linear)) is not None:
+        if (weight := _dense.weight_of(linear)) is not None:
             folded = (att.unsqueeze(3) * weight.unflatten(0, att.shape[1:])).sum(2)
             return torch.nn.functional.linear(x, folded.flatten(0, 1))
         heads = self._heads(linear, x) if heads is None else heads
@@ -183,12 +183,6 @@ class GATv2Conv(_Leaky, torch_geometric.nn.GATv2Conv):
         edge_attr = given.edge_attr
         edge_key = None if edge_attr is None else self._heads(self.lin_edge, as_rows(edge_attr))
         return Operands(query, key, key, self.att.squeeze(0), edge_key), "gatv2", self.att
-
-
-def _weight_of(linear: torch.nn.Module) -> Tensor | None:
-    """If a call is the product with it and no more."""
-    found = _dense.parameters_of(linear)
-    return None if found is None or found[1] is not None else found[0]
 
 
 def _has_two_node_types(given: Neighborhoods) -> bool:

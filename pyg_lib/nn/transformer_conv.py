@@ -1,19 +1,23 @@
 """The graph attention layer whose scores are scaled dot products."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch_geometric.nn
 from torch import Tensor
-from torch_geometric.typing import Adj, OptTensor, PairTensor
+from torch_geometric.typing import Adj, OptTensor, PairTensor, SparseTensor
 
-from pyg_lib._runtime.dtypes import cast
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._attention import Attention
 from pyg_lib.nn._neighborhoods import Neighborhoods, are_features, read_neighborhoods
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.ops._attention.operands import Operands
+
+if TYPE_CHECKING:
+    from typing import overload
+else:
+    from torch.jit import _overload_method as overload
 
 
 class TransformerConv(Attention, torch_geometric.nn.TransformerConv):
@@ -22,14 +26,68 @@ class TransformerConv(Attention, torch_geometric.nn.TransformerConv):
     _alpha: OptTensor  # TorchScript reads only the annotations of the class itself.
     _stock = torch_geometric.nn.TransformerConv
 
+    @overload
     def forward(
+        self,
+        x: Tensor | PairTensor,
+        edge_index: Adj,
+        edge_attr: OptTensor = None,
+        return_attention_weights: None = None,
+    ) -> Tensor: ...
+
+    @overload
+    def forward(  # noqa: F811
+        self,
+        x: Tensor | PairTensor,
+        edge_index: Tensor,
+        edge_attr: OptTensor = None,
+        return_attention_weights: bool = True,
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]: ...
+
+    @overload
+    def forward(  # noqa: F811
+        self,
+        x: Tensor | PairTensor,
+        edge_index: SparseTensor,
+        edge_attr: OptTensor = None,
+        return_attention_weights: bool = True,
+    ) -> tuple[Tensor, SparseTensor]: ...
+
+    def forward(  # noqa: F811
         self,
         x: Tensor | PairTensor,
         edge_index: Adj,
         edge_attr: OptTensor = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        return self._forward(x, edge_index, edge_attr, return_attention_weights)
+        if not torch.jit.is_scripting():
+            return self._forward(x, edge_index, edge_attr, return_attention_weights)
+        out, weights = self._scripted(x, edge_index, edge_attr)
+        if return_attention_weights is None:
+            return out
+        if isinstance(edge_index, Tensor):
+            return out, (edge_index, weights)
+        return out, edge_index.set_value(weights, layout="coo")
+
+    def _scripted(
+        self, x: Tensor | PairTensor, edge_index: Adj, edge_attr: OptTensor
+    ) -> tuple[Tensor, Tensor]:
+        """On PyG's steps. Its own `forward` cannot be stored without its overloads."""
+        source, root = (x, x) if isinstance(x, Tensor) else x
+        shape = [-1, self.heads, self.out_channels]
+        query, key = self.lin_query(root).view(shape), self.lin_key(source).view(shape)
+        value = self.lin_value(source).view(shape)
+        heads = self.propagate(edge_index, query=query, key=key, value=value, edge_attr=edge_attr)
+        weights, self._alpha = self._alpha, None
+        assert weights is not None
+        out = heads.flatten(1) if self.concat else heads.mean(1)
+        if self.root_weight:
+            skip = self.lin_skip(root)
+            if self.lin_beta is None:
+                out = out + skip
+            else:
+                out = _mixed(out, skip, self.lin_beta(torch.cat([out, skip, out - skip], 1)))
+        return out, weights
 
     def _read(
         self,
@@ -58,7 +116,7 @@ class TransformerConv(Attention, torch_geometric.nn.TransformerConv):
         out, weights = self._attend(given, self._operands(given), "dot", self._dropout())
         if self.root_weight:
             skip = _dense.apply(self.lin_skip, given.root)
-            out = out + skip if self.lin_beta is None else self._gated(out, cast(skip, out.dtype))
+            out = out + skip if self.lin_beta is None else self._gated(out, skip)
         return (out, (given.graph, weights)) if given.with_weights else out
 
     def _operands(self, given: Neighborhoods) -> Operands:
@@ -70,10 +128,13 @@ class TransformerConv(Attention, torch_geometric.nn.TransformerConv):
 
     def _gated(self, out: Tensor, skip: Tensor) -> Tensor:
         """The gate is linear in `out`, `skip` and their difference, so the two are enough."""
-        found = _dense.parameters_of(self.lin_beta)
-        if found is None or found[1] is not None:
+        if (weight := _dense.weight_of(self.lin_beta)) is None:
             gate = self.lin_beta(torch.cat([out, skip, out - skip], 1))
         else:
-            of_out, of_skip, of_difference = found[0].T.chunk(3)
+            of_out, of_skip, of_difference = weight.T.chunk(3)
             gate = out @ (of_out + of_difference) + skip @ (of_skip - of_difference)
-        return torch.lerp(out, skip, cast(gate.sigmoid(), out.dtype))
+        return _mixed(out, skip, gate)
+
+
+def _mixed(out: Tensor, skip: Tensor, gate: Tensor) -> Tensor:
+    return torch.lerp(out, skip.to(out.dtype), gate.sigmoid().to(out.dtype))
