@@ -42,7 +42,7 @@ class _Leaky(Attention):
         size = size or (sources, sources if given.root is None else given.num_dst)
         if size[0] is None or size[1] is None:
             return obstacles.SIZES
-        loops = torch.sym_min(*size)
+        loops = min(size)
         fits = loops <= sources and loops <= given.num_dst
         return given._replace(loops=loops) if fits else obstacles.SIZES
 

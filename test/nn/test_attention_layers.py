@@ -85,7 +85,7 @@ def test_every_backend(anywhere, name):
 
 @each_layer
 @each_flow
-@pytest.mark.parametrize("edge_dim", [D, -1])
+@pytest.mark.parametrize("edge_dim", [D, pytest.param(-1, marks=pytest.mark.slow)])
 def test_edge_features(layers, features, graph, name, flow, edge_dim):
     pair = layers(name, edge_dim=edge_dim, flow=flow, dropout=0.3)
     inputs = features(N, K), graph(), features(E, D)
@@ -103,6 +103,7 @@ def test_every_fill_value(layers, features, graph, fill):
         assert_agree(*pair, features(N, K), graph(), features(E, D))
 
 
+@pytest.mark.slow
 @each_gat
 def test_odd_edge_features(layers, features, graph, device, name):
     x, edge_index = features(N, K), graph()
@@ -158,6 +159,7 @@ def test_the_report_tells_of_loops_between_two_types(layers, features, graph, na
     assert report(fused)[0][3:] == (True, "", "")
 
 
+@pytest.mark.slow
 @each_layer
 @pytest.mark.parametrize("nodes", [0, N])
 def test_no_edges(layers, features, graph, name, nodes):
@@ -174,6 +176,7 @@ def test_false_asks_for_weights_where_it_does_in_pyg(layers, features, graph, na
     assert_close(*(layer(*inputs, return_attention_weights=False) for layer in layers(name)))
 
 
+@pytest.mark.slow
 @each_layer
 @pytest.mark.parametrize("order", [None, "col"])
 def test_an_edge_index(layers, features, graph, name, order):
@@ -193,6 +196,7 @@ def test_ids_in_int32(layers, features, graph, name):
     assert_close(pair[1](x, edge_index.int(), edge_attr), pair[0](x, edge_index, edge_attr))
 
 
+@pytest.mark.slow
 @each_layer
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
 def test_a_sparse_matrix(layers, features, graph, name, layout):
@@ -212,6 +216,7 @@ def test_rows_in_a_sparse_matrix_are_edge_features(layers, features, graph, name
     assert_agree(*layers(name, edge_dim=D), features(N, K), matrix)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("v2", [False, True])
 def test_pygs_model_with_trimming(device, features, v2):
     edge_index = torch.cat([edges(9, 7, 3, device), edges(20, N, 7, device)], 1)
@@ -261,7 +266,7 @@ def to_hetero(make):
 
 
 @each_layer
-@pytest.mark.parametrize("build", [hetero_conv, to_hetero])
+@pytest.mark.parametrize("build", [hetero_conv, pytest.param(to_hetero, marks=pytest.mark.slow)])
 def test_each_edge_type_is_fused(device, features, graph, name, build):
     options = {"add_self_loops": False} if name in GATS else {}
     make = functools.partial(getattr(stock, name), (-1, -1), C, H, dropout=0.3, **options)
@@ -378,13 +383,16 @@ def test_float16_weights_into_a_hub_sum_to_one(device, name):
     assert_close(total, torch.ones_like(total), rtol=0, atol=count * 2**-25)
 
 
+@pytest.mark.slow
 @each_layer
 def test_no_row_for_each_edge(device, features, name):
     """The profiler sees every allocation, and does not change the path."""
     count, width = 20_000, 16
     layer = accelerate(getattr(stock, name)(K, width, H)).to(device, torch.float64)
+    inputs = features(N, K), edges(count, N, N, device)
+    layer(*inputs).sum().backward()  # The first product on a GPU allocates a workspace.
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        layer(features(N, K), edges(count, N, N, device)).sum().backward()
+        layer(*inputs).sum().backward()
     sizes = [
         max(e.self_cpu_memory_usage, e.self_device_memory_usage) for e in profile.function_events
     ]
