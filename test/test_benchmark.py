@@ -127,6 +127,19 @@ def test_the_models_are_checked_before_they_are_timed(script, monkeypatch, tmp_p
         models.verify("", [None], [torch.zeros(1)])
 
 
+@pytest.mark.slow
+def test_a_model_that_does_not_compile_costs_only_its_cell(script, monkeypatch, tmp_path, capsys):
+    def break_it(model):
+        model.forward = lambda *_: 1 / 0
+
+    models = importlib.import_module("models")
+    monkeypatch.setattr(torch.nn.Module, "compile", break_it)
+    arguments = ["--device", "cpu", "--out", str(tmp_path), "--compile", "--share", "0.001"]
+    monkeypatch.setattr(sys, "argv", ["models.py", *arguments, "--suites", "arxiv_transformer"])
+    models.main()
+    assert capsys.readouterr().out.endswith(" fails |\n")
+
+
 def test_the_empty_function_allocates_what_each_op_does(script, device):
     for name, ours, empty in importlib.import_module("host").races(device):
         if name != "RelationPlan":

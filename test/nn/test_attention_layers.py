@@ -342,6 +342,20 @@ def test_what_no_kernel_takes_stays_right(device, features, graph, name):
     assert report(pair[1])[0].cure == "Use sum or mean"
 
 
+@pytest.mark.slow
+def test_a_subclass_of_ours_keeps_its_edge_update(device, features, graph):
+    def uniform(base):
+        class Uniform(base):
+            def edge_update(self, alpha_j):
+                return torch.ones_like(alpha_j)
+
+        return Uniform(K, C, H).to(device, torch.float64)
+
+    pair = uniform(stock.GATConv), uniform(pyg_lib.nn.GATConv)
+    pair[1].load_state_dict(pair[0].state_dict())
+    assert_agree(*pair, features(N, K), graph(), is_fused=False)
+
+
 def test_raw_edge_features_of_a_transformer_stay_right(layers, features, graph):
     inputs = features(N, K), graph(), features(E, H, C)
     assert_agree(*layers("TransformerConv"), *inputs, is_fused=False)

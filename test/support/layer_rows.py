@@ -241,8 +241,7 @@ ROWS = {
         Plain, lambda width: stock.GINConv(stock.Linear(width, WIDTH), train_eps=True), "test_onnx"
     ),
     "LGConv": Row(Plain, _Light),
-    "GATConv": _attention(stock.GATConv, Plain, "test_script test_onnx"),
-    "GATConv-edges": _attention(stock.GATConv, Featured, "test_script test_onnx", edge_dim=3),
+    "GATConv": _attention(stock.GATConv, Featured, "test_script test_onnx", edge_dim=3),
     "GATv2Conv": _attention(stock.GATv2Conv, Plain, "test_script test_onnx", residual=True),
     "TransformerConv": _attention(
         stock.TransformerConv, Featured, "test_onnx", edge_dim=3, beta=True
