@@ -401,7 +401,7 @@ def test_float16_weights_into_a_hub_sum_to_one(device, name):
 @each_layer
 def test_no_row_for_each_edge(device, features, name):
     """The profiler sees every allocation, and does not change the path."""
-    count, width = 20_000, 16
+    count, width = 20_000 if device.type == "cpu" else 1_000_000, 16  # Above cuBLAS's workspace.
     layer = accelerate(getattr(stock, name)(K, width, H)).to(device, torch.float64)
     inputs = features(N, K), edges(count, N, N, device)
     layer(*inputs).sum().backward()  # The first product on a GPU allocates a workspace.

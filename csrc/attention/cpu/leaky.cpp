@@ -22,6 +22,7 @@ struct LeakyOp {
   Matrix<T> own, out;
   const C* att;
   C slope;
+  bool adds_to_out;
   double* tallies;  // Of the gradient of `att`: a row for each task. May be null.
 
   PYG_INLINE void reduce(const Piece& piece, Span span, Cell* cells) const {
@@ -38,7 +39,9 @@ struct LeakyOp {
 
   PYG_INLINE void finish(const Piece& piece, int64_t length, Span span, const Cell* cells) const {
     T* const row = out.at(piece.segment, span.left);
-    for (int64_t j = 0; j < span.columns; ++j) row[j] = T(att[span.left + j] * C(cells[j].of_row));
+    for (int64_t j = 0; j < span.columns; ++j) {
+      row[j] = T(att[span.left + j] * C(cells[j].of_row) + (adds_to_out ? C(row[j]) : 0));
+    }
     if (!tallies) return;
     double* const tally = tallies + task_of(piece, length, out.rows) * out.columns + span.left;
     for (int64_t j = 0; j < span.columns; ++j) tally[j] += cells[j].of_att;
@@ -46,17 +49,22 @@ struct LeakyOp {
 };
 
 void leaky_gradient(const Options& options, Tensor own, Tensor others, Walk walk, Tensor grad,
-                    Tensor att, double slope, Tensor out, Tensor grad_att) {
+                    Tensor att, double slope, bool adds_to_out, Tensor out, Tensor grad_att) {
   const int64_t edges = grad.size(0), width = out.size(1);
   if (width == 0) return;
-  prefer_huge_pages(out);
+  if (!adds_to_out) prefer_huge_pages(out);
   const int64_t tasks = grad_att ? most_tasks(out.size(0), edges) : 0;
   std::vector<double> tallies(tasks * width);
   with_floating_type(own.dtype(), [&](auto zero) {
     using T = decltype(zero);
     using C = Compute<T>;
-    const LeakyOp<T> op{{others, walk, grad}, matrix<T>(own), matrix<T>(out),
-                        att.data<C>(),        C(slope),       grad_att ? tallies.data() : nullptr};
+    const LeakyOp<T> op{{others, walk, grad},
+                        matrix<T>(own),
+                        matrix<T>(out),
+                        att.data<C>(),
+                        C(slope),
+                        adds_to_out,
+                        grad_att ? tallies.data() : nullptr};
     SegmentReducer(op, Offsets(walk.ptr), edges, width).run(options.threads);
     if (!grad_att) return;
     for (int64_t task = 1; task < tasks; ++task) {

@@ -29,42 +29,35 @@ struct Heads {
   }
 };
 
-// The entries of a walk: the row at the other end, and the edge's number for each head.
+// The entries of a walk: the row at the other end, and the entry's number for each head.
 template <class V>
 struct Terms {
   using C = Compute<typename V::Element>;
-  static constexpr int kSize = Batch<V>::kSize;
 
-  Gathered others, numbers;
+  Gathered others;
+  C* numbers;
   Heads heads;
 
-  Terms(Tensor rows, const Walk& walk, Tensor of_edges)
+  Terms(Tensor rows, const Walk& walk, Tensor of_entries)
       : others(Gathered::of(rows, walk.other, Tensor())),
-        numbers(Gathered::of(of_edges, walk.edge, Tensor())),
-        heads(Heads::of(rows, of_edges)) {}
+        numbers(of_entries.data<C>()),
+        heads(Heads::of(rows, of_entries)) {}
 
-  // Calls `body(batch, edges, factors)`. If it shuffles, all lanes come along until the last is
+  // Calls `body(batch, factors, number_at)`. If it shuffles, all lanes come along until the last is
   // done, with empty batches.
   template <bool kShuffles = false, class Body>
   __device__ void for_each_batch(const Piece& piece, int column, Body body) const {
-    const int head = column / heads.width;
+    C* const of_head = numbers + column / heads.width;
     for (unsigned first = piece.begin;
          kShuffles ? __any_sync(~0u, first < piece.end) : first < piece.end;
-         first += kSize * piece.stride) {
-      // Both kinds of indices are under way together, and then the rows and the factors.
-      unsigned edges[kSize];
-#pragma unroll
-      for (int k = 0; k < kSize; ++k) {
-        const unsigned entry = first + k * piece.stride;
-        edges[k] = numbers.index && entry < piece.end ? __ldg(numbers.index + entry) : entry;
-      }
+         first += Batch<V>::kSize * piece.stride) {
       const Batch<V> batch(others, piece, first, column, false);
-      C factors[kSize];
-      batch.each([&](int k) {
-        edges[k] = min(edges[k], numbers.last_row);
-        factors[k] = __ldg(numbers.matrix.at<C>(0, edges[k], head));
-      });
-      body(batch, edges, factors);
+      const auto number_at = [&](int k) {
+        return of_head + uint64_t{batch.entry(k)} * heads.count;
+      };
+      C factors[Batch<V>::kSize];
+      batch.each([&](int k) { factors[k] = *number_at(k); });
+      body(batch, factors, number_at);
     }
   }
 };

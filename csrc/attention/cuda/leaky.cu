@@ -3,34 +3,38 @@
 #include <cub/block/block_reduce.cuh>
 
 #include "attention/cuda/heads.cuh"
+#include "attention/cuda/numbers.h"
 #include "reduce/cells.h"
 #include "reduce/cuda/reduce.cuh"
 
 namespace pyg::attention {
 namespace {
 
-template <class V_>
+template <class V_, bool kWithAtt>
 struct LeakyOp {
   using V = V_;
-  using C = Compute<typename V::Element>;
+  using T = typename V::Element;
+  using C = Compute<T>;
   using Cells = Vector<Sum<C>, V::kSize>;
   static constexpr int kBlocks = sizeof(C) == 8 ? 4 : 5;
-  static constexpr bool kWritesRows = false;
+  static constexpr bool kWritesRows = false, kTallies = kWithAtt;
 
   Terms<V> terms;
   Matrix own, out;
   const C* att;
   C slope;
+  bool adds_to_out;
   Cells* tallies;  // Of the gradient of `att`.
 
-  __device__ Cells reduce(const Piece& piece, int column, Cells& tally) const {
+  template <class... Tally>
+  __device__ Cells reduce(const Piece& piece, int column, Tally&... tally) const {
     Cells cells{};
     const Packed<V> mine = load_own<V>(own, piece, column);
-    const auto add = [&](const Batch<V>& batch, const unsigned*, const C* grads) {
+    const auto add = [&](const Batch<V>& batch, const C* grads, auto) {
       batch.each_element([&](int k, int i, C other) {
         const C inner = C(unpack<V>(mine)[i]) + other, term = times_slope(grads[k], inner, slope);
         cells[i].value += term;
-        tally[i].value += term * inner;
+        ((tally[i].value += term * inner), ...);
       });
     };
     terms.for_each_batch(piece, column, add);
@@ -39,7 +43,10 @@ struct LeakyOp {
 
   __device__ void finish(const Piece& piece, int column, const Cells& cells) const {
     const auto factors = *reinterpret_cast<const Vector<C, V::kSize>*>(att + column);
-    store<V, true>(out, piece.segment, column, [&](int i) { return factors[i] * cells[i].value; });
+    const auto* before = reinterpret_cast<const V*>(out.at<T>(0, piece.segment, column));
+    const V earlier = adds_to_out ? load_streaming(before) : V{};
+    store<V, true>(out, piece.segment, column,
+                   [&](int i) { return factors[i] * cells[i].value + C(earlier[i]); });
   }
 };
 
@@ -58,19 +65,29 @@ __global__ void __launch_bounds__(kColumnThreads)
   if (threadIdx.x == 0) out[blockIdx.x] = sum;
 }
 
-void leaky_gradient(const Options&, Tensor own, Tensor others, Walk walk, Tensor grad, Tensor att,
-                    double slope, Tensor out, Tensor grad_att) {
+void leaky_gradient(const Options& options, Tensor own, Tensor others, Walk walk, Tensor grad,
+                    Tensor att, double slope, bool adds_to_out, Tensor out, Tensor grad_att) {
   const int64_t width = out.size(1);
-  if (out.size(0) == 0 || width == 0) return;
+  if (width == 0) return;
+  const InWalkOrder numbers(options, grad, walk);
   Heads::of(own, grad).with_vector({own, others, out}, [&](auto vector) {
-    using Op = LeakyOp<decltype(vector)>;
-    using C = typename Op::C;
-    const int chunks = Plan(walk.ptr, grad.size(0), width, Op::V::kSize).chunks;
-    const Workspace tallies(out, grad_att ? sizeof(C) * chunks * width : 0);
-    const Op op{{others, walk, grad}, describe_rows(own), describe_rows(out),
-                att.data<C>(),        C(slope),           tallies.data<typename Op::Cells>()};
-    reduce_segments(op, walk.ptr, Label(), walk.other, out);
-    if (!grad_att) return;
+    using V = decltype(vector);
+    using C = Compute<typename V::Element>;
+    const auto reduce = [&](auto with_att, Vector<Sum<C>, V::kSize>* tallies) {
+      const LeakyOp<V, decltype(with_att)::value> op{{others, walk, numbers},
+                                                     describe_rows(own),
+                                                     describe_rows(out),
+                                                     att.data<C>(),
+                                                     C(slope),
+                                                     adds_to_out,
+                                                     tallies};
+      reduce_segments(op, walk.ptr, Label(), walk.other, out);
+    };
+    if (!grad_att) return reduce(std::false_type(), nullptr);
+
+    const int chunks = Plan(walk.ptr, grad.size(0), width, V::kSize).chunks;
+    const Workspace tallies(out, sizeof(C) * chunks * width);
+    reduce(std::true_type(), tallies.data<Vector<Sum<C>, V::kSize>>());
     Device(out.device())
         .launch(add_rows_kernel<C>, width, kColumnThreads, 0, tallies.data<const C>(), chunks,
                 grad_att.data<C>());

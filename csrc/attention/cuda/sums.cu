@@ -3,6 +3,7 @@
 // The gradient of the values is such a sum by source, of the gradients of the destinations. That of
 // an edge's weight is the same gathered row times the source's own, so one pass gives both.
 #include "attention/cuda/heads.cuh"
+#include "attention/cuda/numbers.h"
 #include "reduce/cells.h"
 #include "reduce/cuda/reduce.cuh"
 
@@ -19,15 +20,14 @@ struct WeightedOp {
 
   Terms<V> terms;
   Matrix out;
-  // For the dots.
+  // For the dots, which take the place of the weights.
   Matrix own;
   Groups head_lanes;
-  C* dots;
 
   __device__ Cells reduce(const Piece& piece, int column) const {
     Cells cells{};
     const Packed<V> mine = kWithDots ? load_own<V>(own, piece, column) : Packed<V>{};
-    const auto add = [&](const Batch<V>& batch, const unsigned* edges, const C* factors) {
+    const auto add = [&](const Batch<V>& batch, const C* factors, auto number_at) {
       C products[Batch<V>::kSize] = {};
       batch.each_element([&](int k, int i, C value) {
         cells[i].value += factors[k] * value;
@@ -35,9 +35,7 @@ struct WeightedOp {
       });
       if constexpr (kWithDots) {
         head_lanes.add_each_within(products);
-        if (head_lanes.my_lane() > 0) return;
-        C* const of_head = dots + (column / V::kSize >> head_lanes.log2_lanes);
-        batch.each([&](int k) { of_head[uint64_t{edges[k]} * terms.heads.count] = products[k]; });
+        if (head_lanes.my_lane() == 0) batch.each([&](int k) { *number_at(k) = products[k]; });
       }
     };
     terms.template for_each_batch<kWithDots>(piece, column, add);
@@ -49,9 +47,10 @@ struct WeightedOp {
   }
 };
 
-void weighted_sums(const Options&, Tensor x, Walk walk, Tensor weights, Tensor out) {
+void weighted_sums(const Options& options, Tensor x, Walk walk, Tensor weights, Tensor out) {
+  const InWalkOrder numbers(options, weights, walk);
   Heads::of(x, weights).with_vector({x, out}, [&](auto vector) {
-    const WeightedOp<decltype(vector), false> op{{x, walk, weights}, describe_rows(out)};
+    const WeightedOp<decltype(vector), false> op{{x, walk, numbers}, describe_rows(out)};
     reduce_segments(op, walk.ptr, Label(), walk.other, out);
   });
 }
@@ -68,12 +67,10 @@ void weighted_gradients(const Options& options, Tensor grad, Tensor weights, Ten
       edge_scores(options, x, source, grad, group, Tensor(), 0, grad_weights);
       return weighted_sums(options, grad, by_source, weights, grad_x);
     }
-    const Op op{{grad, by_source, weights},
-                describe_rows(grad_x),
-                describe_rows(x),
-                head_lanes,
-                grad_weights.data<typename Op::C>()};
+    const InWalkOrder numbers(options, weights, by_source);
+    const Op op{{grad, by_source, numbers}, describe_rows(grad_x), describe_rows(x), head_lanes};
     reduce_segments(op, by_source.ptr, Label(), by_source.other, grad_x);
+    put_numbers(numbers, by_source.edge, grad_weights);
   });
 }
 

@@ -4,8 +4,8 @@
 //   Cells reduce(piece, column)     reads a piece;
 //   finish(piece, column, cells)    takes the cells of the piece's whole segment;
 //   kWritesRows                     whether `finish` needs every piece, or any one of them.
-// It may also reduce over all segments. Then `reduce` adds to a lane's `Cells& tally` too, and each
-// chunk leaves a row of those in the op's `tallies`, unless that is null.
+// With `kTallies` it also reduces over all segments: `reduce` adds to a lane's `Cells& tally`, and
+// each chunk leaves a row of those in the op's `tallies`.
 //
 // A segment that is cut leaves its cells in each of its chunks, and a second kernel merges those in
 // a fixed order. So every run gives the same bits.
@@ -20,7 +20,7 @@ namespace pyg::reduction {
 template <class Op, class = void>
 constexpr bool kTallies = false;
 template <class Op>
-constexpr bool kTallies<Op, std::void_t<decltype(Op::tallies)>> = true;
+constexpr bool kTallies<Op, std::enable_if_t<Op::kTallies>> = true;
 
 template <class Cells>
 struct Partials {
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(kThreads, Op::kBlocks)
   if constexpr (Op::kWritesRows) chunk.clear_uncovered<typename Op::V>(op.out);
   if constexpr (kTallies<Op>) {
     tally = plan.groups.merge_across(tally, Groups::warp());
-    if (!op.tallies || plan.groups.mine() > 0 || !chunk.has_column()) return;
+    if (plan.groups.mine() > 0 || !chunk.has_column()) return;
     op.tallies[(int64_t{chunk.index} * plan.width + chunk.column) / Cells::kSize] = tally;
   }
 }

@@ -13,6 +13,11 @@ class Attention:
     def __init__(self, call: Call) -> None:
         self.call = call
 
+    def take(self, numbers: Tensor, order: Tensor) -> Tensor:
+        out = numbers.new_empty(order.shape[0], numbers.shape[1])
+        self.call("take_numbers", numbers, numbers, order, out)
+        return out
+
     def dot_scores(self, key: Tensor, query: Tensor, edges: SortedEdges) -> Tensor:
         return self._scores(key, query, edges, None, 0.0)
 
@@ -29,13 +34,14 @@ class Attention:
         edges: SortedEdges,
         att: Tensor,
         slope: float,
+        onto: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        grad_key, grad_query = key.new_empty(key.shape), query.new_empty(query.shape)
-        grad_att = att.new_zeros(att.shape)
+        grad_key = key.new_empty(key.shape) if onto is None else onto
+        grad_query, grad_att = query.new_empty(query.shape), att.new_empty(att.shape)
         keys, queries, rest = _rows(key), _rows(query), (grad.contiguous(), _aligned(att), slope)
         for own, others, walk, *results in (
-            (keys, queries, edges.by_source(), grad_key.flatten(1), None),
-            (queries, keys, edges.by_group(), grad_query.flatten(1), grad_att),
+            (keys, queries, edges.by_source(), onto is not None, grad_key.flatten(1), None),
+            (queries, keys, edges.by_group(), False, grad_query.flatten(1), grad_att),
         ):
             self.call("leaky_gradient", key, own, others, *walk, *rest, *results)
         return grad_key, grad_query, grad_att

@@ -14,6 +14,9 @@ class Attention(Protocol):
     for each edge.
     """
 
+    def take(self, numbers: Tensor, order: Tensor) -> Tensor:
+        """``numbers[order]``, contiguous."""
+
     def dot_scores(self, key: Tensor, query: Tensor, edges: SortedEdges) -> Tensor:
         """``key[source] · query[group]``."""
 
@@ -30,8 +33,10 @@ class Attention(Protocol):
         edges: SortedEdges,
         att: Tensor,
         slope: float,
+        onto: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Of `key`, `query` and `att`, from that of the scores."""
+        """Of `key`, `query` and `att`, from that of the scores. The first may be added `onto` a
+        contiguous tensor."""
 
     def weighted_sums(self, weights: Tensor, x: Tensor, walk: Walk) -> Tensor:
         """For each node of the walk, the sum of ``weights[edge] * x[other]``."""

@@ -13,6 +13,10 @@ from pyg_lib._runtime.dtypes import widened
 _BATCH_ELEMENTS = 1 << 22
 
 
+def take(numbers: Tensor, order: Tensor) -> Tensor:
+    return numbers.detach().index_select(0, order).contiguous()
+
+
 def dot_scores(key: Tensor, query: Tensor, edges: SortedEdges) -> Tensor:
     return _scores(key, query, edges, torch.mul)
 
@@ -24,7 +28,13 @@ def leaky_scores(
 
 
 def leaky_gradients(
-    grad: Tensor, key: Tensor, query: Tensor, edges: SortedEdges, att: Tensor, slope: float
+    grad: Tensor,
+    key: Tensor,
+    query: Tensor,
+    edges: SortedEdges,
+    att: Tensor,
+    slope: float,
+    onto: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     grad, key, query, att = (each.detach() for each in (grad, key, query, att))
     grad_key, grad_query, grad_att = (each.new_empty(each.shape) for each in (key, query, att))
@@ -37,7 +47,7 @@ def leaky_gradients(
         terms = (terms * att[some]).flatten(1)
         for out, (ptr, _, edge) in (grad_key, edges.by_source()), (grad_query, edges.by_group()):
             out[some] = gather_sum(terms, ptr, edge).view_as(out[some])
-    return grad_key, grad_query, grad_att
+    return grad_key if onto is None else onto.add_(grad_key), grad_query, grad_att
 
 
 def weighted_sums(weights: Tensor, x: Tensor, walk: Walk) -> Tensor:

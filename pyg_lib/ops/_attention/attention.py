@@ -7,14 +7,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._runtime.checks import shape_of
 from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.dtypes import wide_dtype
-from pyg_lib._runtime.modes import are_plain, is_intercepted, without_autocast
-from pyg_lib.ops._attention.operands import Operands, prepare
+from pyg_lib._runtime.modes import are_plain, has_values, is_intercepted, without_autocast
+from pyg_lib.ops._attention.eager import attend
+from pyg_lib.ops._attention.operands import Operands, Score, prepare
 from pyg_lib.ops._attention.steps import Steps
 from pyg_lib.ops._graph.edges import sort_edges, start_sorting
+from pyg_lib.ops._graph.plan_checks import EDGE_VECTORS, check_values, name_vectors
 from pyg_lib.ops.plans import EdgePlan
 
 
@@ -150,14 +153,22 @@ def _attend(
                 shape = edges.source.shape[0], value.shape[1]
                 factors = value.new_ones(shape, dtype=wide_dtype(value.dtype))
             operands = operands._replace(edge_weight=torch.dropout(factors, dropout, True))
-        steps = Steps(op, operands, edges)
-        weights = steps.weights(score, scale, slope)
-        return steps.sums(weights), steps.as_given(weights) if with_weights else weights.new_empty(
-            0
-        )
+        if scale is None and score == "dot":
+            scale = torch.sym_max(operands.key.shape[2], 1) ** -0.5
+        given = op, operands, edges, Score(score, scale, slope)
+        if not with_weights:
+            return attend(*given), operands.value.new_empty(0)
+        steps = Steps(*given)
+        weights = steps.weights()
+        return steps.sums(weights), steps.as_given(weights)
 
 
 def _registered(op: str, graph: list[Tensor], score: str, *rest: Any) -> tuple[Tensor, Tensor]:
+    if len(graph) != 1:
+        vectors = name_vectors(op, EDGE_VECTORS, graph)
+        if all(map(has_values, graph)):
+            kernels_for(graph[0]).ids.vet(check_values, op, vectors)
+        graph = list(vectors.values())
     options, operands = rest[:4], prepare(op, Operands(*rest[4:]), graph, score)
     if len(graph) == 1:
         graph = sort_edges(op, graph[0], operands.key.shape[0], operands.query.shape[0])

@@ -39,5 +39,5 @@ def _both_gradients(
 
 
 dot_heads = _form.define(0, _dot_heads)
-_form.define(1, _sum_heads_by_source)
+sum_heads_by_source = _form.define(1, _sum_heads_by_source)
 sum_heads = _form.define(2, _sum_heads, _both_gradients)

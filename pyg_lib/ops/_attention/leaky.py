@@ -51,7 +51,7 @@ class _Scores(_Leaky):
         return att.new_empty(rest[0].shape[0], att.shape[0])
 
     def backward(self, needs: Arguments, saved: Arguments, *grads: Any) -> Arguments:
-        return *_gradients(*grads, *saved), *_NO_GRADIENTS
+        return *leaky_gradients(*grads, *saved), *_NO_GRADIENTS
 
     def jvp(self, arguments: Arguments, tangents: Arguments) -> Tensor:
         key, query, att, *rest = arguments
@@ -120,4 +120,6 @@ def _bind(key: Tensor, query: Tensor, att: Tensor, *rest: Any) -> Sizes:
 
 
 leaky_scores = _Scores(f"_leaky_scores({_PARAMETERS}) -> Tensor")
-_gradients = _Gradients(f"_leaky_gradients(Tensor grad, {_PARAMETERS}) -> (Tensor, Tensor, Tensor)")
+leaky_gradients = _Gradients(
+    f"_leaky_gradients(Tensor grad, {_PARAMETERS}) -> (Tensor, Tensor, Tensor)"
+)

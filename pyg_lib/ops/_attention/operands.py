@@ -16,7 +16,6 @@ from pyg_lib._runtime.checks import (
 from pyg_lib._runtime.dtypes import cast, wide_dtype
 from pyg_lib._runtime.modes import autocast_all
 from pyg_lib.ops._graph.edges import count_edges
-from pyg_lib.ops._graph.plan_checks import EDGE_VECTORS, name_vectors
 
 SCORES = ("dot", "additive", "gatv2")
 
@@ -33,6 +32,20 @@ class Operands(NamedTuple):
     edge_score: Tensor | None = None
     edge_weight: Tensor | None = None
     edge_type: Tensor | None = None
+
+    def as_gatv2(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The key, the query and `att`. The additive score is that of heads of one column."""
+        if self.att is not None:
+            return self.key, self.query, self.att
+        ones = self.key.new_ones(self.key.shape[1], 1)
+        return self.key.unsqueeze(2), self.query.unsqueeze(2), ones
+
+
+class Score(NamedTuple):
+    kind: str
+    scale: float | None
+    """None for 1."""
+    slope: float
 
 
 def prepare(op: str, given: Operands, graph: Sequence[Tensor], score: str) -> Operands:
@@ -86,7 +99,7 @@ def _sizes_of(op: str, graph: Sequence[Tensor]) -> Sizes:
     if len(graph) == 1:
         sizes["edges"] = count_edges(op, "graph", graph[0])
     else:
-        edges = SortedEdges(*name_vectors(op, EDGE_VECTORS, list(graph)).values())
+        edges = SortedEdges(*graph)
         sizes["edges"] = edges.source.shape[0]
         sizes["sources"] = edges.source_ptr.shape[0] - 1
         sizes["destinations"] = edges.group_ptr.shape[0] - 1

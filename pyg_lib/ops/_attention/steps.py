@@ -8,25 +8,21 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.types.edges import SortedEdges
-from pyg_lib.ops._attention.heads import dot_heads, sum_heads
-from pyg_lib.ops._attention.leaky import leaky_scores
-from pyg_lib.ops._attention.operands import Operands
-from pyg_lib.ops._reduce.primitives import softmax
+from pyg_lib.ops._attention.heads import dot_heads, sum_heads, sum_heads_by_source
+from pyg_lib.ops._attention.leaky import leaky_gradients, leaky_scores
+from pyg_lib.ops._attention.operands import Operands, Score
+from pyg_lib.ops._reduce.primitives import softmax, softmax_backward
 from pyg_lib.ops._relational.forms import sum_into_pairs
 
 
 class Steps:
-    def __init__(self, op: str, operands: Operands, edges: SortedEdges) -> None:
-        self.op, self.operands, self.edges = op, operands, edges
+    def __init__(self, op: str, operands: Operands, edges: SortedEdges, score: Score) -> None:
+        self.op, self.operands, self.edges, self.score = op, operands, edges, score
         self._own_rows: SortedEdges | None = None
 
-    def weights(self, score: str, scale: float | None, slope: float) -> Tensor:
+    def weights(self) -> Tensor:
         given, edges = self.operands, self.edges
-        scores = self._dots() if score == "dot" else self._leaky(slope)
-        if scale is None and score == "dot":
-            scale = torch.sym_max(given.key.shape[2], 1) ** -0.5
-        if scale is not None:
-            scores = scores * scale
+        scores = self._scaled(self._dots() if self.score.kind == "dot" else self._leaky())
         if given.edge_score is not None:
             scores = scores + _take(given.edge_score, edges.edge_order)
         if given.edge_type is None:
@@ -36,12 +32,25 @@ class Steps:
 
     def sums(self, weights: Tensor) -> Tensor:
         given = self.operands
-        if given.edge_weight is not None:
-            weights = weights * _take(given.edge_weight, self.edges.edge_order)
+        weights = self._weighted(weights)
         out = sum_heads(weights, given.value, *self.edges)
         if given.edge_value is None:
             return out
         return out + sum_heads(weights, given.edge_value, *self._from_own_rows())
+
+    def gradients(self, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """Of the query, the key, the value and `att`, where edges have no features or types."""
+        given, edges, weights = self.operands, self.edges, self.weights()
+        of_value = sum_heads_by_source(self._weighted(weights), grad, *edges)
+        of_weights = self._weighted(dot_heads(given.value, grad, *edges))
+        grouping = self._grouping(weights, edges.group_ptr)
+        of_scores = self._scaled(softmax_backward(weights, of_weights, *grouping))
+        if self.score.kind == "dot":
+            of_key = sum_heads_by_source(of_scores, given.query, *edges)
+            return sum_heads(of_scores, given.key, *edges), of_key, of_value, None
+        operands = *given.as_gatv2(), *edges, self.score.slope
+        of_key, of_query, of_att = leaky_gradients(of_scores, *operands)
+        return of_query, of_key, of_value, of_att
 
     def as_given(self, weights: Tensor) -> Tensor:
         return _take(weights, _inverse(self.edges.edge_order)).contiguous()
@@ -53,17 +62,25 @@ class Steps:
             return scores
         return scores + dot_heads(given.edge_key, given.query, *self._from_own_rows())
 
-    def _leaky(self, slope: float) -> Tensor:
-        query, key, _, att, edge_key = self.operands[:5]
-        edges = self.edges
-        if edge_key is not None:
-            key, edges = self._key_of_each_edge() + edge_key, self._from_own_rows()
-        if att is None:  # The additive score is that of heads of one column.
-            key, query, att = key.unsqueeze(2), query.unsqueeze(2), key.new_ones(key.shape[1], 1)
-        return leaky_scores(key, query, att, *edges, slope)
+    def _leaky(self) -> Tensor:
+        given, edges = self.operands, self.edges
+        if given.edge_key is not None:
+            given = given._replace(key=self._key_of_each_edge() + given.edge_key)
+            edges = self._from_own_rows()
+        return leaky_scores(*given.as_gatv2(), *edges, self.score.slope)
+
+    def _scaled(self, numbers: Tensor) -> Tensor:
+        return numbers if self.score.scale is None else numbers * self.score.scale
+
+    def _weighted(self, numbers: Tensor) -> Tensor:
+        factors = self.operands.edge_weight
+        return numbers if factors is None else numbers * _take(factors, self.edges.edge_order)
 
     def _softmax(self, scores: Tensor, ptr: Tensor) -> Tensor:
-        return softmax(scores, ptr, scores.shape[0], ptr.shape[0] - 1, False, self.op, "graph")
+        return softmax(scores, *self._grouping(scores, ptr))
+
+    def _grouping(self, numbers: Tensor, ptr: Tensor) -> tuple[object, ...]:
+        return ptr, numbers.shape[0], ptr.shape[0] - 1, False, self.op, "graph"
 
     def _from_own_rows(self) -> SortedEdges:
         """The same edges, each with its row in the caller's edge features as its source."""

@@ -24,6 +24,7 @@ class Problem:
         per_edge = dict(zip(PER_EDGE, (keys, values, (heads,), (heads,)), strict=True))
         shapes |= {name: (edges, *per_edge[name]) for name in extras}
         self.leaves = {name: randn(*shape) for name, shape in shapes.items()}
+        self.devices = [device] if device.type == "cuda" else []
         self.grad = randn(size[1], *values).detach()
         if score == "gatv2":
             self.leaves["att"].data /= max(widths[0], 1) ** 0.5
@@ -32,8 +33,11 @@ class Problem:
         if self.edges.is_cuda:
             poison_allocator(self.edges.device)
         graph = self.edges if graph is None else graph
-        options |= {"graph": graph, "score": self.score, "return_weights": True}
-        out, weights = graph_attention(**self.leaves, **options)
+        options |= {"graph": graph, "score": self.score}
+        # Returned weights, and the gradients of edges, take another path than the usual call.
+        with torch.random.fork_rng(enabled="dropout" in options, devices=self.devices):
+            _, weights = graph_attention(**self.leaves, **options, return_weights=True)
+        out = graph_attention(**self.leaves, **options)
         return out, weights, *torch.autograd.grad(out, list(self.leaves.values()), self.grad)
 
     def loop(self, dtype=torch.float64, **options):
@@ -242,3 +246,48 @@ def test_one_compilation_serves_plans_of_all_sizes(device):
         grads = torch.autograd.grad(out, list(problem.leaves.values()), problem.grad)
         expected = problem.ours()
         assert_close((out, *grads), (expected[0], *expected[2:]))
+
+
+@each_score
+@pytest.mark.parametrize("heads", [1, 2, 4, 5])
+def test_constant_masks_and_weights(anywhere, score, heads):
+    problem = Problem(anywhere, score, torch.float32, 600, (20, 30), heads)
+    mask = torch.zeros(600, 1, device=anywhere).masked_fill(problem.edges[:1].T < 3, -torch.inf)
+    for weight in torch.rand(600, heads, device=anywhere), torch.rand(heads, 600).to(anywhere).T:
+        problem.check(edge_score=mask.expand(-1, heads), edge_weight=weight, scale=0.5)
+
+
+@pytest.mark.parametrize("score", ["dot", "gatv2"])
+def test_a_key_that_is_the_value(anywhere, score):
+    problem = Problem(anywhere, score, torch.float64, 9_000, (40, 30))
+    problem.edges[0, ::2] = 1
+    query, key, _, *att = problem.leaves.values()
+    options = {"att": att[0]} if att else {}
+    out = graph_attention(query, key, key, problem.edges, score, **options)
+    expected, _ = loop_attention(query, key, key, problem.edges, score, **options)
+    grads = [torch.autograd.grad(y, [query, key, *att], problem.grad) for y in (out, expected)]
+    assert_close(*grads)
+
+
+@each_score
+def test_second_derivatives_of_the_usual_call(device, score):
+    problem = Problem(device, score, torch.float64, 12, (4, 5), widths=(3, 3))
+    constants = dict(zip(PER_EDGE[2:], torch.rand(2, 12, 2, device=device), strict=True))
+
+    def attend(*leaves):
+        given = dict(zip(problem.leaves, leaves, strict=True))
+        given |= {"value": given["key"]} if score == "gatv2" else {}
+        return graph_attention(**given, graph=problem.edges, score=score, scale=0.5, **constants)
+
+    for frozen in (), ("query", "key", "att"):
+        leaves = [t.detach().requires_grad_(n not in frozen) for n, t in problem.leaves.items()]
+        if score == "gatv2" and frozen:
+            continue
+        options = {"check_batched_grad": True, "fast_mode": True}
+        assert torch.autograd.gradcheck(attend, leaves, **options)
+        assert torch.autograd.gradgradcheck(attend, leaves, **options)
+        once, twice = (
+            torch.autograd.grad(attend(*leaves), leaves[1 + bool(frozen)], problem.grad, None, more)
+            for more in (False, True)
+        )
+        assert_close(once, twice)
