@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.modes import are_plain, is_intercepted
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import Messages
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import Passing
-from pyg_lib.ops._aggregate.neighbors import aggregate
+from pyg_lib.ops._aggregate.neighbors import aggregate, aggregate_normalized
 from pyg_lib.ops._aggregate.normalize import normalized, self_loops
 from pyg_lib.ops._aggregate.passes import EXTREMES
 from pyg_lib.ops._graph.record import check_ends
@@ -51,7 +52,13 @@ class Conv(Passing):
         """`is_safe` if the caller cannot change `x` in place before backward, in PyG either."""
         op = type(self).__name__
         _, _, edge_index, weight, num_dst, reduce, normalization = messages
+        backward_reads_x = reduce in EXTREMES or (weight is not None and weight.requires_grad)
+        if backward_reads_x and not is_safe and torch.is_grad_enabled():
+            x = x.clone()
         if normalization is not None:
+            if weight is None and not is_intercepted() and are_plain((x, edge_index)):
+                adds_loops = normalization.loop_weight is not None
+                return aggregate_normalized(op, x, edge_index, messages.x.dtype, adds_loops, reduce)
             if num_dst == 0:
                 check_ends(op, "'edge_index'", edge_index, (0, 0))
             given = messages.x.new_ones(edge_index.shape[1]) if weight is None else weight
@@ -63,7 +70,4 @@ class Conv(Passing):
         if weight is not None and weight.dtype != x.dtype:
             dtype = torch.promote_types(x.dtype, weight.dtype)
             x, weight = x.to(dtype), weight.to(dtype)
-        backward_reads_x = reduce in EXTREMES or (weight is not None and weight.requires_grad)
-        if backward_reads_x and not is_safe and torch.is_grad_enabled():
-            x = x.clone()
         return aggregate(op, x, edge_index, weight, num_dst, reduce)

@@ -1,10 +1,11 @@
-// How lanes read rows that consist of heads. A lane's vector never straddles two.
+// How lanes read rows that consist of heads.
 #pragma once
 
 #include <initializer_list>
 
 #include "attention/attention.h"
 #include "reduce/cuda/batch.cuh"
+#include "reduce/cuda/stream.cuh"
 
 namespace pyg::attention {
 
@@ -27,40 +28,51 @@ struct Heads {
     for (Tensor matrix : matrices) bytes = std::min(bytes, describe_rows(matrix).vector_bytes);
     with_vector_type(first.dtype(), bytes, function);
   }
-};
 
-// The entries of a walk: the row at the other end, and the entry's number for each head.
-template <class V>
-struct Terms {
-  using C = Compute<typename V::Element>;
-
-  Gathered others;
-  C* numbers;
-  Heads heads;
-
-  Terms(Tensor rows, const Walk& walk, Tensor of_entries)
-      : others(Gathered::of(rows, walk.other, Tensor())),
-        numbers(of_entries.data<C>()),
-        heads(Heads::of(rows, of_entries)) {}
-
-  // Calls `body(batch, factors, number_at)`. If it shuffles, all lanes come along until the last is
-  // done, with empty batches.
-  template <bool kShuffles = false, class Body>
-  __device__ void for_each_batch(const Piece& piece, int column, Body body) const {
-    C* const of_head = numbers + column / heads.width;
-    for (unsigned first = piece.begin;
-         kShuffles ? __any_sync(~0u, first < piece.end) : first < piece.end;
-         first += Batch<V>::kSize * piece.stride) {
-      const Batch<V> batch(others, piece, first, column, false);
-      const auto number_at = [&](int k) {
-        return of_head + uint64_t{batch.entry(k)} * heads.count;
-      };
-      C factors[Batch<V>::kSize];
-      batch.each([&](int k) { factors[k] = *number_at(k); });
-      body(batch, factors, number_at);
-    }
+  // The rows at the other ends of a walk, with `factors` in its order.
+  template <class V>
+  Terms<V> terms(Tensor rows, const Walk& walk, Tensor factors) const {
+    return {Gathered::of(rows, walk.other, Tensor()), factors.data<typename Terms<V>::C>(), count,
+            width};
   }
 };
+
+// Stands in for a `Stream` where rows are too narrow for one.
+template <class V>
+struct Batches {
+  const Terms<V>& terms;
+  int column;
+
+  template <class Body>
+  __device__ void for_each(const Piece& piece, Body body) const {
+    const auto* const of_head = terms.factors_at(column);
+    for_each_batch<V>(terms.rows, piece, column, [&](const Batch<V>& batch) {
+      typename Terms<V>::C factors[Batch<V>::kSize];
+      batch.each(
+          [&](int k) { factors[k] = __ldg(of_head + uint64_t{batch.entry(k)} * terms.heads); });
+      batch.each([&](int k) { body(batch.entry(k), batch.values(k), factors[k]); });
+    });
+  }
+};
+
+// Runs an op that is written for a stream on batches.
+template <class Op>
+struct OnBatches : Op {
+  template <class... Tally>
+  __device__ typename Op::Cells reduce(const Piece& piece, int column, Tally&... tally) const {
+    const Batches<typename Op::V> batches{this->terms, column};
+    return Op::reduce(batches, piece, column, tally...);
+  }
+};
+
+template <class Op>
+void reduce_walk(const Op& op, const Walk& walk, Tensor out) {
+  if (suits_stream<typename Op::V>(walk.other, out)) {
+    stream_segments(op, walk.ptr, Label(), walk.other, out);
+  } else {
+    reduce_segments(OnBatches<Op>{op}, walk.ptr, Label(), walk.other, out);
+  }
+}
 
 // A lane's vector of the node that a piece belongs to. An empty piece may belong to none.
 template <class V>

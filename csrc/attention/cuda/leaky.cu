@@ -5,7 +5,6 @@
 #include "attention/cuda/heads.cuh"
 #include "attention/cuda/numbers.h"
 #include "reduce/cells.h"
-#include "reduce/cuda/reduce.cuh"
 
 namespace pyg::attention {
 namespace {
@@ -26,18 +25,18 @@ struct LeakyOp {
   bool adds_to_out;
   Cells* tallies;  // Of the gradient of `att`.
 
-  template <class... Tally>
-  __device__ Cells reduce(const Piece& piece, int column, Tally&... tally) const {
+  template <class Rows, class... Tally>
+  __device__ Cells reduce(Rows& rows, const Piece& piece, int column, Tally&... tally) const {
     Cells cells{};
     const Packed<V> mine = load_own<V>(own, piece, column);
-    const auto add = [&](const Batch<V>& batch, const C* grads, auto) {
-      batch.each_element([&](int k, int i, C other) {
-        const C inner = C(unpack<V>(mine)[i]) + other, term = times_slope(grads[k], inner, slope);
+    rows.for_each(piece, [&](unsigned, const V& other, C grad) {
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i) {
+        const C inner = C(unpack<V>(mine)[i]) + C(other[i]), term = times_slope(grad, inner, slope);
         cells[i].value += term;
         ((tally[i].value += term * inner), ...);
-      });
-    };
-    terms.for_each_batch(piece, column, add);
+      }
+    });
     return cells;
   }
 
@@ -70,18 +69,19 @@ void leaky_gradient(const Options& options, Tensor own, Tensor others, Walk walk
   const int64_t width = out.size(1);
   if (width == 0) return;
   const InWalkOrder numbers(options, grad, walk);
-  Heads::of(own, grad).with_vector({own, others, out}, [&](auto vector) {
+  const Heads heads = Heads::of(own, grad);
+  heads.with_vector({own, others, out}, [&](auto vector) {
     using V = decltype(vector);
     using C = Compute<typename V::Element>;
     const auto reduce = [&](auto with_att, Vector<Sum<C>, V::kSize>* tallies) {
-      const LeakyOp<V, decltype(with_att)::value> op{{others, walk, numbers},
+      const LeakyOp<V, decltype(with_att)::value> op{heads.terms<V>(others, walk, numbers),
                                                      describe_rows(own),
                                                      describe_rows(out),
                                                      att.data<C>(),
                                                      C(slope),
                                                      adds_to_out,
                                                      tallies};
-      reduce_segments(op, walk.ptr, Label(), walk.other, out);
+      reduce_walk(op, walk, out);
     };
     if (!grad_att) return reduce(std::false_type(), nullptr);
 

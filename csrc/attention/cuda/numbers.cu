@@ -9,59 +9,67 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// Between a contiguous matrix, and rows of another that an index names. Strides are in bytes.
-struct Move {
-  void* in_order;
-  char* scattered;
-  int64_t row_stride, vector_stride;
+// Rows with any strides, which an index may pick.
+template <class C>
+struct Side {
+  C* data;
+  int64_t row_stride, column_stride;
   const int32_t* order;
-  unsigned last_row, vectors_in_row;
-  uint64_t vectors;
-  bool takes;
+  unsigned last;
+
+  Side(Tensor matrix, Tensor index)
+      : data(matrix.data<C>()),
+        row_stride(matrix.stride(0)),
+        column_stride(matrix.stride(1)),
+        order(index.data<int32_t>()),
+        last(last_row(matrix, index)) {}
+
+  __device__ C* at(uint64_t entry, uint64_t column) const {
+    const int64_t row = order ? min(unsigned(order[entry]), last) : entry;
+    return data + row * row_stride + column * column_stride;
+  }
 };
 
-template <class Words>
-__global__ void __launch_bounds__(kThreads) move_kernel(const Move move) {
+// A thread fills one vector of `to`.
+template <class V, class C = typename V::Element>
+__global__ void __launch_bounds__(kThreads)
+    move_kernel(const Side<C> from, const Side<C> to, const int64_t entries, const int vectors) {
   const uint64_t i = uint64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (i >= move.vectors) return;
-  const uint64_t entry = i / move.vectors_in_row, column = i % move.vectors_in_row;
-  const unsigned row = min(unsigned(move.order[entry]), move.last_row);
-  Words& near = static_cast<Words*>(move.in_order)[i];
-  Words& far = *reinterpret_cast<Words*>(move.scattered + row * move.row_stride +
-                                         column * move.vector_stride);
-  move.takes ? near = far : far = near;
+  const uint64_t entry = i / vectors, column = i % vectors * V::kSize;
+  if (entry >= entries) return;
+  const C* const source = from.at(entry, column);
+  V vector;
+  if (from.column_stride == 1 && reinterpret_cast<uintptr_t>(source) % sizeof(V) == 0) {
+    vector = *reinterpret_cast<const V*>(source);
+  } else {
+#pragma unroll
+    for (int j = 0; j < V::kSize; ++j) vector[j] = source[j * from.column_stride];
+  }
+  *reinterpret_cast<V*>(to.at(entry, column)) = vector;
 }
 
-void move(Tensor in_order, Tensor scattered, Tensor order, bool takes) {
-  const int size = in_order.element_size(), width = checked_size(in_order.size(1));
-  if (in_order.size(0) == 0 || width == 0) return;
-  const bool is_dense = is_contiguous_along(scattered, 1);
-  const int bytes = is_dense ? std::min(describe_matrix(scattered, kNoAxis, 0, 1).vector_bytes,
-                                        describe_matrix(in_order, kNoAxis, 0, 1).vector_bytes)
-                             : size;
-  const unsigned vectors = width * size / bytes;
-  const Move move{in_order.data(),
-                  scattered.data<char>(),
-                  scattered.stride(0) * size,
-                  is_dense ? bytes : scattered.stride(1) * size,
-                  order.data<int32_t>(),
-                  last_row(scattered, order),
-                  vectors,
-                  uint64_t(in_order.size(0)) * vectors,
-                  takes};
-  const auto kernel = bytes == 16  ? move_kernel<uint4>
-                      : bytes == 8 ? move_kernel<uint2>
-                                   : move_kernel<uint32_t>;
-  Device(order.device()).launch(kernel, ceil_div(move.vectors, kThreads), kThreads, 0, move);
+// One of the two orders is absent.
+void move(Tensor from, Tensor from_order, Tensor to, Tensor to_order) {
+  const int64_t entries = (from_order ? from_order : to_order).size(0);
+  with_vector_type(to.dtype(), describe_matrix(to, kNoAxis, 0, 1).vector_bytes, [&](auto vector) {
+    using V = decltype(vector);
+    using C = typename V::Element;
+    if constexpr (std::is_floating_point_v<C>) {
+      const int vectors = checked_size(to.size(1)) / V::kSize;
+      Device(to.device())
+          .launch(move_kernel<V>, ceil_div(entries * vectors, kThreads), kThreads, 0,
+                  Side<C>(from, from_order), Side<C>(to, to_order), entries, vectors);
+    }
+  });
 }
 
 }  // namespace
 
 void take_numbers(const Options&, Tensor numbers, Tensor order, Tensor out) {
-  move(out, numbers, order, true);
+  move(numbers, order, out, Tensor());
 }
 
-void put_numbers(Tensor numbers, Tensor order, Tensor out) { move(numbers, out, order, false); }
+void put_numbers(Tensor numbers, Tensor order, Tensor out) { move(numbers, Tensor(), out, order); }
 
 PYG_EXPORT(take_numbers, take_numbers)
 

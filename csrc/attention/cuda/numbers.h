@@ -11,7 +11,7 @@
 
 namespace pyg::attention {
 
-// out[i] = numbers[order[i]], for `numbers` with any strides.
+// out[i] = numbers[order[i]]. Here and below, `out` is contiguous and `numbers` has any strides.
 void take_numbers(const Options& options, Tensor numbers, Tensor order, Tensor out);
 
 // out[order[i]] = numbers[i].

@@ -7,9 +7,7 @@
 namespace pyg::attention {
 namespace {
 
-constexpr int kScoreThreads = 256;
 constexpr int kEdges = 4;
-constexpr int kMostLanes = 8;  // One cache line at a time, for three shuffles.
 
 template <class C>
 struct Scores {
@@ -22,7 +20,7 @@ struct Scores {
 };
 
 template <class V, bool kIsLeaky, class C = Compute<typename V::Element>>
-__global__ void __launch_bounds__(kScoreThreads)
+__global__ void __launch_bounds__(kThreads, 8)
     edge_scores_kernel(const __grid_constant__ Scores<C> problem, const Groups groups) {
   const auto& [keys, queries, heads, att, slope, edges, out] = problem;
   const uint64_t task = warp_index() * groups.count() + groups.mine();
@@ -85,11 +83,13 @@ void edge_scores(const Options&, Tensor key, Tensor source, Tensor query, Tensor
                             C(slope),
                             int(out.size(0)),
                             out.data<C>()};
-    const Groups groups = Groups::covering(heads.width / V::kSize, kMostLanes);
+    // Up to a cache line at a time. Few lanes need few shuffles.
+    const int vectors = heads.width / V::kSize;
+    const Groups groups = Groups::covering(vectors, vectors < 16 ? 4 : 8);
     const int64_t lanes = ceil_div(out.size(0), kEdges) * heads.count * groups.lanes();
     Device(key.device())
         .launch(att ? edge_scores_kernel<V, true> : edge_scores_kernel<V, false>,
-                ceil_div(lanes, kScoreThreads), kScoreThreads, 0, problem, groups);
+                ceil_div(lanes, kThreads), kThreads, 0, problem, groups);
   });
 }
 

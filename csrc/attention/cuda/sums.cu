@@ -1,44 +1,32 @@
 // Weighted sums over the edges of each node, and their gradients.
 //
 // The gradient of the values is such a sum by source, of the gradients of the destinations. That of
-// an edge's weight is the same gathered row times the source's own, so one pass gives both.
+// an edge's weight is the same gathered row times the source's own, so one stream gives both.
 #include "attention/cuda/heads.cuh"
 #include "attention/cuda/numbers.h"
 #include "reduce/cells.h"
-#include "reduce/cuda/reduce.cuh"
 
 namespace pyg::attention {
 namespace {
 
-template <class V_, bool kWithDots>
+template <class V_>
 struct WeightedOp {
   using V = V_;
   using C = Compute<typename V::Element>;
   using Cells = Vector<Sum<C>, V::kSize>;
-  static constexpr int kBlocks = sizeof(C) == 8 ? 4 : kWithDots ? 5 : 6;
+  static constexpr int kBlocks = sizeof(C) == 8 ? 4 : 6;
   static constexpr bool kWritesRows = false;
 
   Terms<V> terms;
   Matrix out;
-  // For the dots, which take the place of the weights.
-  Matrix own;
-  Groups head_lanes;
 
-  __device__ Cells reduce(const Piece& piece, int column) const {
+  template <class Rows>
+  __device__ Cells reduce(Rows& rows, const Piece& piece, int) const {
     Cells cells{};
-    const Packed<V> mine = kWithDots ? load_own<V>(own, piece, column) : Packed<V>{};
-    const auto add = [&](const Batch<V>& batch, const C* factors, auto number_at) {
-      C products[Batch<V>::kSize] = {};
-      batch.each_element([&](int k, int i, C value) {
-        cells[i].value += factors[k] * value;
-        if constexpr (kWithDots) products[k] += C(unpack<V>(mine)[i]) * value;
-      });
-      if constexpr (kWithDots) {
-        head_lanes.add_each_within(products);
-        if (head_lanes.my_lane() == 0) batch.each([&](int k) { *number_at(k) = products[k]; });
-      }
-    };
-    terms.template for_each_batch<kWithDots>(piece, column, add);
+    rows.for_each(piece, [&](unsigned, const V& values, C weight) {
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i) cells[i].value += weight * C(values[i]);
+    });
     return cells;
   }
 
@@ -47,11 +35,46 @@ struct WeightedOp {
   }
 };
 
+template <class V>
+struct WeightedAndDotsOp : WeightedOp<V> {
+  using typename WeightedOp<V>::C;
+  using typename WeightedOp<V>::Cells;
+
+  Matrix own;
+  Groups head_lanes;
+  C* dots;  // [heads, entries]
+  int64_t entries;
+
+  __device__ Cells reduce(Stream<V>& rows, const Piece& piece, int column) const {
+    Cells cells{};
+    const V mine = unpack<V>(load_own<V>(own, piece, column));
+    // The lanes of a head each keep one dot, and then store them side by side.
+    C* const of_head = dots + (column / V::kSize >> head_lanes.log2_lanes) * entries;
+    const unsigned last_turn = head_lanes.lanes() - 1, my_turn = head_lanes.my_lane();
+    C kept = 0;
+    rows.for_each(piece, [&](unsigned entry, const V& values, C weight) {
+      C dot = 0;
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i) {
+        cells[i].value += weight * C(values[i]);
+        dot += C(mine[i]) * C(values[i]);
+      }
+      dot = head_lanes.add_within(dot);
+      const unsigned turn = (entry - piece.begin) & last_turn;
+      if (turn == my_turn) kept = dot;
+      const bool is_full = turn == last_turn || entry + 1 == piece.end;
+      if (is_full && my_turn <= turn && rows.has_column) of_head[entry - turn + my_turn] = kept;
+    });
+    return cells;
+  }
+};
+
 void weighted_sums(const Options& options, Tensor x, Walk walk, Tensor weights, Tensor out) {
-  const InWalkOrder numbers(options, weights, walk);
-  Heads::of(x, weights).with_vector({x, out}, [&](auto vector) {
-    const WeightedOp<decltype(vector), false> op{{x, walk, numbers}, describe_rows(out)};
-    reduce_segments(op, walk.ptr, Label(), walk.other, out);
+  const InWalkOrder factors(options, weights, walk);
+  const Heads heads = Heads::of(x, weights);
+  heads.with_vector({x, out}, [&](auto vector) {
+    using V = decltype(vector);
+    reduce_walk(WeightedOp<V>{heads.terms<V>(x, walk, factors), describe_rows(out)}, walk, out);
   });
 }
 
@@ -60,17 +83,24 @@ void weighted_gradients(const Options& options, Tensor grad, Tensor weights, Ten
                         Tensor grad_x) {
   const Heads heads = Heads::of(x, weights);
   heads.with_vector({grad, x, grad_x}, [&](auto vector) {
-    using Op = WeightedOp<decltype(vector), true>;
-    const int vectors = heads.width / Op::V::kSize;
-    const Groups head_lanes = Groups::covering(vectors, 32);
-    if (head_lanes.lanes() != vectors) {  // No butterfly adds up such a head.
+    using V = decltype(vector);
+    using Op = WeightedAndDotsOp<V>;
+    const Groups head_lanes = Groups::covering(heads.width / V::kSize, 32);
+    const bool has_butterfly = head_lanes.lanes() * V::kSize == heads.width;
+    if (!has_butterfly || !suits_stream<V>(by_source.other, grad_x)) {
       edge_scores(options, x, source, grad, group, Tensor(), 0, grad_weights);
       return weighted_sums(options, grad, by_source, weights, grad_x);
     }
-    const InWalkOrder numbers(options, weights, by_source);
-    const Op op{{grad, by_source, numbers}, describe_rows(grad_x), describe_rows(x), head_lanes};
-    reduce_segments(op, by_source.ptr, Label(), by_source.other, grad_x);
-    put_numbers(numbers, by_source.edge, grad_weights);
+    // Until its turn comes, the result holds the weights in the order of the walk.
+    take_numbers(options, weights, by_source.edge, grad_weights);
+    const Workspace dots(weights, heads.count, weights.size(0));
+    const Op op{{heads.terms<V>(grad, by_source, grad_weights), describe_rows(grad_x)},
+                describe_rows(x),
+                head_lanes,
+                dots.data<typename Op::C>(),
+                weights.size(0)};
+    stream_segments(op, by_source.ptr, Label(), by_source.other, grad_x);
+    put_numbers(Transposed(dots), by_source.edge, grad_weights);
   });
 }
 

@@ -81,6 +81,7 @@ struct Piece {
   unsigned segment, length;  // Of the whole segment.
   unsigned begin, end, stride;
   bool is_cut = false;
+  unsigned horizon = 0;  // For pieces in order: the chunk has no entry from here on.
 };
 
 // What a group is given: nothing, a share of a whole segment, or of one that enters or leaves the
@@ -109,7 +110,8 @@ class Chunk {
 
   // Calls `body(piece, cut, team)` in all lanes at once. The groups of a team share a segment: for
   // a long one, the whole warp. Idle groups and lanes past the last column get empty pieces.
-  template <class Body>
+  // With `kInOrder`, for a warp that is one group, all lanes get every piece, first to last.
+  template <bool kInOrder = false, class Body>
   __device__ void for_each_piece(Body body) const {
     const auto starts_before = [&](int64_t s) { return plan_.offset(s) + s < start(); };
     unsigned first = last_that_holds<int64_t>(0, plan_.segments, starts_before);
@@ -120,7 +122,7 @@ class Chunk {
       const bool exists = segment < plan_.segments;
       const int my_begin = exists ? plan_.offset(segment) : 0;
       const int my_end = exists ? plan_.offset(segment + 1) : 0;
-      const bool is_long = my_end - my_begin > kLongestShort;
+      const bool is_long = kInOrder || my_end - my_begin > kLongestShort;
       reached = __ballot_sync(~0u, exists && my_begin + segment < stop());
       const bool may_cut = my_end - my_begin > plan_.longest_whole;
       const unsigned mine =
@@ -128,12 +130,17 @@ class Chunk {
       const unsigned longs = mine & __ballot_sync(~0u, is_long), shorts = mine & ~longs;
 
       const Groups teams = plan_.teams;
-      for (int next = 0; next < 32 && shorts >> next; next += teams.count()) {
+      for (int next = 0; !kInOrder && next < 32 && shorts >> next; next += teams.count()) {
         const unsigned i = next + teams.mine();
         const unsigned begin = __shfl_sync(~0u, my_begin, i), end = __shfl_sync(~0u, my_end, i);
         const bool is_idle = !(shorts >> i & 1);
         body(share(teams, first + i, end - begin, begin, is_idle ? 0 : end),
              is_idle ? Cut::kIdle : Cut::kNone, teams);
+      }
+      unsigned horizon = plan_.entries;
+      if (kInOrder && reached != ~0u) {
+        const int64_t my_last = may_cut ? min(int64_t{my_end}, stop() - segment) : my_end;
+        horizon = __reduce_max_sync(~0u, mine >> lane() & 1 ? unsigned(my_last) : 0);
       }
       for (unsigned left = longs; left; left &= left - 1) {
         const unsigned i = __ffs(left) - 1;
@@ -143,9 +150,11 @@ class Chunk {
                         : begin < low                      ? Cut::kEnters
                         : end > high                       ? Cut::kLeaves
                                                            : Cut::kNone;
-        Piece piece = share(Groups::warp(), first + i, end - begin, max(begin, low),
-                            cut == Cut::kNone ? end : min(end, high));
+        const unsigned from = max(begin, low), to = cut == Cut::kNone ? end : min(end, high);
+        Piece piece = kInOrder ? Piece{first + i, unsigned(end - begin), from, to, 1}
+                               : share(Groups::warp(), first + i, end - begin, from, to);
         piece.is_cut = cut != Cut::kNone;
+        piece.horizon = horizon;
         body(piece, cut, Groups::warp());
       }
     }

@@ -3,7 +3,7 @@
 #include "common/export.h"
 #include "reduce/cells.h"
 #include "reduce/cuda/batch.cuh"
-#include "reduce/cuda/reduce.cuh"
+#include "reduce/cuda/stream.cuh"
 #include "reduce/gathers.h"
 
 namespace pyg::reduction {
@@ -53,12 +53,57 @@ struct SumOp {
   }
 };
 
+template <class V>
+struct StreamedSumOp : SumOp<V> {
+  using typename SumOp<V>::C;
+  using typename SumOp<V>::Cells;
+
+  Terms<V> terms;
+
+  __device__ Cells reduce(Stream<V>& rows, const Piece& piece, int) const {
+    Cells cells{};
+    rows.for_each(piece, [&](unsigned, const V& values, C factor) {
+#pragma unroll
+      for (int i = 0; i < V::kSize; ++i) cells[i].value += factor * C(values[i]);
+    });
+    return cells;
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    factors_kernel(const Gathered x, const T* weights, const int entries, Compute<T>* out) {
+  const unsigned entry = blockIdx.x * kThreads + threadIdx.x;
+  if (entry >= entries) return;
+  const Compute<T> weight = weights ? Compute<T>(weights[entry]) : 1;
+  out[entry] = x.divisor_ptr ? weight / x.divisor(x.row(entry)) : weight;
+}
+
+// A stream takes finished factors.
+template <class V>
+void stream_sum(const SumOp<V>& op, Tensor ptr, const Label& label, Entries entries, Tensor out) {
+  using T = typename V::Element;
+  using C = Compute<T>;
+  const bool are_finished = !op.x.divisor_ptr && (!op.weights || std::is_same_v<T, C>);
+  const Workspace finished(out, are_finished ? 0 : sizeof(C) * entries.count);
+  if (!are_finished) {
+    Device(out.device())
+        .launch(factors_kernel<T>, ceil_div(entries.count, kThreads), kThreads, 0, op.x, op.weights,
+                int(entries.count), finished.data<C>());
+  }
+  const C* factors = are_finished ? reinterpret_cast<const C*>(op.weights) : finished.data<C>();
+  const Terms<V> terms{op.x, factors, 1, checked_size(out.size(1))};
+  stream_segments(StreamedSumOp<V>{op, terms}, ptr, label, entries, out);
+}
+
 void gather_sum(Tensor x, Tensor ptr, Label label, Tensor index, Tensor weights, bool is_mean,
                 Tensor divisor_ptr, bool adds_to_out, Tensor out) {
   with_common_vector(x, out, [&](auto vector) {
     using Op = SumOp<decltype(vector)>;
     const Op op{Gathered::of(x, index, divisor_ptr), weights.data<typename Op::T>(), is_mean,
                 adds_to_out, describe_rows(out)};
+    if (suits_stream<typename Op::V>({index, x}, out))
+      return stream_sum(op, ptr, label, index, out);
     reduce_segments(op, ptr, label, {index, x}, out);
   });
 }

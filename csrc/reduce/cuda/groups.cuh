@@ -32,7 +32,10 @@ struct Groups {
   // The total over the lanes of my group.
   template <class T>
   __device__ T add_within(T value) const {
-    for (int step = 1; step < lanes(); step *= 2) value += __shfl_xor_sync(~0u, value, step);
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) {
+      if (step < lanes()) value += __shfl_xor_sync(~0u, value, step);
+    }
     return value;
   }
 

@@ -20,7 +20,7 @@ namespace pyg::reduction {
 template <class Op, class = void>
 constexpr bool kTallies = false;
 template <class Op>
-constexpr bool kTallies<Op, std::enable_if_t<Op::kTallies>> = true;
+constexpr bool kTallies<Op, std::void_t<decltype(Op::kTallies)>> = Op::kTallies;
 
 template <class Cells>
 struct Partials {
@@ -35,36 +35,46 @@ struct Partials {
   }
 };
 
-template <class Op, class Cells = typename Op::Cells>
-__global__ void __launch_bounds__(kThreads, Op::kBlocks)
-    reduce_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Op op,
-                  const Partials<Cells> partials) {
-  const Chunk chunk(plan);
-  if (!chunk.exists()) return;
+// `reduce(piece)` or `reduce(piece, tally)` reads a piece.
+template <bool kInOrder, class Op, class Cells, class Reduce>
+__device__ __forceinline__ void reduce_chunk(const Plan& plan, const Op& op,
+                                             const Partials<Cells>& partials, const Chunk& chunk,
+                                             Reduce reduce) {
+  const Groups groups = kInOrder ? Groups::warp() : plan.groups;
   int entering = partials.kNone;
   [[maybe_unused]] Cells tally{};
-  const auto reduce = [&](const auto& op, const Piece& piece) {
+  chunk.for_each_piece<kInOrder>([&](const Piece& piece, Cut cut, Groups team) {
+    Cells cells;
     if constexpr (kTallies<Op>) {
-      return op.reduce(piece, chunk.column, tally);
+      cells = reduce(piece, tally);
     } else {
-      return op.reduce(piece, chunk.column);
+      cells = reduce(piece);
     }
-  };
-  chunk.for_each_piece([&](const Piece& piece, Cut cut, Groups team) {
-    const Cells cells = plan.groups.merge_across(reduce(op, piece), team);
+    cells = groups.merge_across(cells, team);
     if (cut == Cut::kEnters) entering = piece.segment;
     if (cut == Cut::kIdle || !chunk.has_column()) return;
-    const bool leads = team.my_lane() < plan.groups.lanes();
+    const bool leads = team.my_lane() < groups.lanes();
     if (cut == Cut::kNone && (leads || Op::kWritesRows)) op.finish(piece, chunk.column, cells);
     if (cut != Cut::kNone && leads) partials.at(plan, chunk.index, cut, chunk.column) = cells;
   });
   if (chunk.tile == 0 && lane() == 0) partials.entering[chunk.index] = entering;
   if constexpr (Op::kWritesRows) chunk.clear_uncovered<typename Op::V>(op.out);
   if constexpr (kTallies<Op>) {
-    tally = plan.groups.merge_across(tally, Groups::warp());
-    if (plan.groups.mine() > 0 || !chunk.has_column()) return;
+    tally = groups.merge_across(tally, Groups::warp());
+    if (groups.mine() > 0 || !chunk.has_column()) return;
     op.tallies[(int64_t{chunk.index} * plan.width + chunk.column) / Cells::kSize] = tally;
   }
+}
+
+template <class Op, class Cells = typename Op::Cells>
+__global__ void __launch_bounds__(kThreads, Op::kBlocks)
+    reduce_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Op op,
+                  const Partials<Cells> partials) {
+  const Chunk chunk(plan);
+  if (!chunk.exists()) return;
+  reduce_chunk<false>(plan, op, partials, chunk, [&](const Piece& piece, auto&... tally) {
+    return op.reduce(piece, chunk.column, tally...);
+  });
 }
 
 // The chunks that a segment enters share its columns, so a hub is merged by many warps.
@@ -138,10 +148,9 @@ struct Entries {
       : count((index ? index : matrix).size(0)), are_gathered(index) {}
 };
 
-// With a `label`, `ptr` is checked too, unless the result is empty.
-template <class Op>
-void reduce_segments(const Op& op, Tensor ptr, const Label& label, Entries entries, Tensor out) {
-  using Cells = typename Op::Cells;
+template <class Op, class Cells>
+void launch_reduction(void (*kernel)(Plan, Op, Partials<Cells>), const Op& op, Tensor ptr,
+                      const Label& label, Entries entries, Tensor out) {
   if (out.size(0) == 0 || out.size(1) == 0) return;
   Plan plan(ptr, entries.count, out.size(1), Cells::kSize);
   plan.takes_tiles_in_turn = entries.are_gathered;
@@ -151,7 +160,7 @@ void reduce_segments(const Op& op, Tensor ptr, const Label& label, Entries entri
   const Partials<Cells> partials{cells, reinterpret_cast<int32_t*>(cells + vectors)};
 
   const Device device(out.device());
-  plan.launch(device, reduce_kernel<Op>, op, partials);
+  plan.launch(device, kernel, op, partials);
   if (plan.chunks > 1 || label.text[0]) {
     plan.launch(device, merge_cuts_kernel<Op>, op, partials,
                 Ids(label, ptr, entries.count + 1, true));
@@ -160,6 +169,12 @@ void reduce_segments(const Op& op, Tensor ptr, const Label& label, Entries entri
     if (plan.chunks > 1)
       device.launch(finish_cuts_kernel<Op>, plan.shares(), kFinishThreads, 0, plan, op, partials);
   }
+}
+
+// With a `label`, `ptr` is checked too, unless the result is empty.
+template <class Op>
+void reduce_segments(const Op& op, Tensor ptr, const Label& label, Entries entries, Tensor out) {
+  launch_reduction(reduce_kernel<Op>, op, ptr, label, entries, out);
 }
 
 }  // namespace pyg::reduction

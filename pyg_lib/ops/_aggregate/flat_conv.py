@@ -100,37 +100,40 @@ def _versions(operands: Operands) -> list[int]:
 def _forward(
     conv: FlatConv, graph: FlatGraph, operands: Operands, for_inputs: bool
 ) -> tuple[Sequence[Tensor], Kept, Plan]:
-    dtype, output_rows = conv.dtype, graph.output_rows
-    x, offsets = join(operands.inputs), [0, *accumulate(output_rows)]
-    kernels, rows = kernels_for(x), offsets[-1]
+    dtype, output_rows, like = conv.dtype, graph.output_rows, operands.inputs[0]
+    kernels, offsets = kernels_for(like), [0, *accumulate(output_rows)]
     lists, ptr, root_ptr, bias_ptr, root_owners, bias_owners = upload(
         [graph.table(), offsets, conv.root_ptr, conv.bias_ptr, conv.root_owners, conv.bias_owners],
-        x,
+        like,
     )
-    weights = cast(torch.stack(tuple(operands.weights)), dtype) if operands.weights else None
-    roots = bias = out = index = factors = None
-    if operands.roots:
-        roots = cast(_add_up(kernels, operands.roots, conv.root_owners, root_ptr), dtype)
-    if operands.biases:
-        bias = cast(_add_up(kernels, operands.biases, conv.bias_owners, bias_ptr), dtype)
-    # Planning waits for the GPU. The large products follow it, so that the host can run ahead.
-    if graph.edges:
-        index, factors = graph.plan(lists, x, with_sources=for_inputs)
-    plan = Plan(FlatGraph(*graph[:3]), ptr, root_owners, bias_owners, index, factors)
+    x = like
+    weights = roots = out = None
 
-    if roots is not None:
-        out = kernels.matmul.segment_matmul(
-            cast(x if rows == x.shape[0] else x[:rows], dtype), ptr, roots.mT, bias
-        )
-    elif bias is not None:
-        out = kernels.gather.spread(bias, ptr, rows, False)
-    if index is None:
+    def start_without_edges() -> None:
+        nonlocal x, weights, roots, out
+        x, rows, bias = join(operands.inputs), offsets[-1], None
+        if operands.biases:
+            bias = cast(_add_up(kernels, operands.biases, conv.bias_owners, bias_ptr), dtype)
+        if operands.roots:
+            roots = cast(_add_up(kernels, operands.roots, conv.root_owners, root_ptr), dtype)
+            own = cast(x if rows == x.shape[0] else x[:rows], dtype)
+            out = kernels.matmul.segment_matmul(own, ptr, roots.mT, bias)
+        elif bias is not None:
+            out = kernels.gather.spread(bias, ptr, rows, False)
+        if operands.weights:
+            weights = cast(torch.stack(tuple(operands.weights)), dtype)
+
+    plan = Plan(FlatGraph(*graph[:3]), ptr, root_owners, bias_owners, None, None)
+    if not graph.edges:
+        start_without_edges()
         assert out is not None
         return out.unsafe_split_with_sizes(output_rows), Kept(roots=roots), plan
+    index, factors = graph.plan(lists, like, for_inputs, meanwhile=start_without_edges)
+    plan = Plan(*plan[:4], index, factors)
 
     reduced, ties = passes.reduce_forward(x, edges_of(index), factors, conv.reduce, for_inputs)
     sources = None if ties is None else x.clone() if len(operands.inputs) == 1 else x
-    del x
+    x = like  # Frees the joined rows.
     terms = cast(reduced, dtype)
     if weights is not None:
         terms = kernels.matmul.segment_matmul(terms, index.relation_ptr, weights.mT, None)

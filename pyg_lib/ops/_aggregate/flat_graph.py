@@ -1,6 +1,6 @@
 """Lays the edge types of a heterogeneous batch out as one graph, and plans it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS, check_count
 from pyg_lib._runtime.pick import picker
 from pyg_lib.ops._aggregate.normalize import normalized, self_loops
-from pyg_lib.ops._graph.record import check_ends, read_record
+from pyg_lib.ops._graph.record import check_ends, fetch, read_record
 
 
 class Normalization(NamedTuple):
@@ -73,16 +73,21 @@ class FlatGraph(NamedTuple):
         return table
 
     def plan(
-        self, table: Tensor, like: Tensor, with_sources: bool
+        self, table: Tensor, like: Tensor, with_sources: bool, meanwhile: Callable[[], None]
     ) -> tuple[PairIndex, Tensor | None]:
-        """With the edges' factors in its order, in the dtype of `like`. Waits for a GPU once."""
+        """With the edges' factors in its order, in the dtype of `like`.
+
+        It waits for a GPU once. What `meanwhile` queues runs during that wait, and after it.
+        """
         edge_index = join([*self.edges, *self._loops()], 1)
         counts = len(self.edges), sum(self.input_rows), sum(self.output_rows)
         if 0 in counts:
             self._refuse_bad_ids()
 
         def room_for(record: Tensor) -> int:
-            pairs = read_record(self.schema.op, record, self._refuse_bad_ids)
+            arrived = fetch(record)
+            meanwhile()
+            pairs = read_record(self.schema.op, arrived(), self._refuse_bad_ids)
             return self._most_pairs() if pairs is None else pairs
 
         factors, lists = self._factors(edge_index, like), table.view(-1, len(EdgeList._fields))

@@ -6,7 +6,9 @@ from torch import Tensor
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._runtime.checks import Sizes, check_alike, check_device, check_floating
 from pyg_lib._runtime.dispatch import define_composite
+from pyg_lib._runtime.dtypes import cast
 from pyg_lib._runtime.modes import are_plain, is_intercepted, may_need_derivatives, without_autocast
+from pyg_lib.ops._aggregate.normalize import normalized_sorted, self_loops
 from pyg_lib.ops._aggregate.passes import REDUCTIONS
 from pyg_lib.ops._aggregate.reduce import reduce_edges
 from pyg_lib.ops._graph.edges import sort_edges, start_sorting
@@ -33,6 +35,21 @@ def aggregate(
     out = _reduce(x, edges, edge_weight, reduce)
     if checks_ids:
         finish()
+    return out
+
+
+def aggregate_normalized(
+    op: str, x: Tensor, edge_index: Tensor, dtype: torch.dtype, adds_loops: bool, reduce: str
+) -> Tensor:
+    """With the weights that `normalized` makes of ones of `dtype`, for plain tensors alone."""
+    nodes, given = x.shape[0], edge_index.shape[1] if adds_loops else None
+    if adds_loops:
+        edge_index = torch.cat([edge_index, self_loops(nodes, edge_index)], 1)
+    edges, finish = start_sorting(op, edge_index, (nodes, nodes), may_need_derivatives(x))
+    with without_autocast():
+        factors, dtype = normalized_sorted(edges, dtype, given), torch.promote_types(x.dtype, dtype)
+        out = reduce_edges(cast(x, dtype), edges, cast(factors, dtype), reduce)
+    finish()
     return out
 
 

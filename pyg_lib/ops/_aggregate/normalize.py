@@ -3,12 +3,30 @@
 import torch
 from torch import Tensor
 
-from pyg_lib._runtime.dtypes import widened
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
 from pyg_lib.ops._reduce.scatter import scatter_sum
 
 
 def self_loops(nodes: int, like: Tensor) -> Tensor:
     return torch.arange(nodes, dtype=like.dtype, device=like.device).expand(2, nodes)
+
+
+def normalized_sorted(edges: SortedEdges, dtype: torch.dtype, given: int | None) -> Tensor:
+    """`normalized` for sorted edges without weights, in a third of its launches.
+
+    If there are loops, they follow the `given` number of edges.
+    """
+    wide, counts = wide_dtype(dtype), None
+    if given is None:
+        scale = edges.group_ptr.diff().to(wide).rsqrt_().nan_to_num_(posinf=0)
+    else:
+        counts = (edges.source != edges.group).logical_or_(edges.edge_order >= given).to(wide)
+        degree = kernels_for(counts).gather.gather_sum(counts[:, None], edges.group_ptr, None)
+        scale = degree.view(-1).rsqrt_()
+    factors = scale.index_select(0, edges.source).mul_(scale.index_select(0, edges.group))
+    return cast(factors if counts is None else factors.mul_(counts), dtype)
 
 
 def normalized(

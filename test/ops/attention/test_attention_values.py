@@ -5,6 +5,7 @@ import torch
 from oracle import TOLERANCES, assert_within, loop_attention, poison_allocator, using_threads
 from torch.testing import assert_close
 
+from pyg_lib._kernels import trace
 from pyg_lib.ops import EdgePlan, graph_attention
 
 each_score = pytest.mark.parametrize("score", ["dot", "additive", "gatv2"])
@@ -101,6 +102,18 @@ def test_hubs_at_both_ends(anywhere, score, widths):
     problem = Problem(anywhere, score, torch.float32, 9_000, (700, 900), 2, widths)
     problem.edges[0, ::3], problem.edges[1, ::2], problem.edges[1, 1:3000:2] = 5, 899, 0
     problem.check()
+
+
+@each_score
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.float16])
+def test_streams_of_wide_rows(gpu, score, dtype):
+    for heads, width in (4, 64), (5, 32), (21, 8), (3, 128), (2, 256), (3, 56):
+        problem = Problem(gpu, score, dtype, 6_000, (700, 900), heads, (width, width))
+        problem.edges[0, ::30], problem.edges[1, ::41] = 5, 899  # Long enough to be cut.
+        with trace.recording() as names:
+            problem.ours()
+        assert any("stream_kernel" in name for name in names)
+        problem.check()
 
 
 @pytest.mark.slow
