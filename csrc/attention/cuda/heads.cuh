@@ -32,8 +32,8 @@ struct Heads {
   // The rows at the other ends of a walk, with `factors` in its order.
   template <class V>
   Terms<V> terms(Tensor rows, const Walk& walk, Tensor factors) const {
-    return {Gathered::of(rows, walk.other, Tensor()), factors.data<typename Terms<V>::C>(), count,
-            width};
+    return {Gathered::of(rows, walk.other, Tensor()), factors.data<typename Terms<V>::C>(),
+            unsigned(count), unsigned(width)};
   }
 };
 
@@ -50,7 +50,7 @@ struct Batches {
       typename Terms<V>::C factors[Batch<V>::kSize];
       batch.each(
           [&](int k) { factors[k] = __ldg(of_head + uint64_t{batch.entry(k)} * terms.heads); });
-      batch.each([&](int k) { body(batch.entry(k), batch.values(k), factors[k]); });
+      batch.each([&](int k) { body(batch.values(k), factors[k]); });
     });
   }
 };

@@ -29,7 +29,7 @@ struct LeakyOp {
   __device__ Cells reduce(Rows& rows, const Piece& piece, int column, Tally&... tally) const {
     Cells cells{};
     const Packed<V> mine = load_own<V>(own, piece, column);
-    rows.for_each(piece, [&](unsigned, const V& other, C grad) {
+    rows.for_each(piece, [&](const V& other, C grad) {
 #pragma unroll
       for (int i = 0; i < V::kSize; ++i) {
         const C inner = C(unpack<V>(mine)[i]) + C(other[i]), term = times_slope(grad, inner, slope);

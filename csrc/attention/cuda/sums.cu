@@ -23,7 +23,7 @@ struct WeightedOp {
   template <class Rows>
   __device__ Cells reduce(Rows& rows, const Piece& piece, int) const {
     Cells cells{};
-    rows.for_each(piece, [&](unsigned, const V& values, C weight) {
+    rows.for_each(piece, [&](const V& values, C weight) {
 #pragma unroll
       for (int i = 0; i < V::kSize; ++i) cells[i].value += weight * C(values[i]);
     });
@@ -49,22 +49,26 @@ struct WeightedAndDotsOp : WeightedOp<V> {
     Cells cells{};
     const V mine = unpack<V>(load_own<V>(own, piece, column));
     // The lanes of a head each keep one dot, and then store them side by side.
-    C* const of_head = dots + (column / V::kSize >> head_lanes.log2_lanes) * entries;
-    const unsigned last_turn = head_lanes.lanes() - 1, my_turn = head_lanes.my_lane();
+    C* to = dots + (column / V::kSize >> head_lanes.log2_lanes) * entries + piece.begin;
+    const int my_turn = head_lanes.my_lane();
+    int turn = 0;
     C kept = 0;
-    rows.for_each(piece, [&](unsigned entry, const V& values, C weight) {
+    const auto flush = [&] {
+      if (my_turn < turn && rows.has_column) to[my_turn] = kept;
+      to += turn, turn = 0;
+    };
+    rows.for_each(piece, [&](const V& values, C weight) {
       C dot = 0;
 #pragma unroll
       for (int i = 0; i < V::kSize; ++i) {
         cells[i].value += weight * C(values[i]);
         dot += C(mine[i]) * C(values[i]);
       }
-      dot = head_lanes.add_within(dot);
-      const unsigned turn = (entry - piece.begin) & last_turn;
+      dot = head_lanes.add_within_unrolled(dot);
       if (turn == my_turn) kept = dot;
-      const bool is_full = turn == last_turn || entry + 1 == piece.end;
-      if (is_full && my_turn <= turn && rows.has_column) of_head[entry - turn + my_turn] = kept;
+      if (++turn == head_lanes.lanes()) flush();
     });
+    flush();
     return cells;
   }
 };

@@ -62,7 +62,7 @@ struct StreamedSumOp : SumOp<V> {
 
   __device__ Cells reduce(Stream<V>& rows, const Piece& piece, int) const {
     Cells cells{};
-    rows.for_each(piece, [&](unsigned, const V& values, C factor) {
+    rows.for_each(piece, [&](const V& values, C factor) {
 #pragma unroll
       for (int i = 0; i < V::kSize; ++i) cells[i].value += factor * C(values[i]);
     });
@@ -92,7 +92,7 @@ void stream_sum(const SumOp<V>& op, Tensor ptr, const Label& label, Entries entr
                 int(entries.count), finished.data<C>());
   }
   const C* factors = are_finished ? reinterpret_cast<const C*>(op.weights) : finished.data<C>();
-  const Terms<V> terms{op.x, factors, 1, checked_size(out.size(1))};
+  const Terms<V> terms{op.x, factors, 1, unsigned(checked_size(out.size(1)))};
   stream_segments(StreamedSumOp<V>{op, terms}, ptr, label, entries, out);
 }
 

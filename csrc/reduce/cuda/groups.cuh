@@ -32,9 +32,17 @@ struct Groups {
   // The total over the lanes of my group.
   template <class T>
   __device__ T add_within(T value) const {
+    for (int step = 1; step < lanes(); step *= 2) value += __shfl_xor_sync(~0u, value, step);
+    return value;
+  }
+
+  // The same for a tight loop, where spare shuffles cost less than branches.
+  template <class T>
+  __device__ T add_within_unrolled(T value) const {
 #pragma unroll
-    for (int step = 1; step < 32; step *= 2) {
-      if (step < lanes()) value += __shfl_xor_sync(~0u, value, step);
+    for (int step = 0; step < 5; ++step) {
+      const T other = __shfl_xor_sync(~0u, value, 1 << step);
+      if (step < log2_lanes) value += other;
     }
     return value;
   }

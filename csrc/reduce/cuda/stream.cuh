@@ -19,76 +19,78 @@ struct Terms {
 
   Gathered rows;
   const C* factors;  // Contiguous. Null stands for ones.
-  int heads, head_width;
+  unsigned heads, head_width;
 
   // Where the factors of a lane's vector start. It never straddles two heads.
   __device__ const C* factors_at(int column) const { return factors + column / head_width; }
 };
 
+// The loop is short enough for its address arithmetic to set the pace, so the pointers just
+// advance.
 template <class V>
 class Stream {
   using C = Compute<typename V::Element>;
-  static constexpr int kDepth = 8;
+  static constexpr unsigned kDepth = 8, kSlotBytes = kThreads * sizeof(V);
 
  public:
   const bool has_column;
   const int column;  // Without one, a lane comes along for the shuffles, and gets zeros.
 
-  __device__ Stream(const Terms<V>& terms, const Plan& plan, const Chunk& chunk)
+  __device__ Stream(const Terms<V>& terms, const Chunk& chunk)
       : has_column(chunk.has_column()),
         column(has_column ? chunk.column : 0),
         terms_(terms),
-        factors_(terms.factors_at(column)),
-        last_(plan.entries - 1) {}
+        in_first_row_(reinterpret_cast<const char*>(terms.rows.template at<V>(0, column))),
+        row_bytes_(terms.rows.matrix.row_stride * sizeof(typename V::Element)) {}
 
   __device__ ~Stream() { wait_group<0>(); }
 
-  // Calls `body(entry, values, factor)` in all lanes at once.
+  // Calls `body(values, factor)` for each entry, in all lanes at once.
   template <class Body>
   __device__ void for_each(const Piece& piece, Body body) {
     if (piece.begin >= piece.end) return;
-    if (piece.begin != next_) start_at(piece);
+    const unsigned horizon = has_column ? piece.horizon : 0;
+    if (piece.begin + kDepth - 1 != fetched_) start_at(piece.begin, horizon);
+    const C* factors = terms_.factors_at(column) + uint64_t{piece.begin} * terms_.heads;
 #pragma unroll 1
-    for (; next_ < piece.end; ++next_) {
-      fetch(next_ + kDepth - 1, piece.horizon);
-      const C factor = terms_.factors ? __ldg(factor_of(next_)) : C(1);
+    for (const unsigned last = piece.end + kDepth - 1; fetched_ != last; factors += terms_.heads) {
+      const C factor = terms_.factors ? __ldg(factors) : C(1);
+      fetch(horizon);
       wait_group<kDepth - 1>();
-      body(next_, unpack<V>(slot(next_)), factor);
+      const Packed<V> values = oldest();
+      body(unpack<V>(values), factor);
     }
   }
 
  private:
-  __device__ void start_at(const Piece& piece) {
+  __device__ void start_at(unsigned entry, unsigned horizon) {
     wait_group<0>();
-    next_ = piece.begin;
-    upcoming_row_ = __ldg(terms_.rows.index + next_);
+    fetched_ = entry;
+    if (entry < horizon) next_row_ = __ldg(terms_.rows.index + entry);
 #pragma unroll 1
-    for (int i = 0; i < kDepth - 1; ++i) fetch(next_ + i, piece.horizon);
+    for (int i = 0; i < kDepth - 1; ++i) fetch(horizon);
   }
 
-  __device__ void fetch(unsigned entry, unsigned horizon) {
-    const unsigned row = min(upcoming_row_, terms_.rows.last_row);
-    upcoming_row_ = __ldg(terms_.rows.index + min(entry + 1, last_));
-    const bool is_wanted = has_column && entry < horizon;
-    copy_async<sizeof(V)>(&slot(entry), terms_.rows.template at<V>(row, column), is_wanted);
+  // Into the slot that was read last.
+  __device__ void fetch(unsigned horizon) {
+    const unsigned row = min(next_row_, terms_.rows.last_row);
+    copy_async<sizeof(V)>(&oldest(), in_first_row_ + uint64_t{row} * row_bytes_,
+                          fetched_ < horizon);
     commit_group();
-    // The rows bypass L1, and leave it to these.
-    if (terms_.factors) prefetch_to_l1(factor_of(min(entry, last_)));
+    slot_ = (slot_ + kSlotBytes) % (kDepth * kSlotBytes);
+    if (++fetched_ < horizon) next_row_ = __ldg(terms_.rows.index + fetched_);
   }
 
-  __device__ const C* factor_of(unsigned entry) const {
-    return factors_ + uint64_t{entry} * terms_.heads;
-  }
-
-  __device__ static Packed<V>& slot(unsigned entry) {
-    __shared__ Packed<V> ring[kDepth][kThreads];
-    return ring[entry % kDepth][threadIdx.x];
+  __device__ Packed<V>& oldest() const {
+    __shared__ Packed<V> ring[kDepth * kThreads];
+    return *reinterpret_cast<Packed<V>*>(reinterpret_cast<char*>(ring) + slot_);
   }
 
   const Terms<V>& terms_;
-  const C* const factors_;
-  const unsigned last_;
-  unsigned next_ = ~0u, upcoming_row_ = 0;
+  const char* const in_first_row_;
+  const unsigned row_bytes_;
+  unsigned slot_ = threadIdx.x * sizeof(V);
+  unsigned fetched_ = 0, next_row_ = 0;  // The entries before it are under way, and its row.
 };
 
 // An op for it has `terms`, and its `reduce` takes the stream first.
@@ -98,7 +100,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(typename Op::C) == 8 ? 6 : 8)
                   const Partials<Cells> partials) {
   const Chunk chunk(plan);
   if (!chunk.exists()) return;
-  Stream<typename Op::V> stream(op.terms, plan, chunk);
+  Stream<typename Op::V> stream(op.terms, chunk);
   reduce_chunk<true>(plan, op, partials, chunk, [&](const Piece& piece, auto&... tally) {
     return op.reduce(stream, piece, stream.column, tally...);
   });
