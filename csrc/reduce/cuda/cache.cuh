@@ -1,6 +1,7 @@
 // Accesses that tell the caches what to keep.
 #pragma once
 
+#include <pyg_lib/copy.cuh>
 #include <tuple>
 
 #include "common/cuda/scalar.cuh"
@@ -31,6 +32,18 @@ __device__ __forceinline__ void store_streaming(V* to, const V& vector) {
 // Starts a load into L2, which holds no register while it waits.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__device__ __forceinline__ void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+// `copy_async` of 16 bytes, but through L1. Past it, all SMs would queue at one slice of L2 for the
+// row of a hub.
+__device__ __forceinline__ void copy_async_cached(void* shared, const void* global, bool valid) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+               "l"(global), "r"(valid ? 16 : 0)
+               : "memory");
 }
 
 }  // namespace pyg::reduction

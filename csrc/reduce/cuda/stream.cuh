@@ -5,8 +5,6 @@
 // reads back only what it has copied, so there is no barrier.
 #pragma once
 
-#include <pyg_lib/copy.cuh>
-
 #include "reduce/cuda/gathered.cuh"
 #include "reduce/cuda/reduce.cuh"
 
@@ -30,7 +28,9 @@ struct Terms {
 template <class V>
 class Stream {
   using C = Compute<typename V::Element>;
-  static constexpr unsigned kDepth = 8, kSlotBytes = kThreads * sizeof(V);
+  // A deeper ring would take its room from L1, where the copies wait.
+  static constexpr unsigned kDepth = 4, kSlotBytes = kThreads * sizeof(V);
+  static constexpr unsigned kFactorsAhead = 6;
 
  public:
   const bool has_column;
@@ -56,6 +56,7 @@ class Stream {
     for (const unsigned last = piece.end + kDepth - 1; fetched_ != last; factors += terms_.heads) {
       const C factor = terms_.factors ? __ldg(factors) : C(1);
       fetch(horizon);
+      if (terms_.factors) prefetch_to_l1(factors + kFactorsAhead * terms_.heads);
       wait_group<kDepth - 1>();
       const Packed<V> values = oldest();
       body(unpack<V>(values), factor);
@@ -74,8 +75,7 @@ class Stream {
   // Into the slot that was read last.
   __device__ void fetch(unsigned horizon) {
     const unsigned row = min(next_row_, terms_.rows.last_row);
-    copy_async<sizeof(V)>(&oldest(), in_first_row_ + uint64_t{row} * row_bytes_,
-                          fetched_ < horizon);
+    copy_async_cached(&oldest(), in_first_row_ + uint64_t{row} * row_bytes_, fetched_ < horizon);
     commit_group();
     slot_ = (slot_ + kSlotBytes) % (kDepth * kSlotBytes);
     if (++fetched_ < horizon) next_row_ = __ldg(terms_.rows.index + fetched_);
