@@ -456,3 +456,12 @@ def test_a_scripted_transformer_returns_weights(layers, features, graph):
     inputs = features(N, K), graph()
     reference, fused = map(Both, layers("TransformerConv"))
     assert_close(torch.jit.script(fused)(*inputs), reference(*inputs))
+
+
+@each_layer
+def test_the_gradient_by_the_returned_weights(layers, features, graph, name):
+    inputs, found = (features(N, K), graph(), features(E, D)), []
+    for layer in layers(name, edge_dim=D, aggr="mean", dropout=0.3):
+        out, weights = out_and_weights(layer.eval()(*inputs, **WEIGHTS))
+        found.append(torch.autograd.grad(out.sin().sum(), weights))
+    assert_close(*found)

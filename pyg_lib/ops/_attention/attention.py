@@ -160,7 +160,10 @@ def _attend(
             return attend(*given), operands.value.new_empty(0)
         steps = Steps(*given)
         weights = steps.weights()
-        return steps.sums(weights), steps.as_given(weights)
+        returned = steps.as_given(weights)
+        if returned.requires_grad:  # The caller may differentiate the result by them.
+            weights = steps.as_sorted(returned)
+        return steps.sums(weights), returned
 
 
 def _registered(op: str, graph: list[Tensor], score: str, *rest: Any) -> tuple[Tensor, Tensor]:

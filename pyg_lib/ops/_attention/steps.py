@@ -55,6 +55,9 @@ class Steps:
     def as_given(self, weights: Tensor) -> Tensor:
         return _take(weights, _inverse(self.edges.edge_order)).contiguous()
 
+    def as_sorted(self, weights: Tensor) -> Tensor:
+        return _take(weights, self.edges.edge_order)
+
     def _dots(self) -> Tensor:
         given = self.operands
         scores = dot_heads(given.key, given.query, *self.edges)
