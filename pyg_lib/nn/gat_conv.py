@@ -73,10 +73,10 @@ class _Leaky(Attention):
         """Whether anything tells a masked loop from a removed one, as a seed of dropout does."""
         if given.with_weights:
             return True
-        if torch.compiler.is_compiling() or is_capturing(given.x):
-            return False
         is_watched = given.edge_attr is not None and _dense.weight_of(self.lin_edge) is None
-        return is_watched or self._dropout() > 0
+        if torch.compiler.is_compiling():
+            return is_watched
+        return (is_watched or self._dropout() > 0) and not is_capturing(given.x)
 
 
 class GATConv(_Leaky, torch_geometric.nn.GATConv):

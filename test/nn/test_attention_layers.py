@@ -465,3 +465,15 @@ def test_the_gradient_by_the_returned_weights(layers, features, graph, name):
         out, weights = out_and_weights(layer.eval()(*inputs, **WEIGHTS))
         found.append(torch.autograd.grad(out.sin().sum(), weights))
     assert_close(*found)
+
+
+@pytest.mark.slow
+@each_gat
+def test_a_compiled_edge_network_sees_pygs_rows(device, features, graph, name):
+    torch.compiler.reset()
+    layer = getattr(stock, name)(K, C, H, edge_dim=D)
+    layer.lin_edge = torch.nn.Sequential(layer.lin_edge, torch.nn.BatchNorm1d(H * C))
+    reference, fused = twins(layer, device)
+    fused.compile(fullgraph=True, backend="aot_eager")
+    inputs = features(N, K), graph(), features(E, D)
+    assert_close(results(fused, inputs), results(reference, inputs))
