@@ -152,7 +152,8 @@ def _attend(
             if factors is None:
                 shape = edges.source.shape[0], value.shape[1]
                 factors = value.new_ones(shape, dtype=wide_dtype(value.dtype))
-            operands = operands._replace(edge_weight=torch.dropout(factors, dropout, True))
+            factors = torch.dropout(factors.contiguous(), dropout, True)
+            operands = operands._replace(edge_weight=factors)
         if scale is None and score == "dot":
             scale = torch.sym_max(operands.key.shape[2], 1) ** -0.5
         given = op, operands, edges, Score(score, scale, slope)

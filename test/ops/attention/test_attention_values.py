@@ -304,3 +304,12 @@ def test_second_derivatives_of_the_usual_call(device, score):
             for more in (False, True)
         )
         assert_close(once, twice)
+
+
+def test_dropout_ignores_the_strides_of_the_factors(anywhere):
+    problem = Problem(anywhere, "dot", torch.float64, 200, (9, 7), heads=3)
+    factors, found = torch.rand(3, 200, device=anywhere).double().T, []
+    for each in factors, factors.contiguous():
+        torch.manual_seed(0)
+        found.append(problem.ours(edge_weight=each, dropout=0.5))
+    assert_close(*found)
