@@ -477,3 +477,9 @@ def test_a_compiled_edge_network_sees_pygs_rows(device, features, graph, name):
     fused.compile(fullgraph=True, backend="aot_eager")
     inputs = features(N, K), graph(), features(E, D)
     assert_close(results(fused, inputs), results(reference, inputs))
+
+
+@each_layer
+def test_a_negative_dropout(layers, features, graph, name):
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
+        layers(name, dropout=-0.1)[1](features(N, K), graph())

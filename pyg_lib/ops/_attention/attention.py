@@ -146,7 +146,7 @@ def _attend(
     with_weights: bool,
 ) -> tuple[Tensor, Tensor]:
     with without_autocast():
-        if dropout > 0:
+        if dropout != 0:
             # In the caller's order, so that a seed drops the edges that it drops in PyG.
             value, factors = operands.value, operands.edge_weight
             if factors is None:
