@@ -138,6 +138,8 @@ class GATConv(_Leaky, torch_geometric.nn.GATConv):
         """Each head of ``linear(x)`` times its vectors in `att` [K, H, C], as [rows, K * H]."""
         if (weight := _dense.weight_of(linear)) is not None:
             folded = (att.unsqueeze(3) * weight.unflatten(0, att.shape[1:])).sum(2)
+            if folded.requires_grad and not weight.requires_grad:
+                x = x.clone()  # PyG does not keep it then, so the caller may change it in place.
             return torch.nn.functional.linear(x, folded.flatten(0, 1))
         heads = self._heads(linear, x) if heads is None else heads
         return torch.einsum("nhc,khc->nkh", heads, att).flatten(1)

@@ -483,3 +483,13 @@ def test_a_compiled_edge_network_sees_pygs_rows(device, features, graph, name):
 def test_a_negative_dropout(layers, features, graph, name):
     with pytest.raises(RuntimeError, match="between 0 and 1"):
         layers(name, dropout=-0.1)[1](features(N, K), graph())
+
+
+def test_frozen_projections_let_the_input_change_in_place(layers, features, graph):
+    x, edge_index, found = features(N, H * C), graph(), []
+    for layer in layers("GATConv", H * C):
+        layer.lin.requires_grad_(False)
+        out = x.clone()
+        out += layer(out, edge_index)
+        found.append(torch.autograd.grad(out.sin().sum(), [x, layer.att_src, layer.att_dst]))
+    assert_close(*found)
