@@ -18,6 +18,7 @@ from pyg_lib.nn._neighborhoods import Neighborhoods, are_features, as_rows, read
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._self_loops import with_self_loops
 from pyg_lib.ops._attention.operands import Operands
+from pyg_lib.ops._graph.record import BadGraph, check_ends
 
 
 class _Leaky(Attention):
@@ -47,6 +48,16 @@ class _Leaky(Attention):
         return given._replace(loops=loops) if fits else obstacles.SIZES
 
     def _alone(self, given: Neighborhoods) -> Any:
+        try:
+            return self._run(given)
+        except BadGraph as error:
+            refusal = error
+        # That error may count the edges without their loops.
+        size = given.x.shape[0], given.num_dst
+        check_ends(type(self).__name__, "'edge_index'", given.edge_index, size)
+        raise refusal
+
+    def _run(self, given: Neighborhoods) -> Any:
         if given.loops is not None and _has_two_node_types(given):
             obstacles.note(self, obstacles.UNRELATED_LOOPS)
         root = given.root

@@ -493,3 +493,11 @@ def test_frozen_projections_let_the_input_change_in_place(layers, features, grap
         out += layer(out, edge_index)
         found.append(torch.autograd.grad(out.sin().sum(), [x, layer.att_src, layer.att_dst]))
     assert_close(*found)
+
+
+@each_gat
+def test_a_bad_id_after_removed_loops(layers, features, graph, name):
+    edge_index = graph()
+    edge_index[0, 17] = N
+    with pytest.raises(IndexError, match=rf"^{name}: each source .* that of edge 17 is {N}$"):
+        layers(name, dropout=0.3)[1](features(N, K), edge_index)
