@@ -501,3 +501,17 @@ def test_a_bad_id_after_removed_loops(layers, features, graph, name):
     edge_index[0, 17] = N
     with pytest.raises(IndexError, match=rf"^{name}: each source .* that of edge 17 is {N}$"):
         layers(name, dropout=0.3)[1](features(N, K), edge_index)
+
+
+@each_layer
+def test_gradients_for_a_batch_of_graphs(layers, features, graph, name):
+    def gradients(layer):
+        def loss(parameters, *inputs):
+            return torch.func.functional_call(layer, parameters, inputs).sin().sum()
+
+        each = torch.func.vmap(torch.func.grad(loss), (None, 0, 0))
+        return each(dict(layer.named_parameters()), x, graphs)
+
+    x, graphs = features(3, N, K), torch.stack([graph() for _ in range(3)])
+    options = {"add_self_loops": False} if name in GATS else {}
+    assert_close(*map(gradients, layers(name, **options)))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._runtime import vmap
 from pyg_lib._runtime.checks import MOST_IDS, check_count, check_ids
 from pyg_lib._runtime.dispatch import Operator
 from pyg_lib.ops._graph.record import as_ids, check_ends, fetch, read_record
@@ -64,3 +65,4 @@ class _SortEdges(Operator):
 sort_edges = _SortEdges(
     "_sort_edges(str op, Tensor edge_index, SymInt num_src, SymInt num_dst) -> Tensor[]"
 )
+sort_edges.batch_with(vmap.one_by_one)
