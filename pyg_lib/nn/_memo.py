@@ -142,6 +142,8 @@ class _Guard:
         # A table of hooks equals itself whatever it holds, so one that exists is looked into.
         hooked = [i for i in parameters if _of_parameter(values[i])[-2:] != (None, None)]
         self.floats = picker(floats)
+        # A checkpoint needs the same steps again, so features that become one are read anew.
+        self.distinct = len(set(map(id, self.floats(values))))
         self.forms: list[tuple[Callable[[Tensor], Any], Pick, list[Any]]] = [
             (form, pick, list(map(form, pick(values))))
             for form, pick in (
@@ -158,7 +160,10 @@ class _Guard:
         )
 
     def holds(self, values: list[Any]) -> bool:
-        if list(map(type, values)) != self.types or not are_plain(self.floats(values)):
+        if list(map(type, values)) != self.types:
+            return False
+        floats = self.floats(values)
+        if not are_plain(floats) or len(set(map(id, floats))) != self.distinct:
             return False
         for form, pick, expected in self.forms:
             if not all(map(eq, map(form, pick(values)), expected)):

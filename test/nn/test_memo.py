@@ -12,6 +12,7 @@ import torch_geometric.nn as stock
 from torch.nn import Parameter
 from torch.nn.utils import parametrize
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from twins import assert_agree, edges, results, twins
 
 from pyg_lib.nn import GroupedModuleDict, _siblings, report
@@ -158,6 +159,17 @@ def test_tensors_that_were_one_may_part(device, batch):
     for model in models:
         CHANGES["new weight"](model.convs[AB])
     assert_agree(*models, xs, graphs)
+
+
+def test_a_checkpoint_recomputes_alike_after_another_batch(device, batch):
+    xs, graphs = batch(6, 6)
+
+    def run(model):
+        batches = dict.fromkeys(xs, xs["a"]), xs
+        outs = [checkpoint(model, each, graphs, use_reentrant=False)["b"] for each in batches]
+        return torch.autograd.grad(sum(outs).sin().sum(), list(xs.values()))
+
+    assert_close(*map(run, twins(hetero(), device)))
 
 
 def test_other_arguments_are_read_again(device, batch):
