@@ -31,6 +31,7 @@ class Places:
         self.values = values
         self.known = {id(value): place for place, value in enumerate(values)}
         self.equally_long: list[tuple[int, int]] = []
+        self.suits_other_batches = True
 
     def of(self, tensor: Tensor) -> int:
         place = self.known.setdefault(id(tensor), len(self.values))
@@ -71,7 +72,7 @@ def recall(
     count, places = len(values), Places(values)
     reading = read(places)
     with without_default_device():
-        if len(values) == count and are_plain(arguments):
+        if places.suits_other_batches and len(values) == count and are_plain(arguments):
             if len(memo.readings) >= _MOST_READINGS:
                 memo.readings.clear()
             memo.readings[key] = _Guard(places, len(arguments)), reading

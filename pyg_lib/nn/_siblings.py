@@ -96,7 +96,7 @@ class _Schedule(NamedTuple):
 
 
 def _read(op: str, calls: Sequence[Call], places: Places) -> _Schedule:
-    sums, reader = FlatSums(op, places.of), _Reader()
+    sums, reader = FlatSums(op, places.of), _Reader(places)
     later: list[tuple[int, int | None]] = []
     to_normalize: list[Hashable] = []
     joined = []
@@ -129,7 +129,8 @@ class _Reader:
     instances have no hooks and no methods of their own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, places: Places) -> None:
+        self.places = places
         self.reductions: dict[tuple[type, type], str] = {}
         self.plain: set[int] = set()
         self.kinds = (
@@ -146,6 +147,7 @@ class _Reader:
         except TypeError:  # The layer itself will say what is wrong with its arguments.
             return None, None
         if type(messages) is not Messages:
+            self.places.suits_other_batches &= messages is not obstacles.SIZES
             return None, None
         x, root, _, weight = messages[:4]
         if id(x) not in self.plain or id(root) not in self.plain:

@@ -172,6 +172,15 @@ def test_a_checkpoint_recomputes_alike_after_another_batch(device, batch):
     assert_close(*map(run, twins(hetero(), device)))
 
 
+def test_a_batch_that_does_not_fit_leaves_no_trace(device, batch):
+    (_, fused), (xs, graphs) = twins(hetero(lambda: stock.GraphConv(K, K)), device), batch()
+    weights = {t: torch.rand_like(e[0].double()) for t, e in graphs.items()}
+    with pytest.raises(RuntimeError, match="must match the size"):
+        fused(xs, graphs, weights | {AB: weights[AB][:3]})
+    fused(xs, graphs, weights)
+    assert len(report(fused)) == 1
+
+
 def test_other_arguments_are_read_again(device, batch):
     models, (xs, graphs) = twins(hetero(lambda: stock.GraphConv(K, K)), device), batch()
     weights = {t: torch.rand_like(e[0].double()) for t, e in graphs.items()}
