@@ -5,7 +5,8 @@ takes a few loops in C. No batch is kept: a reading names each tensor by its pla
 """
 
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from operator import attrgetter, eq, getitem, is_, itemgetter
+from itertools import repeat
+from operator import attrgetter, contains, eq, getitem, is_, itemgetter
 from typing import Any, TypeVar
 
 import torch
@@ -92,9 +93,8 @@ class _Memo:
         classes = {base for kind in set(map(type, modules)) for base in kind.__mro__[:-1]}
         self.dicts = [*map(vars, (*watched, *classes)), *(layer._modules for layer in watched)]
         self.copies = list(map(dict, self.dicts))
-        # A child's method that is replaced on the instance shows in the number of attributes.
         self.inner = list(map(vars, children))
-        self.sizes, self.tables = list(map(len, self.inner)), list(map(_tables, self.inner))
+        self.replaced, self.tables = self._find_replaced(), list(map(_tables, self.inner))
         hooks = [
             value
             for module in modules
@@ -109,6 +109,10 @@ class _Memo:
         """A copy or a pickle of its owner starts without one."""
         return type(None), ()
 
+    def _find_replaced(self) -> list[list[bool]]:
+        """Which children have a method of their own."""
+        return [list(map(contains, self.inner, repeat(name))) for name in ("forward", "reduce")]
+
     def fetch(self) -> list[Any]:
         return list(map(getitem, self.holders, self.names))
 
@@ -120,7 +124,7 @@ class _Memo:
                 and not any(self.no_hooks)
                 and all(self.some_hooks)
                 and list(map(type, self.modules)) == self.types
-                and list(map(len, self.inner)) == self.sizes
+                and self._find_replaced() == self.replaced
                 and self.dicts == self.copies
                 and all(map(eq, map(_tables, self.inner), self.tables))
             )

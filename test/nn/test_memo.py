@@ -118,6 +118,18 @@ def test_a_change_to_a_layer_is_seen(device, batch, name):
         assert_agree(*models, *inputs, read=read, is_fused=None)
 
 
+def test_a_method_that_comes_as_an_attribute_goes_is_seen(device, batch):
+    models, inputs = twins(hetero(), device), batch()
+    inner = [model.convs[AA].lin_r for model in models]
+    for linear in inner:
+        linear.label = "root"
+    assert_agree(*models, *inputs)
+    for linear in inner:
+        del linear.label
+        linear.forward = torch.sin
+    assert_agree(*models, *inputs, is_fused=None)
+
+
 def test_a_change_to_a_class_or_a_hook_for_all_modules_is_seen(device, batch, monkeypatch):
     models, inputs = twins(hetero(), device), batch()
     assert_agree(*models, *inputs)
