@@ -93,6 +93,8 @@ def _unwrap(
     """The edges, weights and size that an `EdgeIndex` or a sparse matrix stands for."""
     if isinstance(graph, EdgeIndex):
         takes_product = layer.fuse and layer.SUPPORTS_FUSED_EDGE_INDEX and graph.is_sorted_by_col
+        if takes_product and not _is_named(layer, reduce):
+            return obstacles.TWO_AGGREGATIONS
         if takes_product and reduce in EXTREMES and graph.is_cpu:
             return obstacles.SPARSE_EXTREME
         if takes_product and layer.flow != "source_to_target":  # PyG's product ignores the flow.
@@ -111,6 +113,8 @@ def _unwrap(
         and not torch.compiler.is_compiling()
     ):
         return obstacles.EDGES
+    if not _is_named(layer, reduce):
+        return obstacles.TWO_AGGREGATIONS
     if reduce in EXTREMES and graph.is_cpu:
         return obstacles.SPARSE_EXTREME
     # The matrix is the transposed adjacency, and its values are the only weights.
@@ -122,6 +126,11 @@ def _unwrap(
     else:
         edge_index = _with_owners(graph.row_indices(), graph.ccol_indices()).flip(0)
     return edge_index, graph.values(), graph.shape[::-1]
+
+
+def _is_named(layer: MessagePassing, reduce: str) -> bool:
+    """PyG's sparse product goes by `aggr`, and its other steps by `aggr_module`."""
+    return ("sum" if layer.aggr == "add" else layer.aggr) == reduce
 
 
 def _with_owners(ids: Tensor, ptr: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ HOOKS = Obstacle("hooks watch its steps", "Remove them while training")
 REPLACED = Obstacle("one of its steps is replaced", "Keep PyG's methods, in a subclass too")
 EXPLAINED = Obstacle("an explanation masks its edges")
 AGGREGATION = Obstacle("no kernel has its aggregation", "Use sum, mean, max or min")
+TWO_AGGREGATIONS = Obstacle("its aggr and aggr_module differ", "Change both")
 TRACED = Obstacle("it was traced or exported to ONNX")
 FEATURES = Obstacle(
     "its features are no dense float matrix on a CPU or GPU",

@@ -116,6 +116,17 @@ def test_a_sparse_matrix_weighs_by_its_values(device, features, name, aggr, layo
     assert_agree(*twins(LAYERS[name](aggr=aggr), device), features(N, K), matrix)
 
 
+@pytest.mark.parametrize("change", [("aggr", "sum"), ("aggr_module", stock.aggr.SumAggregation())])
+def test_a_sparse_product_follows_the_name_of_the_aggregation(device, change):
+    layers, graph = twins(stock.GraphConv(K, M, "mean"), device), edges(E, N, N, device)
+    for layer in layers:
+        setattr(layer, *change)
+    matrix = to_torch_sparse_tensor(graph, size=N, layout=torch.sparse_csr)
+    by_column = EdgeIndex(graph, sparse_size=(N, N)).sort_by("col")[0]
+    for each in matrix, by_column:
+        assert_close(*(layer.float()(torch.ones(N, K, device=device), each) for layer in layers))
+
+
 def test_a_matrix_by_columns_and_the_gradient_of_its_values(device, features):
     layers, graph = twins(stock.SAGEConv(K, M, aggr="sum"), device), edges(E, N, 7, device)
     matrix = to_torch_sparse_tensor(graph.flip(0), weights(device).detach(), (7, N))
