@@ -144,7 +144,8 @@ class _Reader:
             return None, None
         try:
             messages = layer._read(reduce, *args, **kwargs)
-        except TypeError:  # The layer itself will say what is wrong with its arguments.
+        except (TypeError, BadGraph):  # The layer itself will say what is wrong with its arguments.
+            self.places.suits_other_batches = False
             return None, None
         if type(messages) is not Messages:
             self.places.suits_other_batches &= messages is not obstacles.SIZES

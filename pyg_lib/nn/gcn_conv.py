@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 
-from pyg_lib._runtime.modes import autocast_dtype
+from pyg_lib._runtime.modes import autocast_dtype, has_values, is_capturing
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._conv import Affine, Conv
@@ -17,6 +17,7 @@ from pyg_lib.nn._observers import has_gradient_hooks
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.ops._aggregate.flat_graph import Normalization
 from pyg_lib.ops._aggregate.passes import EXTREMES
+from pyg_lib.ops._graph.record import check_ends
 
 
 class GCNConv(Conv, torch_geometric.nn.GCNConv):
@@ -50,6 +51,9 @@ class GCNConv(Conv, torch_geometric.nn.GCNConv):
             return messages._replace(
                 normalization=Normalization(loop_weight if self.add_self_loops else None)
             )
+        ids = messages.edge_index
+        if edge_index.layout is torch.strided and has_values(ids) and not is_capturing(ids):
+            check_ends(type(self).__name__, "'edge_index'", ids, (x.shape[0], x.shape[0]))
         # A cache holds what PyG makes. And a loop that is merely weighted 0 would count in a mean.
         edges, weights = gcn_norm(
             edge_index,

@@ -198,6 +198,16 @@ def test_a_bad_id(device, features, name, row, value):
         twins(LAYERS[name](), device)[1](features(N, K), graph)
 
 
+@pytest.mark.parametrize("options", [{"aggr": "mean"}, {"cached": True}], ids=str)
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_bad_id_is_found_before_pyg_normalizes(device, features, options, row):
+    graph, edge_type = edges(E, N, N, device), ("a", "to", "a")
+    graph[row, 17] = N
+    _, fused = twins(stock.HeteroConv({edge_type: stock.GCNConv(K, M, **options)}), device)
+    with pytest.raises(IndexError, match=rf"\('a', 'to', 'a'\): GCNConv: .* edge 17 is {N}$"):
+        fused({"a": features(N, K)}, {edge_type: graph})
+
+
 def hook(layer):
     layer.register_message_forward_hook(lambda _, inputs, out: 2 * out)
 
