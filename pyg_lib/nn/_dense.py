@@ -25,11 +25,14 @@ _PLAIN = torch.nn.Parameter, Tensor
 _LEAST_WORK = {"cuda": 1 << 30}
 
 
-def parameters_of(linear: Any) -> tuple[Tensor, Tensor | None] | None:
+def parameters_of(linear: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
     """The weight and bias, if a call is one product and no more, hooks for all modules aside.
 
     A lazy layer has a hook, and a parametrized or quantised one has another class or weight.
+    `x` is as wide as the call's input.
     """
+    if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+        _size(linear, x)
     if _FORWARDS.get(type(linear)) is not type(linear).forward:
         return None
     own = linear.__dict__
@@ -44,9 +47,18 @@ def parameters_of(linear: Any) -> tuple[Tensor, Tensor | None] | None:
     return weight, bias
 
 
+def _size(linear: Any, x: Tensor) -> None:
+    """Sizes a lazy layer before its call, or a checkpoint would recompute it by other steps."""
+    kind = type(linear)
+    is_pygs = kind is torch_geometric.nn.Linear and "_hook" in linear.__dict__
+    if (is_pygs or kind is torch.nn.LazyLinear) and len(linear._forward_pre_hooks) == 1:
+        (initialize,) = linear._forward_pre_hooks.values()
+        initialize(linear, (x,))
+
+
 def apply(linear: torch.nn.Module, x: Tensor) -> Tensor:
     """``linear(x)`` for a matrix. In exact float32, a GPU has our 3xTF32 for a large one."""
-    if not is_intercepted() and x.dtype == torch.float32 and (found := parameters_of(linear)):
+    if not is_intercepted() and x.dtype == torch.float32 and (found := parameters_of(linear, x)):
         (weight, bias), (rows, width) = found, x.shape
         if (
             rows * weight.numel() >= _LEAST_WORK.get(x.device.type, math.inf)

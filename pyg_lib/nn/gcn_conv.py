@@ -74,7 +74,7 @@ class GCNConv(Conv, torch_geometric.nn.GCNConv):
 
     def _affine(self, messages: Messages) -> Affine | None:
         """Siblings reduce first and multiply then, which an extreme does not allow."""
-        found = _dense.parameters_of(self._modules["lin"])
+        found = _dense.parameters_of(self._modules["lin"], messages.x)
         if found is None or found[1] is not None or messages.reduce in EXTREMES:
             return None
         # Under autocast PyG adds the bias in its own dtype, which the result then has.

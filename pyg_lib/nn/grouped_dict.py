@@ -123,7 +123,7 @@ def _kind_of(layer: Any, x: Any) -> Hashable:
         or has_gradient_hooks(x)
     ):
         return None
-    if (found := _dense.parameters_of(layer)) is not None:
+    if (found := _dense.parameters_of(layer, x)) is not None:
         (weight, bias), eps = found, None
         fits = weight.shape[1:] == x.shape[1:]
     elif (found := _norm_parameters(layer)) is not None:

@@ -44,8 +44,8 @@ class SAGEConv(Conv, torch_geometric.nn.SAGEConv):
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
     def _affine(self, messages: Messages) -> Affine | None:
-        has_root = self.root_weight and messages.root is not None
-        return _affine_of(self._modules["lin_l"], self._modules["lin_r"] if has_root else None)
+        root = self._modules["lin_r"] if self.root_weight and messages.root is not None else None
+        return _affine_of(self._modules["lin_l"], root, messages)
 
 
 class GraphConv(Conv, torch_geometric.nn.GraphConv):
@@ -82,13 +82,15 @@ class GraphConv(Conv, torch_geometric.nn.GraphConv):
 
     def _affine(self, messages: Messages) -> Affine | None:
         root = None if messages.root is None else self._modules["lin_root"]
-        return _affine_of(self._modules["lin_rel"], root)
+        return _affine_of(self._modules["lin_rel"], root, messages)
 
 
-def _affine_of(neighbors: torch.nn.Module | None, root: torch.nn.Module | None) -> Affine | None:
-    if (first := _dense.parameters_of(neighbors)) is None:
+def _affine_of(
+    neighbors: torch.nn.Module | None, root: torch.nn.Module | None, messages: Messages
+) -> Affine | None:
+    if (first := _dense.parameters_of(neighbors, messages.x)) is None:
         return None
-    if root is None:
+    if root is None or messages.root is None:
         return *first, None
-    second = _dense.parameters_of(root)
+    second = _dense.parameters_of(root, messages.root)
     return None if second is None or second[1] is not None else (*first, second[0])

@@ -173,6 +173,12 @@ def test_tensors_that_were_one_may_part(device, batch):
     assert_agree(*models, xs, graphs)
 
 
+def checkpointed(model, *inputs):
+    torch.manual_seed(0)
+    out = checkpoint(model, *inputs, use_reentrant=False)["a"]
+    return out, torch.autograd.grad(out.sin().sum(), list(model.parameters()), allow_unused=True)
+
+
 def test_a_checkpoint_recomputes_alike_after_another_batch(device, batch):
     xs, graphs = batch(6, 6)
 
@@ -191,6 +197,20 @@ def test_a_batch_that_does_not_fit_leaves_no_trace(device, batch):
         fused(xs, graphs, weights | {AB: weights[AB][:3]})
     fused(xs, graphs, weights)
     assert len(report(fused)) == 1
+
+
+@pytest.mark.usefixtures("grouped_on_the_cpu")
+@pytest.mark.parametrize("make", [lambda: stock.Linear(-1, K), lambda: torch.nn.LazyLinear(K)])
+def test_the_first_call_of_a_lazy_dict_may_be_checkpointed(device, features, make):
+    grouped = GroupedModuleDict({key: make() for key in "abcd"}).to(device, torch.float64)
+    xs = {key: features(3, K) for key in grouped}
+    assert_close(checkpointed(grouped, xs), checkpointed(grouped, xs))
+
+
+@pytest.mark.parametrize("kind", [stock.SAGEConv, stock.GraphConv, stock.GCNConv])
+def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
+    models, inputs = twins(stock.HeteroConv({AA: kind(-1, K)}), device), batch()
+    assert_close(*(checkpointed(model, *inputs) for model in models))
 
 
 def test_other_arguments_are_read_again(device, batch):
