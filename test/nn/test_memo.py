@@ -252,6 +252,17 @@ def test_it_keeps_neither_a_batch_nor_a_parameter_nor_its_owner(device, batch):
     assert owner() is None
 
 
+def test_backward_frees_the_plan_unless_the_graph_is_retained(device, batch):
+    out = twins(hetero(), device)[1](*batch())["b"]
+    sources, loss = weakref.ref(out.grad_fn.plan.pairs.source), out.sum()
+    loss.backward(retain_graph=True)
+    assert sources() is not None
+    loss.backward()
+    assert sources() is None
+    with pytest.raises(RuntimeError, match="a second time"):
+        loss.backward()
+
+
 def test_copies_and_pickles_start_afresh(device, batch):
     (reference, fused), inputs = twins(hetero(), device), batch()
     assert_agree(reference, fused, *inputs)

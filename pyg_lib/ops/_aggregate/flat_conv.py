@@ -89,8 +89,11 @@ _record = unchecked_apply(_Node)
 def _unpack(ctx: Any) -> Saved:
     rows, kept = ctx.saved_tensors, len(Kept._fields)
     check_forms(ctx.conv.schema.op, rows, ctx.forms)
+    plan = ctx.plan
+    if not torch._C._autograd._get_current_graph_task_keep_graph():
+        ctx.plan = None  # It goes with the saved tensors: the node lives as long as the loss.
     operands = Operands(rows[kept:], ctx.weights, ctx.roots, ())
-    return Saved(ctx.conv, operands, Kept(*rows[:kept]), ctx.plan)
+    return Saved(ctx.conv, operands, Kept(*rows[:kept]), plan)
 
 
 def _versions(operands: Operands) -> list[int]:
