@@ -104,6 +104,14 @@ def has_values(tensor: Tensor) -> bool:
     return not is_intercepted() and is_readable(tensor)
 
 
+def frees_its_graph() -> bool:
+    """Whether the running backward pass is a node's last. The node itself lives as long as the
+    loss, so it must then drop what it holds beside its saved tensors."""
+    return not (
+        torch.compiler.is_compiling() or torch._C._autograd._get_current_graph_task_keep_graph()
+    )
+
+
 def is_capturing(tensor: Tensor) -> bool:
     """Whether work on it goes into a CUDA graph."""
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()

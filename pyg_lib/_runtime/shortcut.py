@@ -19,6 +19,7 @@ from pyg_lib._runtime.modes import (
     PLAIN_TYPES,
     are_plain,
     autocast_all,
+    frees_its_graph,
     is_intercepted,
     is_unobserved,
     sets_only_the_default_device,
@@ -107,7 +108,9 @@ def _passes_of(op: Shortcut) -> dict[str, Any]:
         return result
 
     def backward(ctx: Any, *grads: Tensor | None) -> Arguments:
-        needs, saved = ctx.needs_input_grad[1:], ctx.saved_tensors
+        needs, saved, structure = ctx.needs_input_grad[1:], ctx.saved_tensors, ctx.structure
+        if structure is not None and frees_its_graph():
+            ctx.structure = None
         if grads[0] is None and all(grad is None for grad in grads):
             return (None,) * (len(needs) + 1)
         is_quiet = is_unobserved()
@@ -116,10 +119,10 @@ def _passes_of(op: Shortcut) -> dict[str, Any]:
             or (not is_quiet and is_intercepted())
             or not are_plain(grads + saved)  # A hook may have changed what was saved.
         ):
-            return None, *op.compose_backward(needs, ctx.structure, saved, *grads)
+            return None, *op.compose_backward(needs, structure, saved, *grads)
         if is_quiet:
-            return None, *op.run_backward(needs, ctx.structure, saved, *grads)
+            return None, *op.run_backward(needs, structure, saved, *grads)
         name = f"{op.name}_backward"
-        return None, *observe.call(name, op.run_backward, needs, ctx.structure, saved, *grads)
+        return None, *observe.call(name, op.run_backward, needs, structure, saved, *grads)
 
     return {"forward": staticmethod(forward), "backward": staticmethod(backward)}

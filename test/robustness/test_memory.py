@@ -5,6 +5,7 @@ import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -98,3 +99,23 @@ def test_a_hundred_thousand_calls_keep_no_memory(device):
     before = run(20)
     # One tensor that any op kept from each of its calls would exceed this.
     assert run(250) - before < 250 * 200
+
+
+@pytest.mark.parametrize("op", ["relational_matmul", "graph_attention"])
+def test_a_loss_that_is_kept_does_not_keep_the_plan(device, op):
+    x, edges = (
+        torch.ones(3, 3, 3, device=device, requires_grad=True),
+        torch.eye(2).long().to(device),
+    )
+    if op == "graph_attention":
+        plan = ops.EdgePlan(edges, (3, 3))
+        loss = ops.graph_attention(x, x, x, plan).sum()
+    else:
+        plan = ops.RelationPlan(edges, edges[0], 3, (3, 3))
+        loss = ops.relational_matmul(x[0], plan, x).sum()
+    sources = weakref.ref(plan._tensors[2])
+    del plan
+    loss.backward(retain_graph=True)
+    assert sources() is not None
+    loss.backward()
+    assert sources() is None

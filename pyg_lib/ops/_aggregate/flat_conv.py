@@ -17,7 +17,7 @@ from pyg_lib._kernels.protocols import Kernels
 from pyg_lib._runtime import observe
 from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib._runtime.dtypes import cast
-from pyg_lib._runtime.modes import are_plain, is_intercepted, without_autocast
+from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted, without_autocast
 from pyg_lib.ops._aggregate import passes
 from pyg_lib.ops._aggregate.flat_backward import Backward
 from pyg_lib.ops._aggregate.flat_composed import composed_gradients
@@ -90,8 +90,8 @@ def _unpack(ctx: Any) -> Saved:
     rows, kept = ctx.saved_tensors, len(Kept._fields)
     check_forms(ctx.conv.schema.op, rows, ctx.forms)
     plan = ctx.plan
-    if not torch._C._autograd._get_current_graph_task_keep_graph():
-        ctx.plan = None  # It goes with the saved tensors: the node lives as long as the loss.
+    if frees_its_graph():
+        ctx.plan = None
     operands = Operands(rows[kept:], ctx.weights, ctx.roots, ())
     return Saved(ctx.conv, operands, Kept(*rows[:kept]), plan)
 
