@@ -17,6 +17,13 @@ struct Sum {
   PYG_PORTABLE void merge(const Sum& other) { value += other.value; }
 };
 
+// Each factor adds its rounding to the result's, so they are multiplied in double.
+struct Product {
+  double value = 1;
+
+  PYG_PORTABLE void merge(const Product& other) { value *= other.value; }
+};
+
 // The largest value, and the first row that has it. As in torch, NaN is larger than all else.
 template <class C>
 struct Largest {

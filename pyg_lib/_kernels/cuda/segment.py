@@ -66,6 +66,12 @@ def extreme(
     return out, arg
 
 
+def product(x: Tensor, ptr: Tensor, index: Tensor | None, label: str = "") -> Tensor:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
+    loader.call("cuda", "product", by_rows(x), ptr, label, index, out)
+    return out
+
+
 def softmax(x: Tensor, ptr: Tensor, index: Tensor | None, label: str = "") -> Tensor:
     out = x.new_empty(x.shape)
     loader.call("cuda", "softmax", by_rows(x), ptr, label, index, out)

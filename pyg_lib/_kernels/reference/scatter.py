@@ -18,6 +18,9 @@ from pyg_lib._runtime.dtypes import widened
 _MOST_FLOAT32_ROWS = 1 << 10
 _BATCH_ELEMENTS = 1 << 24
 
+MOST_ATOMIC_FACTORS = 1 << 10
+"""A GPU multiplies into a slot by trying until it wins, which takes the square of its rows."""
+
 
 def total(x: Tensor, groups: Tensor, size: int, mean: bool) -> Tensor:
     slots = _Slots(groups, x.shape[1], size)
@@ -36,7 +39,8 @@ def total(x: Tensor, groups: Tensor, size: int, mean: bool) -> Tensor:
 
 def product(x: Tensor, groups: Tensor, size: int) -> Tensor:
     slots = _Slots(groups, x.shape[1], size)
-    if x.is_cpu or not torch.are_deterministic_algorithms_enabled():
+    is_short = x.shape[1] <= MOST_ATOMIC_FACTORS
+    if x.is_cpu or (is_short and not torch.are_deterministic_algorithms_enabled()):
         out = slots.accumulate(x, "prod", 1)
     else:
         out = scan.product(x.to(_accumulator_for(x)), slots.index, slots.size)

@@ -247,6 +247,17 @@ def test_under_deterministic_algorithms(anywhere, deterministic, how, dtype):
         agree(getattr(ops, f"scatter_{how}")(src, index, 0, None, 5), expected, src)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64, torch.int32])
+@pytest.mark.parametrize("width", [1, 6, 72])
+def test_a_product_of_many_rows(anywhere, dtype, width):
+    src = torch.randint(2, (3_000, width), device=anywhere).mul(2).sub(1).to(dtype)
+    src[::100] *= 2
+    index = (torch.rand(3_000, device=anywhere) ** 4 * 50).long()
+    expected = torch.stack([src[index == slot].double().prod(0) for slot in range(60)])
+    for given in index, index[:, None].repeat(1, width):
+        assert torch.equal(ops.scatter_mul(src, given, 0, None, 60).double(), expected)
+
+
 @pytest.mark.parametrize("rows", [0, 1, 2, 37])
 def test_the_product_in_a_fixed_order(rows):
     src, index = small((2, rows, 3), torch.float64, "cpu"), torch.randint(9, (1, rows, 3))
