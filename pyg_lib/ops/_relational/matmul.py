@@ -22,6 +22,7 @@ from pyg_lib._runtime.modes import are_plain, autocast_all, has_values, is_jit_t
 from pyg_lib._runtime.shortcut import Shortcut
 from pyg_lib.ops._aggregate.passes import REDUCTIONS
 from pyg_lib.ops._aggregate.reduce import reduce_edges
+from pyg_lib.ops._graph.per_head import per_head
 from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, check_bounds, check_values, name_vectors
 from pyg_lib.ops._matmul.products import operands_fit
 from pyg_lib.ops._matmul.typed import typed_matmul
@@ -49,7 +50,8 @@ def relational_matmul(
         plan: The graph, on the device of `x`.
         weight: One matrix for each relation, [R, K, M]. Or the B blocks on the diagonal of each,
             [R, B, K / B, M / B].
-        edge_weight: A factor for each edge, [E], in the order that the plan was given them.
+        edge_weight: A factor for each edge, [E], in the order that the plan was given them. Or
+            [E, H] for H heads, each of which has the next M / H columns of the result.
         reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``. A mean divides by the number of those
             edges. Equal extremes share their gradient as in `torch.scatter_reduce`.
 
@@ -71,6 +73,8 @@ def _relational_matmul(
     index = PairIndex(*plan)
     x, weight, edge_weight = autocast_all((x, weight, edge_weight))
     is_one_hot, has_blocks = _check(x, index, weight, edge_weight)
+    if edge_weight is not None and edge_weight.dim() == 2:
+        return _with_heads(x, index, weight, edge_weight, reduce)
     if edge_weight is not None:
         edge_weight = index.by_pair(edge_weight)
 
@@ -80,6 +84,23 @@ def _relational_matmul(
     if has_blocks:
         return add_pairs(_multiply_blocks(sums, index, weight), index)
     return forms.matmul_into_destinations(weight, sums, *index[7:])
+
+
+def _with_heads(
+    x: Tensor, index: PairIndex, weight: Tensor, edge_weight: Tensor, reduce: str
+) -> Tensor:
+    if weight.dim() == 4:  # A head may cut across blocks.
+        weight = weight.permute(0, 2, 3, 1).diag_embed(0, 1, 3).flatten(3).flatten(1, 2)
+    heads, width = edge_weight.shape[1], weight.shape[2]
+    if heads == 0 or width % heads:
+        raise RuntimeError(
+            f"{_OP}: the heads of 'edge_weight' must share the {width} columns of the result "
+            f"equally, but it has shape {list(edge_weight.shape)}"
+        )
+    by_head = weight.unflatten(2, (heads, width // heads)).permute(2, 0, 1, 3).flatten(0, 1)
+    plan = list(per_head(_OP, index, heads))
+    out = _relational_matmul(x, plan, by_head, edge_weight.flatten(), reduce)
+    return out.view(index.destination_ptr.shape[0] - 1, width)
 
 
 class _Eager(Shortcut):
@@ -209,7 +230,8 @@ def _check(
     check_floating(_OP, *first)
     check_alike(_OP, "weight", weight, *first)
     if edge_weight is not None:
-        sizes.bind("edge_weight", edge_weight, ("edges",))
+        has_heads = isinstance(edge_weight, Tensor) and edge_weight.dim() == 2
+        sizes.bind("edge_weight", edge_weight, ("edges", "heads") if has_heads else ("edges",))
         check_alike(_OP, "edge_weight", edge_weight, *first)
     return is_one_hot, has_blocks
 

@@ -5,6 +5,7 @@ from oracle import (
     doubles,
     loop_relational,
     poison_allocator,
+    raises,
     random_edges,
     using_threads,
     with_gradients,
@@ -179,3 +180,23 @@ def test_the_number_of_threads_changes_no_bit():
                 with_gradients(lambda x, *rest: relational_matmul(x, plan, *rest), leaves, grad)
             )
     assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+@pytest.mark.parametrize("shape", [(3, 4, 6), (3, 2, 2, 3)], ids=["dense", "blocks"])
+@pytest.mark.parametrize("edges", [0, 60])
+def test_a_weight_for_each_head(anywhere, reduce, shape, edges):
+    plan = RelationPlan(*random_edges(edges, 3, (7, 9), anywhere), 3, (7, 9))
+    leaves = doubles(*(torch.randn(each, device=anywhere) for each in ((7, 4), shape, (edges, 3))))
+
+    def head_by_head(x, weight, edge_weight):
+        outs = [relational_matmul(x, plan, weight, each, reduce) for each in edge_weight.T]
+        return torch.cat([out.chunk(3, 1)[head] for head, out in enumerate(outs)], 1)
+
+    def together(x, weight, edge_weight):
+        return relational_matmul(x, plan, weight, edge_weight, reduce).mul_(1)
+
+    grad = torch.randn(9, 6, device=anywhere)
+    torch.testing.assert_close(*(with_gradients(f, leaves, grad) for f in (together, head_by_head)))
+    with raises("the heads of 'edge_weight' must share the 6 columns of the result equally"):
+        together(*leaves[:2], leaves[2].new_ones(edges, 4))
