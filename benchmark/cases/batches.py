@@ -50,8 +50,8 @@ def sample(graph: HeteroData, kind: str, seeds: float, fan_outs: list[int]) -> B
 
 
 @functools.cache
-def mag(share: float) -> Batch:
-    """1,024 papers of ogbn-mag (Hu et al., 2020), with 10 neighbours per edge type for two hops."""
+def mag(share: float, seeds: int = 1024, fan_outs: tuple[int, ...] = (10, 10)) -> Batch:
+    """Papers of ogbn-mag (Hu et al., 2020), with so many neighbours per edge type and hop."""
     nodes = dict(zip(["paper", "author", "institution", "field"], workloads.MAG_NODES, strict=True))
     counts = {
         ("author", "writes", "paper"): 7_145_660,
@@ -59,7 +59,7 @@ def mag(share: float) -> Batch:
         ("paper", "cites", "paper"): 5_416_271,
         ("paper", "about", "field"): 7_505_078,
     }
-    return sample(with_reverses(nodes, counts, share), "paper", 1024 * share, [10, 10])
+    return sample(with_reverses(nodes, counts, share), "paper", seeds * share, list(fan_outs))
 
 
 @functools.cache

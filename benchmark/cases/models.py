@@ -35,6 +35,29 @@ class Plain(Module):
         return self.upper(self.lower(x, edge_index).relu(), edge_index)
 
 
+class Attending(Plain):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lower, self.upper = (
+            nn.GATConv((width, width), 64, heads=4, add_self_loops=False) for width in (WIDTH, 256)
+        )
+
+
+class PerEdgeType(Module):
+    """A `HeteroConv` for each input width, of the layers that `make` gives for it."""
+
+    def __init__(self, batch: batches.Batch, make: Callable[[int], Module], *widths: int) -> None:
+        super().__init__()
+        self.convs = ModuleList(
+            nn.HeteroConv({each: make(width) for each in batch.edges}) for width in widths
+        )
+
+    def forward(self, xs: Rows, edges: dict[batches.EdgeType, Tensor]) -> Rows:
+        for depth, conv in enumerate(self.convs):
+            xs = conv(_relu(xs) if depth else xs, edges)
+        return xs
+
+
 class Hetero(Module):
     def __init__(self, edge_types: Iterable[batches.EdgeType], aggr: str = "mean") -> None:
         super().__init__()
@@ -89,6 +112,24 @@ def mag_sage(share: float) -> Case:
     return _sampled(batch, nn.to_hetero(Plain(), (list(batch.nodes), list(batch.edges))))
 
 
+def mag_gat(share: float) -> Case:
+    batch = batches.mag(share)
+    return _sampled(batch, nn.to_hetero(Attending(), (list(batch.nodes), list(batch.edges))))
+
+
+def mlperf_rgat(share: float) -> Case:
+    """The layers of MLPerf's R-GAT, with narrower inputs and less fan-out."""
+    batch = batches.mag(share, 512, (5, 5, 5))
+    make = functools.partial(nn.GATConv, out_channels=128, heads=4, add_self_loops=False)
+    return _sampled(batch, PerEdgeType(batch, make, WIDTH, 512, 512))
+
+
+def database_transformer(share: float) -> Case:
+    batch = batches.database(share)
+    make = functools.partial(nn.TransformerConv, out_channels=32, heads=4)
+    return _sampled(batch, PerEdgeType(batch, make, WIDTH, WIDTH))
+
+
 def database_sage(share: float) -> Case:
     return _sampled(batches.database(share), Hetero(batches.database(share).edges, "sum"))
 
@@ -128,6 +169,9 @@ def tiny(share: float) -> Case:
 def cases(knowledge: Callable[[], Graph]) -> dict[str, Callable[[float], Case]]:
     return {
         "mag_sage": mag_sage,
+        "mag_gat": mag_gat,
+        "mlperf_rgat": mlperf_rgat,
+        "database_transformer": database_transformer,
         "database_sage": database_sage,
         "database_tables": database_tables,
         "knowledge_sage": lambda share: knowledge_sage(knowledge(), share),

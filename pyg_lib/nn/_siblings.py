@@ -15,6 +15,8 @@ from pyg_lib._runtime.modes import (
     without_default_device,
 )
 from pyg_lib.nn import _obstacles as obstacles
+from pyg_lib.nn._attention_siblings import FORWARDS as ATTENTIONS
+from pyg_lib.nn._attention_siblings import AttentionSiblings
 from pyg_lib.nn._conv import Affine
 from pyg_lib.nn._dense import LINEARS
 from pyg_lib.nn._memo import Places, recall
@@ -26,10 +28,11 @@ from pyg_lib.nn.gin_conv import GINConv
 from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
 from pyg_lib.ops._aggregate.flat_sums import FlatSums, Sums
 from pyg_lib.ops._aggregate.joined import Parts
+from pyg_lib.ops._attention.flat_attention import FlatAttention
 from pyg_lib.ops._graph.record import BadGraph
 
 _FORWARDS = {kind: kind.forward for kind in (SAGEConv, GraphConv, GCNConv, GINConv, LGConv)}
-_KINDS = {*_FORWARDS, *REDUCTIONS, *LINEARS}
+_KINDS = {*_FORWARDS, *ATTENTIONS, *REDUCTIONS, *LINEARS}
 _METHODS = frozenset((*STEPS, "propagate"))
 _hooks_and_explain = operator.itemgetter(*HOOKS, *STEP_HOOKS, "_explain")
 
@@ -69,6 +72,9 @@ def run_together(
     schedule.note()
     with without_default_device():
         outputs = schedule.sums.run(values)
+        for attention in schedule.attentions:
+            for output, out in zip(attention.keys, attention.run(values), strict=True):
+                outputs.setdefault(output, []).append(out)
         if schedule.to_normalize:
             outputs |= _normalized({k: _add_up(op, k, outputs[k]) for k in schedule.to_normalize})
     parts = {total: outputs.get(("total", total), []) for total in schedule.counts}
@@ -88,6 +94,7 @@ def run_together(
 
 class _Schedule(NamedTuple):
     sums: Sums
+    attentions: list[FlatAttention]
     counts: dict[Hashable, int]
     later: list[tuple[int, int | None]]
     """The calls that run alone or need a last step of their own, with the place of their root."""
@@ -96,13 +103,16 @@ class _Schedule(NamedTuple):
 
 
 def _read(op: str, calls: Sequence[Call], places: Places) -> _Schedule:
-    sums, reader = FlatSums(op, places.of), _Reader(places)
+    sums, siblings = FlatSums(op, places.of), AttentionSiblings(op, places.of)
+    reader = _Reader(places)
     later: list[tuple[int, int | None]] = []
     to_normalize: list[Hashable] = []
     joined = []
     for number, (name, layer, args, kwargs, total) in enumerate(calls):
         messages, affine = reader.read(layer, args, kwargs)
         if messages is None or affine is None:
+            if type(layer) in ATTENTIONS:
+                siblings.offer(number, name, layer, args, kwargs, ("total", total))
             later.append((number, None))
             continue
         joined.append(layer)
@@ -117,9 +127,12 @@ def _read(op: str, calls: Sequence[Call], places: Places) -> _Schedule:
             later.append((number, None if root is None else places.of(root)))
             to_normalize += [output] * (kind is SAGEConv)
         sums.add(name, output, x, *messages[1:], *affine)
+    attentions, covered = siblings.finish()
+    joined += [calls[number].layer for number in covered]
+    later = [each for each in later if each[0] not in covered]
     counts = Counter(call.total for call in calls)
     note = obstacles.note_for_all(joined, obstacles.TOGETHER)
-    return _Schedule(sums.finish(), counts, later, to_normalize, note)
+    return _Schedule(sums.finish(), attentions, counts, later, to_normalize, note)
 
 
 class _Reader:

@@ -39,6 +39,10 @@ def sages():
     return stock.HeteroConv({t: stock.SAGEConv(K, K) for t in TYPES})
 
 
+def attending(kind, types=TYPES, **options):
+    return lambda: stock.HeteroConv({t: kind(K, K, 2, **options) for t in types})
+
+
 CASES = {
     "SAGEConv": (lambda: stock.SAGEConv(K, K), bare),
     "GCNConv": (lambda: stock.GCNConv(K, K), bare),
@@ -53,6 +57,9 @@ CASES = {
     "FastRGCNConv": (lambda: stock.FastRGCNConv(K, K, 3), relational),
     "HeteroConv": (sages, hetero),
     "HeteroConv-empty": (sages, with_an_empty_type),
+    "HeteroConv-gat": (attending(stock.GATConv, add_self_loops=False), hetero),
+    "HeteroConv-gatv2-loops": (attending(stock.GATv2Conv, TYPES[2:]), hetero),
+    "HeteroConv-transformer": (attending(stock.TransformerConv), with_an_empty_type),
     "HeteroConv-gcn": (
         lambda: stock.HeteroConv({t: stock.GCNConv(K, K) for t in TYPES[2:]}),
         hetero,

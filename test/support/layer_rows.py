@@ -210,6 +210,13 @@ def _hetero_conv(width):
     return stock.HeteroConv({key: stock.SAGEConv(width, WIDTH) for key in EDGE_TYPES})
 
 
+def _hetero_attention(kind, **options):
+    def make(width):
+        return stock.HeteroConv({key: kind(width, WIDTH // 2, 2, **options) for key in EDGE_TYPES})
+
+    return Row(Hetero, make, "test_script test_autocast test_onnx")
+
+
 def _attention(kind, stack, may_fail_as_stock="", **options):
     return Row(stack, lambda width: kind(width, WIDTH // 2, 2, **options), may_fail_as_stock)
 
@@ -247,6 +254,8 @@ ROWS = {
         stock.TransformerConv, Featured, "test_onnx", edge_dim=3, beta=True
     ),
     "HeteroConv": Row(Hetero, _hetero_conv, "test_script test_autocast"),
+    "HeteroConv-gat": _hetero_attention(stock.GATConv, add_self_loops=False),
+    "HeteroConv-transformer": _hetero_attention(stock.TransformerConv),
     "to_hetero": Row(
         Hetero, lambda w: stock.to_hetero(_Wrapped(w), (KEYS[:2], EDGE_TYPES)), "test_script"
     ),

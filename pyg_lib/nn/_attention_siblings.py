@@ -1,0 +1,152 @@
+"""Finds the attention layers of many edge types that can run as one."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_lib._runtime.dtypes import wide_dtype
+from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain, autocast_dtype
+from pyg_lib.nn import _dense
+from pyg_lib.nn._neighborhoods import Neighborhoods
+from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
+from pyg_lib.nn.gat_conv import GATConv, GATv2Conv
+from pyg_lib.nn.transformer_conv import TransformerConv
+from pyg_lib.ops._attention.flat_attention import FlatAttention, Relation, Settings
+from pyg_lib.ops._attention.flat_weights import Weights
+from pyg_lib.ops._attention.operands import Score
+from pyg_lib.ops._graph.record import BadGraph
+
+FORWARDS = {kind: kind.forward for kind in (GATConv, GATv2Conv, TransformerConv)}
+
+
+class AttentionSiblings:
+    """Layers share a call if their settings, and the forms of their tensors, are the same."""
+
+    def __init__(self, op: str, place: Callable[[Tensor], int]) -> None:
+        self.op, self.place = op, place
+        self.groups: dict[tuple[Settings, bool, Hashable], dict[int, Relation]] = {}
+
+    def offer(
+        self, number: int, name: object, layer: Any, args: Any, kwargs: Any, key: Hashable
+    ) -> None:
+        given = _read(layer, args, kwargs)
+        if given is None or given.root is None or (found := _weights_of(layer)) is None:
+            return
+        (score, weights), x, root = found, given.x, given.root
+        if not _fit(layer, weights):
+            return
+        of_roots = weights.value if weights.query is None else weights.query
+        self._check(name, "sources", x, weights.value)
+        self._check(name, "destinations", root, of_roots)
+        dtype = out_dtype = autocast_dtype(x)
+        if weights.att is not None:
+            out_dtype = torch.promote_types(dtype, weights.att.dtype)
+        if x.is_cuda and torch.is_autocast_enabled("cuda"):  # There, `sum` gives float32.
+            out_dtype = wide_dtype(out_dtype)
+        settings = Settings(
+            *(score, layer.heads, layer.out_channels, bool(layer.concat), layer._dropout()),
+            *(given.loops is not None, dtype, out_dtype),
+        )
+        ends = [(each.shape[1], each.dtype) for each in (x, root)]
+        forms = *ends, x.device, weights.value.dtype, *(each is None for each in weights)
+        places = Weights(*(None if each is None else self.place(each) for each in weights))
+        relation = Relation(name, key, *map(self.place, (x, root, given.edge_index)), places)
+        self.groups.setdefault((settings, ends[0] == ends[1], forms), {})[number] = relation
+
+    def finish(self) -> tuple[list[FlatAttention], set[int]]:
+        """With the numbers of the layers that they cover. One without a sibling is better alone."""
+        groups = {key: group for key, group in self.groups.items() if len(group) > 1}
+        calls = [
+            FlatAttention(self.op, settings, list(group.values()), are_ends_alike)
+            for (settings, are_ends_alike, _), group in groups.items()
+        ]
+        return calls, set().union(*groups.values())
+
+    def _check(self, name: object, role: str, x: Tensor, weight: Tensor) -> None:
+        forms = [(each.shape[1], autocast_dtype(each), each.device) for each in (x, weight)]
+        if forms[0] != forms[1]:
+            raise RuntimeError(
+                f"{self.op}: the {role} of {name} must have {weight.shape[1]} features of "
+                f"{weight.dtype} on {weight.device}, but they are {x.dtype} {list(x.shape)} on "
+                f"{x.device}"
+            )
+
+
+def _read(layer: Any, args: Any, kwargs: Any) -> Neighborhoods | None:
+    """None if someone watches the call, or if it has a rare option."""
+    kind, own = type(layer), layer.__dict__
+    if FORWARDS.get(kind) is not kind.forward or "forward" in own:
+        return None
+    if any(own_hooks(own)) or has_global_hooks():
+        return None
+    if layer._reduction() != "sum" or layer.lin_edge is not None:
+        return None
+    try:
+        given = layer._read("sum", *args, **kwargs)
+    except (TypeError, BadGraph):  # The layer itself will say what is wrong with its arguments.
+        return None
+    if type(given) is not Neighborhoods or given.with_weights or given.edge_attr is not None:
+        return None
+    x, root = given.x, given.root
+    if given.loops is not None and not (
+        x is root and given.loops == x.shape[0] and given.graph.layout is torch.strided
+    ):
+        return None
+    is_watched = has_gradient_hooks(x) or has_gradient_hooks(root)
+    return given if are_plain((x, root, given.edge_index)) and not is_watched else None
+
+
+def _weights_of(layer: Any) -> tuple[Score, Weights] | None:
+    """None unless each `Linear` is one product and no more."""
+    if type(layer) is TransformerConv:
+        if layer.lin_beta is not None:
+            return None
+        skip = layer.lin_skip if layer.root_weight else None
+        found = _parameters_of(layer.lin_value, layer.lin_query, layer.lin_key, skip)
+        score = Score("dot", layer.out_channels**-0.5, 0.0)
+        return found and (score, Weights(*found[:6], root=found[6], bias=found[7]))
+
+    if type(layer) is GATConv:
+        linears = (layer.lin_src, layer.lin_dst) if layer.lin is None else (layer.lin, None)
+        kind, atts = "additive", (layer.att_src, layer.att_dst)
+    else:
+        is_shared = layer.lin_r is layer.lin_l
+        if layer.share_weights and not is_shared:
+            return None
+        linears = layer.lin_l, None if is_shared else layer.lin_r
+        kind, atts = "gatv2", (layer.att, None)
+    found = _parameters_of(*linears, layer.res)
+    if found is None or found[5] is not None:
+        return None
+    if kind == "additive" and (found[1] is not None or found[3] is not None):
+        return None
+    weights = Weights(*found[:4], None, None, *atts, found[4], layer.bias)
+    return Score(kind, None, float(layer.negative_slope)), weights
+
+
+def _parameters_of(*linears: Any) -> tuple[Tensor | None, ...] | None:
+    """The weight and bias of each in a row, with None for those of an absent one."""
+    found: tuple[Tensor | None, ...] = ()
+    for linear in linears:
+        if (both := (None, None) if linear is None else _dense.parameters_of(linear)) is None:
+            return None
+        found += both
+    return found
+
+
+def _fit(layer: Any, weights: Weights) -> bool:
+    """Whether they are plain and alike, and have the shapes that the layer's settings imply."""
+    value, query = weights.value, weights.value if weights.query is None else weights.query
+    heads, width = layer.heads, layer.out_channels
+    rows, out = heads * width, heads * width if layer.concat else width
+    of_x, of_root, att = (rows, value.shape[-1]), (rows, query.shape[-1]), (1, heads, width)
+    shapes = of_x, (rows,), of_root, (rows,), of_x, (rows,), att, att, (out, of_root[1]), (out,)
+    return all(
+        type(each) in PLAIN_TYPES
+        and (each.shape, each.dtype, each.device) == (shape, value.dtype, value.device)
+        and not has_gradient_hooks(each)
+        for each, shape in zip(weights, shapes, strict=True)
+        if each is not None
+    )
