@@ -52,7 +52,9 @@ class AttentionSiblings:
         ends = [(each.shape[1], each.dtype) for each in (x, root)]
         forms = *ends, x.device, weights.value.dtype, *(each is None for each in weights)
         places = Weights(*(None if each is None else self.place(each) for each in weights))
-        relation = Relation(name, key, *map(self.place, (x, root, given.edge_index)), places)
+        relation = Relation(
+            name, key, self.place(x), self.place(root), self.place(given.edge_index), places
+        )
         self.groups.setdefault((settings, ends[0] == ends[1], forms), {})[number] = relation
 
     def finish(self) -> tuple[list[FlatAttention], set[int]]:
@@ -106,23 +108,29 @@ def _weights_of(layer: Any) -> tuple[Score, Weights] | None:
         skip = layer.lin_skip if layer.root_weight else None
         found = _parameters_of(layer.lin_value, layer.lin_query, layer.lin_key, skip)
         score = Score("dot", layer.out_channels**-0.5, 0.0)
-        return found and (score, Weights(*found[:6], root=found[6], bias=found[7]))
+        if found is None:
+            return None
+        return score, Weights(*found[:6])._replace(root=found[6], bias=found[7])
 
     if type(layer) is GATConv:
         linears = (layer.lin_src, layer.lin_dst) if layer.lin is None else (layer.lin, None)
-        kind, atts = "additive", (layer.att_src, layer.att_dst)
+        kind, att, query_att = "additive", layer.att_src, layer.att_dst
     else:
         is_shared = layer.lin_r is layer.lin_l
         if layer.share_weights and not is_shared:
             return None
         linears = layer.lin_l, None if is_shared else layer.lin_r
-        kind, atts = "gatv2", (layer.att, None)
+        kind, att, query_att = "gatv2", layer.att, None
     found = _parameters_of(*linears, layer.res)
-    if found is None or found[5] is not None:
+    if found is None:
         return None
-    if kind == "additive" and (found[1] is not None or found[3] is not None):
+    value, value_bias, query, query_bias, root, root_bias = found
+    unusual = (root_bias, value_bias, query_bias) if kind == "additive" else (root_bias,)
+    if any(bias is not None for bias in unusual):
         return None
-    weights = Weights(*found[:4], None, None, *atts, found[4], layer.bias)
+    weights = Weights(
+        value, value_bias, query, query_bias, None, None, att, query_att, root, layer.bias
+    )
     return Score(kind, None, float(layer.negative_slope)), weights
 
 

@@ -13,6 +13,7 @@ from twins import assert_agree, edges, results, twins
 
 from pyg_lib._kernels import trace
 from pyg_lib.nn import report
+from pyg_lib.ops._attention import ends
 
 pytestmark = pytest.mark.filterwarnings("ignore:There exist node types")
 NODES = {"a": 9, "b": 14, "c": 5, "d": 6}
@@ -141,6 +142,13 @@ def test_a_batch_may_lack_types_in_any_order(device, batch, name):
     edgeless = {t: e[:, :0] for t, e in graphs.items()}
     assert_agree(*models, xs, edgeless)
     assert_agree(*models, {key: x[:0] for key, x in xs.items()}, edgeless)
+
+
+@slow
+@each_layer
+def test_the_spare_pairs_of_a_cuda_graph_count_for_nothing(device, batch, name, monkeypatch):
+    monkeypatch.setattr(ends, "read_record", lambda *_: None)
+    assert_agree(*twins(Two(LAYERS[name]), device), *batch(), read=lambda out: out["a"])
 
 
 @slow

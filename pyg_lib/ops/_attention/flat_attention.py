@@ -99,19 +99,20 @@ class FlatAttention:
             [graph.table(), flipped.table(), [0, *accumulate(output_rows)], self.owner_ptr],
             roots[0],
         )
-        outputs, affines, onto = Parts(output_rows), list[Affine](), None
+        outputs, affines, stacked = Parts(output_rows), list[Affine](), Weights(None)
 
-        def start_without_edges() -> None:
-            nonlocal onto
+        def prepare_weights() -> None:
+            nonlocal stacked
             stacks = stack(outputs, self.schema.destinations, *self.parameters(values))
             stacked = Weights(**dict(zip(self.fields, stacks, strict=True)))
             key, query = keys_and_queries(self.settings.score.kind, stacked)
             affines.extend(map(self._cast, ((stacked.value, stacked.value_bias), key, query)))
-            onto = self._of_roots(outputs, roots, stacked, ptr, owner_ptr)
 
         with without_autocast():
-            ends = plan_ends(graph, flipped, tables, start_without_edges)
+            ends = plan_ends(graph, flipped, tables, meanwhile=prepare_weights)
             sums = self._attend(ends, edges, *self._project(outputs, inputs, roots, ends, affines))
+            # Last, so that backward takes it first and then frees the gradient of the results.
+            onto = self._of_roots(outputs, roots, stacked, ptr, owner_ptr)
             return outputs.split(collect(onto, sums, ends.destinations))
 
     def _cast(self, affine: Affine) -> Affine:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib.ops._aggregate.joined import Parts, unstack
 
-_LEAST_FACTOR = 2**-6
+_LEAST_FACTOR = 2**-6  # A factor of 0 would hide the sign of its column from the gradient.
 
 
 class Weights(NamedTuple):

@@ -80,7 +80,7 @@ class _Project(torch.autograd.Function):
             (pairs, weight, weight.new_zeros(len(pairs.node), weight.shape[1]) if g is None else g)
             for pairs, weight, g in zip(ends, weights, grads, strict=True)
         ]
-        of_weights = of_biases = [None] * len(ends)
+        of_weights: list[Tensor | None] = [None] * len(ends)
         of_inputs: list[Tensor | None] = [None] * len(inputs)
         with without_autocast():
             if any(needs_weights):
