@@ -229,6 +229,8 @@ def test_torchs_tools(device, batch, name):
 def test_autocast_gives_pygs_dtypes(device, batch, name):
     models, (xs, graphs) = twins(conv((LAYERS | OPTIONS)[name]), device), batch()
     xs = {key: x.detach().float().requires_grad_() for key, x in xs.items()}
+    for layer in *models[0].convs.values(), *models[1].convs.values():
+        layer.negative_slope = 1.0  # At a kink, rounding would decide the gradient.
     with torch.autocast(device.type, torch.bfloat16):
         found, expected = (results(model.float(), (xs, graphs)) for model in reversed(models))
     assert_close(found, expected, atol=0.3, rtol=0.05)
