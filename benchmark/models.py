@@ -50,6 +50,7 @@ def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, di
     results: dict[str, dict[str, float]] = {}
     expected = None
     for name, model in contenders(case.model.to(device), compiles):
+        model.train(name == "torch.compile")  # Results are compared without dropout.
         try:
             found = [*step(model, case), *(parameter.grad for parameter in model.parameters())]
         except Exception as error:
@@ -62,7 +63,7 @@ def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, di
         expected = expected or found
         if name != "torch.compile":
             verify(name, found, expected)
-        call = functools.partial(step, model, case)
+        call = functools.partial(step, model.train(), case)
         results[name] = {"ms": measure.rough_microseconds(call, device) / 1e3}
         model.zero_grad()
         if device.type == "cuda":

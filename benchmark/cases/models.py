@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import Module, ModuleDict, ModuleList
 from torch_geometric import nn
 
-from cases import batches
+from cases import batches, typed_attention
 from cases.layers import Graph
 from pyg_lib.nn import GroupedModuleDict
 
@@ -159,6 +159,25 @@ def arxiv_attention(kind: Callable[..., Module], share: float) -> Case:
     return Case(kind(256, 64, heads=4), (torch.randn(nodes, 256), edge_index))
 
 
+def mag_hgt(share: float) -> Case:
+    batch = batches.mag(share)
+    metadata = list(batch.nodes), list(batch.edges)
+    layers = (nn.HGTConv(width, 256, metadata, heads=4) for width in (WIDTH, 256))
+    return _sampled(batch, typed_attention.TwoLayers(*layers))
+
+
+def wordnet_rgat(share: float) -> Case:
+    nodes, *graph = typed_attention.wordnet(share)
+    layers = (nn.RGATConv(64, 16, num_relations=22, heads=4) for _ in range(2))
+    return Case(typed_attention.TwoLayers(*layers), (torch.randn(nodes, 64), *graph))
+
+
+def imdb_han(share: float) -> Case:
+    nodes, edges = typed_attention.imdb(share)
+    layer = nn.HANConv(3066, 128, (["movie"], list(edges)), heads=8, dropout=0.6)
+    return Case(layer, ({"movie": torch.randn(nodes, 3066)}, edges))
+
+
 def tiny(share: float) -> Case:
     """Where all the time is the host's."""
     edge_types = [("user", "buys", "item"), ("item", "sold_to", "user"), ("user", "knows", "user")]
@@ -180,5 +199,8 @@ def cases(knowledge: Callable[[], Graph]) -> dict[str, Callable[[float], Case]]:
         "arxiv_gat": functools.partial(arxiv_attention, nn.GATConv),
         "arxiv_gatv2": functools.partial(arxiv_attention, nn.GATv2Conv),
         "arxiv_transformer": functools.partial(arxiv_attention, nn.TransformerConv),
+        "mag_hgt": mag_hgt,
+        "wordnet_rgat": wordnet_rgat,
+        "imdb_han": imdb_han,
         "tiny": tiny,
     }

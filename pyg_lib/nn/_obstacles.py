@@ -46,6 +46,15 @@ EDGE_FEATURES = Obstacle(
     "no kernel takes its edge features", "Set edge_dim, and pass floats as [edges, edge_dim]"
 )
 DECOMPOSED = Obstacle("its messages are decomposed", "Leave decomposed_layers at 1")
+TRANSFORMED = Obstacle("a compiler, a transform or a mode watches its ops", "Call it eagerly")
+TYPED_EDGES = Obstacle(
+    "no kernel takes its edges", "Pass int64 or int32 ids, as an edge_index from source to target"
+)
+MISSING_TYPES = Obstacle("it has no edge type, an unknown one, or one without its node types")
+INNER = Obstacle(
+    "a layer or parameter in it is watched, replaced or excluded", "Remove hooks while training"
+)
+SCALED = Obstacle('no kernel has mod="scaled"', "Use another mod")
 
 UNRELATED_LOOPS = Obstacle(
     "its self-loops join unrelated nodes of two types", "Pass add_self_loops=False"

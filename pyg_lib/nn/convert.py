@@ -13,8 +13,11 @@ from pyg_lib.nn.gat_conv import GATConv, GATv2Conv
 from pyg_lib.nn.gcn_conv import GCNConv, LGConv
 from pyg_lib.nn.gin_conv import GINConv
 from pyg_lib.nn.grouped_dict import GroupedModuleDict
+from pyg_lib.nn.han_conv import HANConv
 from pyg_lib.nn.hetero_conv import HeteroConv
+from pyg_lib.nn.hgt_conv import HGTConv
 from pyg_lib.nn.linear import HeteroDictLinear, HeteroLinear
+from pyg_lib.nn.rgat_conv import RGATConv
 from pyg_lib.nn.rgcn_conv import RGCNConv
 from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
 from pyg_lib.nn.transformer_conv import TransformerConv
@@ -25,6 +28,7 @@ _Excluded = torch.nn.Module | type[torch.nn.Module]
 _LAYERS = (
     *(SAGEConv, GraphConv, GCNConv, GINConv, LGConv, RGCNConv, FastRGCNConv),
     *(GATConv, GATv2Conv, TransformerConv),
+    *(HGTConv, HANConv, RGATConv),
     *(HeteroLinear, HeteroDictLinear),
 )
 FUSED: dict[type, type[torch.nn.Module]] = {

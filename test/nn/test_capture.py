@@ -55,6 +55,13 @@ CASES = {
     "RGCNConv": (lambda: stock.RGCNConv(K, K, 3), relational),
     "RGCNConv-max": (lambda: stock.RGCNConv(K, K, 3, aggr="max"), relational),
     "FastRGCNConv": (lambda: stock.FastRGCNConv(K, K, 3), relational),
+    "RGATConv": (lambda: stock.RGATConv(K, K, 3, heads=2), relational),
+    "RGATConv-within": (
+        lambda: stock.RGATConv(K, K, 3, num_blocks=2, attention_mechanism="within-relation"),
+        relational,
+    ),
+    "HGTConv": (lambda: stock.HGTConv(K, K, (["a", "b"], TYPES), 2), hetero),
+    "HANConv": (lambda: stock.HANConv(K, K, (["a", "b"], TYPES), 2), hetero),
     "HeteroConv": (sages, hetero),
     "HeteroConv-empty": (sages, with_an_empty_type),
     "HeteroConv-gat": (attending(stock.GATConv, add_self_loops=False), hetero),

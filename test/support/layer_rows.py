@@ -239,6 +239,18 @@ class _Wrapped(torch.nn.Module):
         return self.conv(x, edge_index)
 
 
+class _WideHAN(torch.nn.Module):
+    """A narrow one's ReLU cuts nodes off, and an `Explainer` then tells zero from rounding."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.conv = stock.HANConv(width, 8 * WIDTH, (KEYS[:2], EDGE_TYPES), heads=8)
+
+    def forward(self, x_dict, edges):
+        out = self.conv(x_dict, edges)
+        return {key: rows.unflatten(1, (8, WIDTH)).mean(1) for key, rows in out.items()}
+
+
 ROWS = {
     "SAGEConv": Row(Plain, lambda width: stock.SAGEConv(width, WIDTH)),
     "SAGEConv-max": Row(Plain, lambda width: stock.SAGEConv(width, WIDTH, "max"), "test_onnx"),
@@ -277,4 +289,6 @@ ROWS = {
     "RGCNConv-cached": Row(Relations, _cached),
     "HEATConv": Row(Attributed, lambda w: stock.HEATConv(w, WIDTH, TYPES, TYPES, 2, 2, 2), "*"),
     "HGTConv": Row(Hetero, lambda w: stock.HGTConv(w, WIDTH, (KEYS[:2], EDGE_TYPES), 2), "*"),
+    "HANConv": Row(Hetero, _WideHAN, "*"),
+    "RGATConv": Row(Relations, lambda w: stock.RGATConv(w, WIDTH // 2, TYPES, heads=2), "*"),
 }

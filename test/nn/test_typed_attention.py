@@ -1,0 +1,295 @@
+"""`HGTConv`, `HANConv` and `RGATConv` against PyG's."""
+
+import pytest
+import torch
+import torch_geometric.nn as stock
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves, tree_map
+from torch_geometric import EdgeIndex
+from twins import assert_agree, edges, results, twins
+
+import pyg_lib.nn
+from pyg_lib.nn import accelerate, report
+from pyg_lib.ops._aggregate import flat_graph
+from pyg_lib.ops._graph import ends
+
+pytestmark = pytest.mark.usefixtures("stock_loops")
+slow = pytest.mark.slow
+
+K = 6
+NODES = {"source": 5, "a": 9, "b": 7, "alone": 3}
+TYPES = [("a", "to", "b"), ("b", "to", "a"), ("source", "to", "b"), ("a", "in", "a")]
+each_kind = pytest.mark.parametrize("kind", [stock.HGTConv, stock.HANConv])
+ON_HOST = [torch.profiler.ProfilerActivity.CPU]
+WITHIN = {"attention_mechanism": "within-relation"}
+PRODUCT = {"attention_mode": "multiplicative-self-attention"}
+
+
+@pytest.fixture
+def batch(device, features):
+    def draw(nodes=NODES, widths=None, types=TYPES, count=20):
+        xs = {name: features(rows, (widths or {}).get(name, K)) for name, rows in nodes.items()}
+        sizes = {each: (nodes[each[0]], nodes[each[2]]) for each in types}
+        return xs, {
+            each: edges(count * all(size), max(size[0], 1), size[1], device)
+            for each, size in sizes.items()
+        }
+
+    return draw
+
+
+@pytest.fixture
+def graph(device, features):
+    def draw(count=40):
+        return features(9, K), edges(count, 9, 9, device), torch.randint(3, (count,), device=device)
+
+    return draw
+
+
+def layers(kind, device, widths=K, out=K, types=TYPES, **options):
+    return twins(kind(widths, out, (list(NODES), types), heads=2, **options), device)
+
+
+def present(out):
+    return [each for each in tree_leaves(out) if each is not None]
+
+
+def agree(reference, fused, *args, is_fused=True, read=present, **options):
+    assert_agree(reference, fused, *args, is_fused=None, read=read, **options)
+    assert report(fused)[0].fused is is_fused, report(fused)
+
+
+@each_kind
+@pytest.mark.parametrize("out", [K, pytest.param(4, marks=slow)])
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=slow)])
+@pytest.mark.parametrize("read", [present, lambda out: out["a"].relu_()], ids=["all", "one"])
+def test_results_and_missing_gradients(kind, out, order, read, device, batch):
+    reference, fused = layers(kind, device, out=out)
+    agree(reference, fused, *batch(), read=read, order=order)
+    assert all(row.fused for row in report(fused))
+
+
+@slow
+@each_kind
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"count": 0},
+        {"count": 3},
+        {"nodes": NODES | {"b": 0}},
+        {"nodes": NODES | {"source": 0}},
+        {"types": TYPES[2:]},
+        {"nodes": {"a": 9}, "types": TYPES[3:]},
+    ],
+    ids=["no edges", "few", "no destinations", "no sources", "some edge types", "one node type"],
+)
+def test_empty_and_absent_types(kind, options, device, batch):
+    agree(*layers(kind, device), *batch(**options))
+
+
+@slow
+@each_kind
+def test_other_widths_and_lazy_ones(kind, device, batch):
+    widths = dict.fromkeys(NODES, K) | {"b": 3, "source": 5}
+    inputs, (reference, fused) = batch(widths=widths), layers(kind, device, widths)
+    agree(reference, fused, *inputs, read=lambda out: out["b"])
+    _, lazy = layers(kind, device, -1)
+    lazy(*inputs)
+    assert report(lazy)[0].fused
+    reference.load_state_dict(lazy.state_dict())
+    agree(reference, lazy, *inputs)
+
+
+@each_kind
+def test_any_order_of_the_dicts(kind, device, batch):
+    (reference, fused), (xs, graphs) = layers(kind, device), batch()
+    backwards = {each: EdgeIndex(ids.int()) for each, ids in reversed(graphs.items())}
+    assert_close(fused(dict(reversed(xs.items())), backwards), reference(xs, graphs))
+
+
+def test_hgt_without_edge_types(device, batch):
+    (reference, fused), (xs, graphs) = layers(stock.HGTConv, device), batch(count=0)
+    assert_close(fused(xs, {}), reference(xs, graphs))
+
+
+@slow
+@pytest.mark.parametrize("nodes", [NODES, NODES | {"b": 0}])
+def test_semantic_weights(nodes, device, batch):
+    pair, inputs = layers(stock.HANConv, device), batch(nodes)
+    for read in present, lambda out: out[1]["a"]:
+        agree(*pair, *inputs, True, read=read)
+
+
+@slow
+def test_han_drops_weights_only_in_training(device, batch):
+    """A lone edge has a weight of 1, so each head is dropped or scaled."""
+    reference, fused = layers(stock.HANConv, device, dropout=0.75)
+    xs, loops = batch({"a": 4000}, types=[])[0], torch.arange(4000, device=device).expand(2, -1)
+    agree(reference.eval(), fused.eval(), xs, {TYPES[3]: loops})
+    whole, dropped = (fused.train(mode)(xs, {TYPES[3]: loops})["a"] for mode in (False, True))
+    assert_close(dropped, 4 * whole * (dropped != 0))
+    assert 0.2 < dropped.count_nonzero() / whole.count_nonzero() < 0.3
+
+
+@each_kind
+def test_errors_name_the_type(kind, device, batch):
+    (_, fused), (xs, graphs) = layers(kind, device), batch()
+    with pytest.raises(RuntimeError, match=r"'b' must have 6 features.*\[7, 5\]"):
+        fused(xs | {"b": xs["b"][:, 1:]}, graphs)
+    graphs[TYPES[1]][0, 3] = 7
+    with pytest.raises(IndexError, match=r"source .*'b', 'to', 'a'.*\[0, 7\).*edge 3 is 7"):
+        fused(xs, graphs)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("kind", "name", "is_fused"),
+    [
+        (stock.HGTConv, "kqv_lin", True),
+        (stock.HGTConv, "out_lin.lins.a", True),
+        (stock.HGTConv, "k_rel", False),
+        (stock.HGTConv, "aggr_module", False),
+        (stock.HANConv, "proj.a", True),
+        (stock.HANConv, "k_lin", False),
+    ],
+)
+def test_hooks_inside_are_called(kind, name, is_fused, device, batch):
+    pair = layers(kind, device)
+    for layer in pair:
+        layer.get_submodule(name).register_forward_hook(lambda *io: tree_map(torch.sin, io[2]))
+    agree(*pair, *batch(), is_fused=is_fused)
+
+
+@slow
+@each_kind
+def test_launches_do_not_grow_with_the_edge_types(kind, device, batch):
+    def products_and_sums(copies):
+        types = [(s, f"{name}{i}", d) for s, name, d in TYPES for i in range(copies)]
+        (_, fused), inputs = layers(kind, device, types=types), batch(types=types)
+        with torch.profiler.profile(activities=ON_HOST) as profile:
+            results(fused, inputs, read=present)
+        names = "pyg", "aten::add", "aten::mul", "aten::mm", "aten::cat", "aten::index"
+        return sum(event.name.startswith(names) for event in profile.events())
+
+    assert products_and_sums(2) == products_and_sums(6) > 0
+
+
+@slow
+@pytest.mark.parametrize("kind", [stock.HGTConv, stock.HANConv, stock.RGATConv])
+def test_spare_pairs_change_nothing(kind, device, batch, graph, monkeypatch):
+    """In a CUDA graph, a plan has room for all pairs that could occur."""
+    for module in flat_graph, ends:
+        monkeypatch.setattr(module, "read_record", lambda *_: None)
+    if kind is stock.RGATConv:
+        agree(*twins(kind(K, 4, 3, heads=2, **WITHIN), device), *graph(9))
+    else:
+        for count in 3, 20:
+            agree(*layers(kind, device), *batch(count=count))
+
+
+@slow
+@each_kind
+def test_a_hook_on_an_unused_parameter_is_not_called(kind, device, batch):
+    (_, fused), calls = layers(kind, device), []
+    unused = fused.skip["b"] if kind is stock.HGTConv else fused.proj["source"].weight
+    unused.register_hook(calls.append)
+    fused(*batch())["a"].sum().backward()
+    assert unused.grad is None
+    assert not calls
+
+
+@slow
+@pytest.mark.parametrize("kind", [stock.HGTConv, stock.HANConv, stock.RGATConv])
+def test_nothing_as_large_as_a_row_for_each_edge(kind, batch, graph, device):
+    if device.type != "cpu":
+        pytest.skip("a GPU's workspaces are larger than this graph")
+    if kind is stock.RGATConv:
+        (_, fused), inputs = twins(kind(K, 32, 3, heads=2), device), graph(4000)
+    else:
+        (_, fused), inputs = layers(kind, device, out=64), batch(count=1000)
+    with torch.profiler.profile(activities=ON_HOST, profile_memory=True) as profile:
+        results(fused, inputs, read=present)
+    assert 0 < max(each.self_cpu_memory_usage for each in profile.events()) < 4000 * 64 * 8 / 4
+
+
+def test_our_classes_can_be_made_directly(device, batch, graph):
+    for layer, inputs in (
+        (pyg_lib.nn.HGTConv(K, K, (list(NODES), TYPES)), batch()),
+        (pyg_lib.nn.HANConv(K, K, (list(NODES), TYPES)), batch()),
+        (pyg_lib.nn.RGATConv(K, K, 3), graph()),
+    ):
+        layer.to(device, torch.float64)(*inputs)
+        assert all(row.fused for row in report(layer))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        WITHIN | PRODUCT | {"dim": 3, "num_bases": 2, "edge_dim": 2},
+        *(
+            pytest.param(options, marks=slow)
+            for options in (
+                WITHIN | {"num_blocks": 2, "edge_dim": 2, "bias": False},
+                PRODUCT | {"dim": 2, "concat": False, "dropout": 0.4},
+                PRODUCT | {"dim": 2, "mod": "additive"},
+                {"mod": "additive", "concat": False, "aggr": "mean"},
+                {"mod": "f-additive", "negative_slope": 0.5},
+                WITHIN | {"mod": "f-scaled"},
+            )
+        ),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=slow)])
+def test_rgat(options, order, device, graph, features):
+    pair = twins(stock.RGATConv(K, 4, 4, heads=2, **options), device)
+    edge_attr = features(40, 2) if "edge_dim" in options else None
+    agree(*pair, *graph(), edge_attr, order=order)
+    agree(*pair, *graph(), edge_attr, None, True, read=lambda out: (out[0], out[1][1]))
+
+
+@slow
+@pytest.mark.parametrize("options", [{}, WITHIN | {"num_blocks": 2}])
+def test_rgat_without_edges(options, device, graph):
+    _, fused = twins(stock.RGATConv(K, 4, 3, heads=2, **options), device)
+    out, _ = results(fused, graph(0))
+    assert_close(out, fused.bias.expand(9, 8))
+
+
+@pytest.mark.parametrize("options", [{"mod": "scaled"}, {"aggr": "max"}])
+def test_what_rgat_leaves_to_pyg(options, device, graph):
+    agree(*twins(stock.RGATConv(K, 4, 3, **options), device), *graph(), is_fused=False)
+
+
+def test_rgat_refuses_bad_input(device, graph, features):
+    _, fused = twins(stock.RGATConv(K, 4, 3, edge_dim=2), device)
+    x, edge_index, edge_type = graph()
+    with pytest.raises(IndexError, match="'edge_attr' must have a row for each of the 40"):
+        fused(x, edge_index, edge_type, features(1, 2))
+    with pytest.raises(RuntimeError, match="'x' must have 6 features"):
+        fused(x[:, 1:], edge_index, edge_type)
+    with pytest.raises(RuntimeError, match="edge_type"):
+        fused(x, edge_index, edge_type + 1)
+    edge_index[1, 5] = 9
+    with pytest.raises(IndexError, match=r"destination .*edge 5 is 9"):
+        fused(x, edge_index, edge_type)
+
+
+@slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("with_autocast", [False, True])
+@pytest.mark.parametrize("name", ["HGTConv", "HGTConv-narrow", "HANConv", "RGATConv"])
+def test_dtypes_are_pygs(name, dtype, with_autocast, device, batch, graph):
+    if name == "RGATConv":
+        reference, inputs = stock.RGATConv(K, 4, 3, heads=2, bias=False), graph()
+    else:
+        kind, out = getattr(stock, name[:7]), 4 if "narrow" in name else K
+        reference, inputs = kind(K, out, (list(NODES), TYPES), heads=2), batch()
+    inputs = tree_map(lambda t: t.detach().to(dtype) if t.is_floating_point() else t, inputs)
+    with torch.autocast(device.type, torch.bfloat16, enabled=with_autocast):
+        expected = present(reference.to(device, dtype)(*inputs))
+        found = present(accelerate(reference)(*inputs))
+    assert [each.dtype for each in found] == [each.dtype for each in expected]
+    sum(each.sum() for each in found).backward()
+    assert report(reference)[0].fused
