@@ -32,11 +32,12 @@ class AttentionSiblings:
         self, number: int, name: object, layer: Any, args: Any, kwargs: Any, key: Hashable
     ) -> None:
         given = _read(layer, args, kwargs)
-        if given is None or given.root is None or (found := _weights_of(layer)) is None:
+        if given is None or given.root is None:
             return
-        (score, weights), x, root = found, given.x, given.root
-        if not _fit(layer, weights):
+        x, root = given.x, given.root
+        if (found := _weights_of(layer, x, root)) is None or not _fit(layer, found[1]):
             return
+        score, weights = found
         of_roots = weights.value if weights.query is None else weights.query
         self._check(name, "sources", x, weights.value)
         self._check(name, "destinations", root, of_roots)
@@ -100,17 +101,19 @@ def _read(layer: Any, args: Any, kwargs: Any) -> Neighborhoods | None:
     return given if are_plain((x, root, given.edge_index)) and not is_watched else None
 
 
-def _weights_of(layer: Any) -> tuple[Score, Weights] | None:
+def _weights_of(layer: Any, x: Tensor, root: Tensor) -> tuple[Score, Weights] | None:
     """None unless each `Linear` is one product and no more."""
     if type(layer) is TransformerConv:
         if layer.lin_beta is not None:
             return None
         skip = layer.lin_skip if layer.root_weight else None
-        found = _parameters_of(layer.lin_value, layer.lin_query, layer.lin_key, skip)
+        found = _parameters_of(
+            (layer.lin_query, root), (layer.lin_key, x), (layer.lin_value, x), (skip, root)
+        )
         score = Score("dot", layer.out_channels**-0.5, 0.0)
         if found is None:
             return None
-        return score, Weights(*found[:6])._replace(root=found[6], bias=found[7])
+        return score, Weights(*found[4:6], *found[:4])._replace(root=found[6], bias=found[7])
 
     if type(layer) is GATConv:
         linears = (layer.lin_src, layer.lin_dst) if layer.lin is None else (layer.lin, None)
@@ -121,24 +124,27 @@ def _weights_of(layer: Any) -> tuple[Score, Weights] | None:
             return None
         linears = layer.lin_l, None if is_shared else layer.lin_r
         kind, att, query_att = "gatv2", layer.att, None
-    found = _parameters_of(*linears, layer.res)
+    found = _parameters_of((layer.res, root), (linears[0], x), (linears[1], root))
     if found is None:
         return None
-    value, value_bias, query, query_bias, root, root_bias = found
-    unusual = (root_bias, value_bias, query_bias) if kind == "additive" else (root_bias,)
+    res, res_bias, value, value_bias, query, query_bias = found
+    unusual = (res_bias, value_bias, query_bias) if kind == "additive" else (res_bias,)
     if any(bias is not None for bias in unusual):
         return None
     weights = Weights(
-        value, value_bias, query, query_bias, None, None, att, query_att, root, layer.bias
+        value, value_bias, query, query_bias, None, None, att, query_att, res, layer.bias
     )
     return Score(kind, None, float(layer.negative_slope)), weights
 
 
-def _parameters_of(*linears: Any) -> tuple[Tensor | None, ...] | None:
-    """The weight and bias of each in a row, with None for those of an absent one."""
+def _parameters_of(*calls: tuple[Any, Tensor]) -> tuple[Tensor | None, ...] | None:
+    """The weight and bias of each `Linear` in a row, with None for those of an absent one.
+
+    A lazy one may draw its weights here, so they come in the order of PyG's calls.
+    """
     found: tuple[Tensor | None, ...] = ()
-    for linear in linears:
-        if (both := (None, None) if linear is None else _dense.parameters_of(linear)) is None:
+    for linear, x in calls:
+        if (both := (None, None) if linear is None else _dense.parameters_of(linear, x)) is None:
             return None
         found += both
     return found

@@ -25,13 +25,13 @@ _PLAIN = torch.nn.Parameter, Tensor
 _LEAST_WORK = {"cuda": 1 << 30}
 
 
-def parameters_of(linear: Any, x: Tensor) -> tuple[Tensor, Tensor | None] | None:
+def parameters_of(linear: Any, x: Tensor | None) -> tuple[Tensor, Tensor | None] | None:
     """The weight and bias, if a call is one product and no more, hooks for all modules aside.
 
     A lazy layer has a hook, and a parametrized or quantised one has another class or weight.
-    `x` is as wide as the call's input.
+    `x` is as wide as the call's input, or None if the layer is never lazy.
     """
-    if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+    if x is not None and torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
         _size(linear, x)
     if _FORWARDS.get(type(linear)) is not type(linear).forward:
         return None

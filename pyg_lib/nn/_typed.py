@@ -122,7 +122,7 @@ def first_rows(x: Tensor, rows: int) -> Tensor:
 
 def checked_parameters(op: str, name: str, linear: Any, x: Tensor) -> tuple[Tensor, Any] | None:
     """As `_dense.parameters_of`, for the layer that takes the features of a node type."""
-    found = _dense.parameters_of(linear)
+    found = _dense.parameters_of(linear, x)
     if found is not None and found[0].shape[1] != x.shape[1]:
         raise RuntimeError(
             f"{op}: the nodes of {name!r} must have {found[0].shape[1]} features, but they have "

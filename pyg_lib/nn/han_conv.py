@@ -43,7 +43,7 @@ class HANConv(TypedAttention, torch_geometric.nn.HANConv):
 
     def _read(self, x_dict: Any, edge_index_dict: Any, _: Any) -> Any:
         """The batch, and the vectors for the source and the destination of each edge type."""
-        if (found := _dense.parameters_of(self.k_lin)) is None or found[1] is None:
+        if (found := _dense.parameters_of(self.k_lin, None)) is None or found[1] is None:
             return obstacles.INNER
         sources, destinations = ({each[end] for each in edge_index_dict} for end in (0, -1))
         outputs = [name for name in x_dict if name in destinations]

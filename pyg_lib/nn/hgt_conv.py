@@ -105,7 +105,7 @@ class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
             first = _alike(found) if len({x.dtype for x in batch.xs}) == 1 else None
         is_watched = any(has_gradient_hooks(self.skip[name]) for name in outputs)
         if first is not None and _is_bare_dict(self.out_lin) and not is_watched:
-            last = _alike([_dense.parameters_of(self.out_lin.lins[name]) for name in outputs])
+            last = _alike([_dense.parameters_of(self.out_lin.lins[t], None) for t in outputs])
         fused = True, True, first, last
         for layer in compress((self.k_rel, self.v_rel, self.kqv_lin, self.out_lin), fused):
             obstacles.note(layer, None)

@@ -289,3 +289,12 @@ def test_copies_and_pickles(device, batch):
     for again in copy.deepcopy(fused), pickle.loads(pickle.dumps(fused)):
         assert_agree(reference, again, *inputs)
         assert_together(again)
+
+
+@pytest.mark.parametrize("kind", [partial(GAT, residual=True), GATV2, stock.TransformerConv])
+def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
+    models = twins(conv(partial(kind, (-1, -1), K)), device)
+    inputs = batch(widths={"b": 3})
+    for model in models:
+        model.forward = partial(checkpoint, model.forward, use_reentrant=False)
+    assert_agree(*models, *inputs, is_fused=None)
