@@ -1,10 +1,13 @@
 """`HGTConv`, `HANConv` and `RGATConv` against PyG's."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch_geometric.nn as stock
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from twins import assert_agree, edges, results, twins
 
@@ -293,3 +296,11 @@ def test_dtypes_are_pygs(name, dtype, with_autocast, device, batch, graph):
     assert [each.dtype for each in found] == [each.dtype for each in expected]
     sum(each.sum() for each in found).backward()
     assert report(reference)[0].fused
+
+
+@each_kind
+def test_the_first_call_of_a_lazy_layer_may_be_checkpointed(kind, device, batch):
+    pair = layers(kind, device, -1)
+    for layer in pair:
+        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    agree(*pair, *batch())
