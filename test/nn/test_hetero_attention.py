@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 from functools import partial
 
 import pytest
@@ -13,7 +14,7 @@ from twins import assert_agree, edges, results, twins
 
 from pyg_lib._kernels import trace
 from pyg_lib.nn import report
-from pyg_lib.ops._attention import ends
+from pyg_lib.ops._attention import ends, flat_attention
 
 pytestmark = pytest.mark.filterwarnings("ignore:There exist node types")
 NODES = {"a": 9, "b": 14, "c": 5, "d": 6}
@@ -298,3 +299,18 @@ def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
     for model in models:
         model.forward = partial(checkpoint, model.forward, use_reentrant=False)
     assert_agree(*models, *inputs, is_fused=None)
+
+
+def test_backward_frees_the_plan_while_the_loss_is_kept(device, batch, monkeypatch):
+    vectors = []
+
+    def plan(*args, **kwargs):
+        found = ends.plan_ends(*args, **kwargs)
+        vectors.extend(weakref.ref(vector) for part in found for vector in part)
+        return found
+
+    monkeypatch.setattr(flat_attention, "plan_ends", plan)
+    loss = twins(conv(LAYERS["gat"]), device)[1](*batch())["b"].sum()
+    loss.backward()
+    assert vectors
+    assert all(vector() is None for vector in vectors)

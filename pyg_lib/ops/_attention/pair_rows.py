@@ -1,7 +1,7 @@
 """From the rows of nodes to those of their pairs, and back."""
 
 from collections.abc import Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import torch
@@ -55,8 +55,8 @@ class _Project(torch.autograd.Function):
     ) -> Any:
         weights, biases, inputs = _cut(tensors, len(ends))
         outputs.trained.update(*compress(readers, _cut(ctx.needs_input_grad[4:], len(ends))[2]))
-        ctx.structure, ctx.forms = (op, outputs, readers, ends), forms(tensors)
-        ctx.save_for_backward(*tensors)
+        ctx.structure, ctx.forms = (op, outputs, readers), forms(tensors)
+        ctx.save_for_backward(*tensors, *chain(*ends))  # Backward frees only what is saved.
         ctx.set_materialize_grads(False)
         x, multiply = cast(join(inputs), weights[0].dtype), kernels_for(inputs[0]).matmul
         return tuple(
@@ -68,7 +68,9 @@ class _Project(torch.autograd.Function):
     def backward(ctx: Any, *grads: Any) -> Any:
         if all(grad is None for grad in grads):
             return (None,) * len(ctx.needs_input_grad)
-        (op, outputs, readers, ends), saved = ctx.structure, ctx.saved_tensors
+        (op, outputs, readers), kept, step = ctx.structure, ctx.saved_tensors, len(Pairs._fields)
+        saved = kept[: len(ctx.forms)]
+        ends = [Pairs(*kept[i : i + step]) for i in range(len(saved), len(kept), step)]
         check_forms(op, saved, ctx.forms)
         weights, _, inputs = _cut(saved, len(ends))
         needs_weights, needs_biases, needs_inputs = _cut(ctx.needs_input_grad[4:], len(ends))
@@ -128,7 +130,8 @@ class _Collect(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, onto: Tensor | None, rows: Tensor, pairs: Pairs) -> Tensor:
-        ctx.node, gather = pairs.node, kernels_for(rows).gather
+        gather = kernels_for(rows).gather
+        ctx.save_for_backward(pairs.node)
         ctx.set_materialize_grads(False)
         if onto is None:
             return gather.gather_sum(rows, pairs.node_ptr, pairs.node_order)
@@ -139,7 +142,9 @@ class _Collect(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         (grad,), (needs_onto, needs_rows, _) = grads, ctx.needs_input_grad
-        of_rows = grad.index_select(0, ctx.node) if needs_rows and grad is not None else None
+        of_rows = None
+        if needs_rows and grad is not None:
+            of_rows = grad.index_select(0, *ctx.saved_tensors)
         return grad if needs_onto else None, of_rows, None
 
 
