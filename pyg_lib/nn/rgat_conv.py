@@ -114,8 +114,11 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
         if self.num_blocks is not None:
             return _multiply_blocks(take_rows(x, to_pairs(index)), index, self.weight)
         if self.num_bases is None:
-            return matmul_into_pairs(self.weight.mT, x, *index[7:])
-        weight = (self.att @ self.basis.flatten(1)).unflatten(1, self.basis.shape[1:])
+            weight = self.weight
+        else:
+            weight = (self.att @ self.basis.flatten(1)).unflatten(1, self.basis.shape[1:])
+        if torch.is_grad_enabled():  # As in PyG, `x` may change in place before backward.
+            x = x.clone()
         return matmul_into_pairs(weight.mT, x, *index[7:])
 
     def _scores(self, rows: Tensor, index: PairIndex, ends: Tensor, edge_attr: Any) -> Tensor:

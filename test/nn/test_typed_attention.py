@@ -304,3 +304,15 @@ def test_the_first_call_of_a_lazy_layer_may_be_checkpointed(kind, device, batch)
     for layer in pair:
         layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
     agree(*pair, *batch())
+
+
+@pytest.mark.parametrize("options", [{}, {"num_bases": 2}, {"num_blocks": 2}], ids=str)
+def test_rgat_may_be_added_to_its_input_in_place(options, device, graph):
+    def residual(forward, x, *others):
+        hidden = x.clone()
+        return hidden.add_(forward(hidden, *others))
+
+    pair = twins(stock.RGATConv(K, K, 3, **options), device)
+    for layer in pair:
+        layer.forward = partial(residual, layer.forward)
+    agree(*pair, *graph())
