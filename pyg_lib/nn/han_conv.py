@@ -79,7 +79,8 @@ class HANConv(TypedAttention, torch_geometric.nn.HANConv):
             # A node without edges has a row of zeros. Its score is common to all edge types, so
             # the softmax lets us subtract it, and leave those nodes out.
             gains = widened(raw).tanh() - widened(cast(self.k_lin.bias, raw.dtype)).tanh()
-            scores = (relations.total(gains) * self.q).sum(1, keepdim=True) / nodes[:, None]
+            gains, q = (_unless_empty(each, outputs, rows) for each in (gains, self.q))
+            scores = (relations.total(gains) * q).sum(1, keepdim=True) / nodes[:, None]
             shares = Segments(_OP, output_ptr, len(into)).softmax(scores)
             out = cast(add_pairs(found * relations.spread(shares), index), dtype)
 
@@ -115,3 +116,11 @@ class HANConv(TypedAttention, torch_geometric.nn.HANConv):
         scores = dot_heads(x, of_source, *edges) + pairs.spread(query)
         weights = pairs.softmax(leaky_relu(scores, self.negative_slope))
         return sum_heads(dropout(weights, self.dropout, self.training), x, *edges).flatten(1)
+
+
+def _unless_empty(x: Tensor, outputs: Outputs, rows: list[int]) -> Tensor:
+    """As in PyG, an output without rows gives the semantic attention no gradient."""
+    if all(rows):
+        return x
+    filled = [output for output, count in enumerate(rows) if count]
+    return outputs.cat([x], [filled]) if filled else x.detach()

@@ -316,3 +316,8 @@ def test_rgat_may_be_added_to_its_input_in_place(options, device, graph):
     for layer in pair:
         layer.forward = partial(residual, layer.forward)
     agree(*pair, *graph())
+
+
+@pytest.mark.parametrize("empty", [{"b": 0}, {"a": 0, "b": 0}], ids=str)
+def test_an_empty_output_gives_the_semantic_attention_no_gradient(empty, device, batch):
+    agree(*layers(stock.HANConv, device), *batch(NODES | empty), read=lambda out: out["b"])
