@@ -60,4 +60,10 @@ def is_on_instance(module: torch.nn.Module, method: str) -> bool:
 
 def is_exporting_to_onnx() -> bool:
     """ONNX knows none of our ops, so a layer then keeps to torch's."""
-    return (is_jit_tracing() or is_exporting()) and torch.onnx.is_in_onnx_export()
+    return (is_jit_tracing() or is_exporting()) and _is_in_onnx_export()
+
+
+@torch.compiler.assume_constant_result
+def _is_in_onnx_export() -> bool:
+    """The exporter falls back to a strict export, which would trace torch's function as False."""
+    return torch.onnx.is_in_onnx_export()

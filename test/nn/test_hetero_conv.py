@@ -74,6 +74,7 @@ def test_every_aggregation(device, batch, name, aggr):
     assert_together(layers[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mean", "sum", "min", "light"])
 @pytest.mark.parametrize("read", ["a", "c", "ac"])
 @pytest.mark.parametrize("order", [1, 2])
@@ -386,6 +387,7 @@ class Net(torch.nn.Module):
         return self.twice(self.twice(x, edge_index), edge_index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aggr", ["sum", "mean", "max", "min", "mul"])
 @pytest.mark.parametrize(
     "make", [Net, lambda: stock.GraphSAGE((-1, -1), K, 3)], ids=["own", "pygs"]

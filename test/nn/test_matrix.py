@@ -265,6 +265,7 @@ def test_distributed_data_parallel(case, spawned):
     assert_close(spawned(workers.averaged_gradients, *jobs), [expected] * 2)
 
 
+@pytest.mark.slow
 @cell
 def test_training(case):
     """Weight decay moves a parameter whose gradient is zero, and not one that has none."""

@@ -211,6 +211,7 @@ def test_one_compilation_serves_all_sizes(device):
         assert_close(*(torch.autograd.grad(y.sum(), inputs) for y in (out, expected)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "k", "m"), [([0, 0], 4, 5), ([2, 3], 0, 5), ([2, 3], 4, 0), ([], 4, 5)]
 )
@@ -242,6 +243,7 @@ def test_checkpointing(case, use_reentrant):
     assert_close(tuple(tensor.grad for tensor in case.inputs), expected)
 
 
+@pytest.mark.slow
 def test_export_save_and_load(case):
     class Model(torch.nn.Module):
         def forward(self, *arguments):

@@ -214,7 +214,7 @@ def _hetero_attention(kind, **options):
     def make(width):
         return stock.HeteroConv({key: kind(width, WIDTH // 2, 2, **options) for key in EDGE_TYPES})
 
-    return Row(Hetero, make, "test_script test_autocast")
+    return Row(Hetero, make, "test_script test_autocast test_onnx")
 
 
 def _attention(kind, stack, may_fail_as_stock="", **options):

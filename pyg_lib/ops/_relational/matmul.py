@@ -46,7 +46,8 @@ def relational_matmul(
     ``out[d] = sum(reduce(edge_weight[e] * x[source[e]] for e into d under r) @ weight[r] for r)``
 
     Args:
-        x: The source nodes, [S, K]. Or integers [S] that stand for one-hot rows.
+        x: The source nodes, [S, K]. Or integers [S] that stand for one-hot rows. An extreme is
+            then taken over the rows that they pick of each matrix.
         plan: The graph, on the device of `x`.
         weight: One matrix for each relation, [R, K, M]. Or the B blocks on the diagonal of each,
             [R, B, K / B, M / B].

@@ -99,7 +99,8 @@ def test_a_softmax_for_each_relation(anywhere, score):
 @each_score
 @pytest.mark.parametrize("widths", [(1, 2), (32, 32), (96, 160)])
 def test_hubs_at_both_ends(anywhere, score, widths):
-    problem = Problem(anywhere, score, torch.float32, 9_000, (700, 900), 2, widths)
+    """In float32, the rounding of a hub's few gradients would decide, as much for torch."""
+    problem = Problem(anywhere, score, torch.float64, 9_000, (700, 900), 2, widths)
     problem.edges[0, ::3], problem.edges[1, ::2], problem.edges[1, 1:3000:2] = 5, 899, 0
     problem.check()
 

@@ -40,6 +40,7 @@ def check(precision, function, xs, weights, biases, grads):
         precision.assert_close(tensor, reference)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_bias", [False, True])
 @pytest.mark.parametrize("layout", ["plain", "transposed", "mixed"])
 def test_pairs_of_all_kinds(anywhere, precision, layout, with_bias):

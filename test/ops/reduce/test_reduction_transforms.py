@@ -103,6 +103,7 @@ def test_one_compilation_serves_all_sizes(device):
             assert_close(compiled(src, index, like), pool(src, index, like))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", [ops.scatter_mean, torch.ops.pyg.scatter_mean])
 def test_a_compiled_graph_infers_the_size_and_writes_out(device, op):
     def both(src, index, out):

@@ -41,6 +41,7 @@ def always_sort(monkeypatch):
             monkeypatch.setattr(backend.groups.Groups, name, (0, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("how", [*HOWS, "mul"])
 def test_scatter_with_every_shape_of_index(anywhere, how, dtype):
