@@ -41,6 +41,16 @@ def step(model: torch.nn.Module, case: models.Case) -> list[Tensor]:
     return outs
 
 
+def outcome(model: torch.nn.Module, case: models.Case) -> list[Tensor | None]:
+    found = [*step(model, case), *(parameter.grad for parameter in model.parameters())]
+    return [each if each is None else each.detach().cpu() for each in found]
+
+
+def outcome_in_float64(model: torch.nn.Module, case: models.Case) -> list[Tensor | None]:
+    inputs = tree_map(lambda x: x.double() if x.is_floating_point() else x, case.inputs)
+    return outcome(copy.deepcopy(model).double().eval(), case._replace(inputs=inputs))
+
+
 def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, dict[str, float]]:
     """For each contender, its time and, on a GPU, its memory. Each must give the stock results.
 
@@ -52,17 +62,20 @@ def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, di
     for name, model in contenders(case.model.to(device), compiles):
         model.train(name == "torch.compile")  # Results are compared without dropout.
         try:
-            found = [*step(model, case), *(parameter.grad for parameter in model.parameters())]
+            found = outcome(model, case)
         except Exception as error:
             if name != "torch.compile":
                 raise
             print(f"torch.compile fails: {error!r:.300}", file=sys.stderr)
             results[name] = {}
             continue
-        found = [each if each is None else each.detach().cpu() for each in found]
         expected = expected or found
         if name != "torch.compile":
-            verify(name, found, expected)
+            try:
+                verify(name, found, expected)
+            except AssertionError:  # Among few seeds, one ReLU that rounding switches is enough.
+                verify(name, found[:1], expected[:1])
+                verify(name, *(outcome_in_float64(each, case) for each in (model, case.model)))
         call = functools.partial(step, model.train(), case)
         results[name] = {"ms": measure.rough_microseconds(call, device) / 1e3}
         model.zero_grad()
