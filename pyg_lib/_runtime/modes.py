@@ -14,6 +14,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from pyg_lib._runtime.config import config
+from pyg_lib._runtime.dtypes import wide_dtype
 from pyg_lib._runtime.flatten import Arguments
 
 
@@ -156,6 +157,11 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype:
         if torch.is_autocast_enabled(device):
             return torch.get_autocast_dtype(device)
     return tensor.dtype
+
+
+def autocast_sum_dtype(dtype: torch.dtype, like: Tensor) -> torch.dtype:
+    """What a sum, a softmax or a norm of floats gives. Autocast widens them on a GPU alone."""
+    return wide_dtype(dtype) if like.is_cuda and torch.is_autocast_enabled("cuda") else dtype
 
 
 def autocast(value: Any) -> Any:

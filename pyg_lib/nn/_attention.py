@@ -1,12 +1,12 @@
 """The base of the layers that weigh their neighbours by a softmax."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
+from pyg_lib._runtime.modes import autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._neighborhoods import Neighborhoods
@@ -19,23 +19,7 @@ from pyg_lib.ops._reduce.scatter import scatter_sum
 
 
 class Attention(Passing):
-    """A layer reads its arguments into `Neighborhoods`, and then runs on its own."""
-
-    def _forward(self, *arguments: Any) -> Any:
-        reduce = self._reduction()
-        given = reduce if isinstance(reduce, Obstacle) else self._read(reduce, *arguments)
-        if isinstance(given, Obstacle):
-            obstacles.note(self, given)
-            return self._stock.forward(self, *arguments)
-        obstacles.note(self, None)
-        return self._alone(given)
-
-    def _read(self, reduce: str, /, *arguments: Any, **keywords: Any) -> Neighborhoods | Obstacle:
-        """Takes the arguments of `forward`."""
-        raise NotImplementedError
-
-    def _alone(self, given: Neighborhoods) -> Any:
-        raise NotImplementedError
+    """A layer reads its arguments into `Neighborhoods`, and runs alone or with its siblings."""
 
     def _reduction(self) -> str | Obstacle:
         if REDUCTIONS.get(type(self.aggr_module)) not in ("sum", "mean"):
@@ -86,7 +70,6 @@ class Attention(Passing):
             out = widened(out) / degree.clamp(min=1)[:, None, None]
 
         dtype = value.dtype if att is None else torch.promote_types(value.dtype, att.dtype)
-        if value.is_cuda and torch.is_autocast_enabled("cuda"):  # There, `sum` gives float32.
-            dtype = wide_dtype(dtype)
+        dtype = autocast_sum_dtype(dtype, value)
         out = out.flatten(1) if self.concat else out.mean(1, dtype=dtype)
         return cast(out, dtype), cast(weights, dtype)

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._runtime.dtypes import wide_dtype
-from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain, autocast_dtype
+from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain, autocast_dtype, autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn._neighborhoods import Neighborhoods
 from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
@@ -44,8 +43,7 @@ class AttentionSiblings:
         dtype = out_dtype = autocast_dtype(x)
         if weights.att is not None:
             out_dtype = torch.promote_types(dtype, weights.att.dtype)
-        if x.is_cuda and torch.is_autocast_enabled("cuda"):  # There, `sum` gives float32.
-            out_dtype = wide_dtype(out_dtype)
+        out_dtype = autocast_sum_dtype(out_dtype, x)
         settings = Settings(
             *(score, layer.heads, layer.out_channels, bool(layer.concat), layer._dropout()),
             *(given.loops is not None, dtype, out_dtype),

@@ -1,12 +1,9 @@
 """The base of the convolutions that reduce their neighbours' rows."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from pyg_lib._runtime.modes import are_plain, is_intercepted
-from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import Messages
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import Passing
@@ -24,22 +21,6 @@ class Conv(Passing):
 
     Its `forward` only repeats the stock signature, which TorchScript and PyG's models inspect.
     """
-
-    def _forward(self, *arguments: Any) -> Tensor:
-        reduce = self._reduction()
-        messages = reduce if isinstance(reduce, Obstacle) else self._read(reduce, *arguments)
-        if isinstance(messages, Obstacle):
-            obstacles.note(self, messages)
-            return self._stock.forward(self, *arguments)
-        obstacles.note(self, None)
-        return self._alone(messages)
-
-    def _read(self, reduce: str, /, *arguments: Any, **keywords: Any) -> Messages | Obstacle:
-        """Takes the arguments of `forward`."""
-        raise NotImplementedError
-
-    def _alone(self, messages: Messages) -> Tensor:
-        raise NotImplementedError
 
     def _affine(self, messages: Messages) -> Affine | None:
         """None if it must run alone, as when someone watches its inner layers."""

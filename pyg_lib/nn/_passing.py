@@ -53,6 +53,22 @@ class Passing(MessagePassing):
             # In a tuple, or TorchScript would take it for an overloaded method of this class.
             cls._stock_forward, cls._unpatched_forward = twin, (forward,)
 
+    def _forward(self, *arguments: Any) -> Any:
+        reduce = self._reduction()
+        given = reduce if isinstance(reduce, Obstacle) else self._read(reduce, *arguments)
+        if isinstance(given, Obstacle):
+            obstacles.note(self, given)
+            return self._stock.forward(self, *arguments)
+        obstacles.note(self, None)
+        return self._alone(given)
+
+    def _read(self, *arguments: Any, **keywords: Any) -> Any:
+        """From the reduction and the arguments of `forward`: an `Obstacle`, or what runs."""
+        raise NotImplementedError
+
+    def _alone(self, given: Any, /) -> Any:
+        raise NotImplementedError
+
     def _is_stock_patched(self) -> bool:
         return self._stock.forward is not type(self)._unpatched_forward[0]
 

@@ -8,7 +8,7 @@ import torch_geometric.nn
 from torch import Tensor
 
 from pyg_lib._runtime.dtypes import FLOATS
-from pyg_lib._runtime.modes import are_plain, autocast_dtype, is_intercepted
+from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype, is_intercepted
 from pyg_lib._runtime.pick import Pick, picker
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
@@ -22,7 +22,7 @@ from pyg_lib.ops._aggregate.grouped_norm import GroupedNorm
 _OP = "GroupedModuleDict"
 _Run = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
-# From this many layers on, a grouped call is faster than one for each. On a CPU it never is.
+# From this many layers on, a grouped call takes fewer launches. A CPU has none to save.
 _FEWEST_GROUPED = {"cuda": 4}
 _NORMS = {kind: kind.forward for kind in (torch.nn.LayerNorm, torch_geometric.nn.LayerNorm)}
 _KINDS = {*_NORMS, *_dense.LINEARS}
@@ -108,9 +108,7 @@ def _products(xs: list[Tensor], weights: list[Tensor], biases: list[Tensor]) -> 
 
 
 def _norms(xs: list[Tensor], eps: float) -> _Run:
-    # Autocast runs a `LayerNorm` in float32 on a GPU.
-    is_widened = xs[0].is_cuda and xs[0].itemsize == 2 and torch.is_autocast_enabled("cuda")
-    return GroupedNorm(_OP, len(xs), eps, torch.float32 if is_widened else xs[0].dtype).run
+    return GroupedNorm(_OP, len(xs), eps, autocast_sum_dtype(xs[0].dtype, xs[0])).run
 
 
 def _kind_of(layer: Any, x: Any) -> Hashable:

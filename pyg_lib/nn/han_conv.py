@@ -13,8 +13,8 @@ from torch.nn.functional import dropout, leaky_relu
 from torch_geometric.typing import Adj, EdgeType
 
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
-from pyg_lib._runtime.modes import without_autocast
+from pyg_lib._runtime.dtypes import cast, widened
+from pyg_lib._runtime.modes import autocast_sum_dtype, without_autocast
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._observers import has_gradient_hooks
@@ -69,8 +69,7 @@ class HANConv(TypedAttention, torch_geometric.nn.HANConv):
         relations = Segments(_OP, index.relation_ptr, index.destination.shape[0])
 
         dtype = torch.promote_types(x.dtype, att.dtype)
-        if x.is_cuda and torch.is_autocast_enabled("cuda"):  # There, `sum` gives float32.
-            dtype = wide_dtype(dtype)
+        dtype = autocast_sum_dtype(dtype, x)
         with without_autocast():
             att = relations.spread(cast(att, dtype).view(len(into), -1))
             found = self._attend(cast(x, dtype), att, index, sum(rows)).relu()

@@ -14,8 +14,8 @@ from torch_geometric.typing import Adj, OptTensor, Size
 
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
-from pyg_lib._runtime.modes import are_plain, without_autocast
+from pyg_lib._runtime.dtypes import cast, widened
+from pyg_lib._runtime.modes import are_plain, autocast_sum_dtype, without_autocast
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import _IDS, read_messages
@@ -100,9 +100,7 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
             nodes = Segments(_OP, edges.group_ptr, scores.shape[0])
             weights = nodes.softmax(_take(scores, edges.edge_order))
 
-        # Under autocast on a GPU, PyG's softmax gives float32.
-        dtype = rows.dtype
-        dtype = wide_dtype(dtype) if x.is_cuda and torch.is_autocast_enabled("cuda") else dtype
+        dtype = autocast_sum_dtype(rows.dtype, x)
         out = self._sums(self._modified(weights, edges), rows, edges, dtype)
         out = out if self.bias is None else out + self.bias
         if not isinstance(with_weights, bool):

@@ -1,7 +1,6 @@
 """For an autograd node that stands for several, and gives no gradient to those left unused."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 import torch
@@ -37,28 +36,29 @@ class Parts:
         self.trained: set[int] = set()
 
     def cat(self, xs: Sequence[Tensor]) -> Tensor:
-        return _Join.apply(self, *xs)
+        self.trained.update(i for i, x in enumerate(xs) if x.requires_grad)
+        return Join.apply(self.used, [(i,) for i in range(len(xs))], *xs)
 
     def split(self, result: Tensor) -> tuple[Tensor, ...]:
         """The parts share its memory, so no op may have saved it for backward."""
         return _Split.apply(self, result)
 
 
-class _Join(torch.autograd.Function):
+class Join(torch.autograd.Function):
+    """`cat`. A tensor gets a gradient only if a part that it `reaches` is `used` by then."""
+
     @staticmethod
-    def forward(ctx: Any, parts: Parts, *tensors: Tensor) -> Tensor:
-        ctx.parts = parts
-        parts.trained.update(compress(range(len(tensors)), ctx.needs_input_grad[1:]))
+    def forward(ctx: Any, used: set[int], reaches: Any, *tensors: Tensor) -> Tensor:
+        ctx.used, ctx.reaches, ctx.rows = used, reaches, [each.shape[0] for each in tensors]
         ctx.set_materialize_grads(False)
         return torch.cat(tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        parts, (grad,) = ctx.parts, grads
-        if grad is None:
+        if grads[0] is None:
             return (None,) * len(ctx.needs_input_grad)
-        pieces = grad.split_with_sizes(parts.rows)
-        return None, *(piece if i in parts.used else None for i, piece in enumerate(pieces))
+        pieces = zip(grads[0].split_with_sizes(ctx.rows), ctx.reaches, strict=True)
+        return None, None, *(None if ctx.used.isdisjoint(to) else piece for piece, to in pieces)
 
 
 class _Split(torch.autograd.Function):

@@ -1,13 +1,11 @@
 """Keeps the gradients None that separate calls for each output would leave None."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from pyg_lib.ops._aggregate.flat_graph import join
-from pyg_lib.ops._aggregate.joined import Parts
+from pyg_lib.ops._aggregate.joined import Join, Parts
 
 
 class Outputs:
@@ -20,7 +18,7 @@ class Outputs:
         """Each tensor reaches at least one output."""
         if self.count == 1:
             return join(tensors)
-        return _Join.apply(self.used, reaches, *tensors)
+        return Join.apply(self.used, reaches, *tensors)
 
     def split(self, result: Tensor, rows: list[int]) -> Sequence[Tensor]:
         """The outputs share its memory, so no op may have saved it for backward."""
@@ -29,18 +27,3 @@ class Outputs:
         parts = Parts(rows)
         parts.used, parts.trained = self.used, set(range(self.count))
         return parts.split(result)
-
-
-class _Join(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, used: set[int], reaches: Any, *tensors: Tensor) -> Tensor:
-        ctx.used, ctx.reaches, ctx.rows = used, reaches, [each.shape[0] for each in tensors]
-        ctx.set_materialize_grads(False)
-        return torch.cat(tensors)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        if grads[0] is None:
-            return (None,) * len(ctx.needs_input_grad)
-        pieces = zip(grads[0].split_with_sizes(ctx.rows), ctx.reaches, strict=True)
-        return None, None, *(None if ctx.used.isdisjoint(to) else piece for piece, to in pieces)

@@ -21,9 +21,9 @@ from pyg_lib.ops._attention.eager import attend
 from pyg_lib.ops._attention.ends import Ends, plan_ends
 from pyg_lib.ops._attention.flat_weights import Affine, Weights, keys_and_queries, signs, stack
 from pyg_lib.ops._attention.operands import Operands, Score
-from pyg_lib.ops._attention.pair_rows import Projection, collect, project, sum_by
+from pyg_lib.ops._attention.pair_rows import Projection, collect, project
+from pyg_lib.ops._attention.segments import Segments
 from pyg_lib.ops._matmul.segment import segment_matmul
-from pyg_lib.ops._reduce.primitives import spread
 
 
 class Settings(NamedTuple):
@@ -124,17 +124,16 @@ class FlatAttention:
     ) -> Tensor | None:
         """The root weights and biases of an output are added first: one product for each node."""
         op, dtype = self.schema.op, self.settings.out_dtype
-        bias = None if stacked.bias is None else sum_by(op, stacked.bias, owners)
+        relations = Segments(op, owners, len(self.schema.names))
+        bias = None if stacked.bias is None else relations.total(stacked.bias)
         if stacked.root is not None:
-            weight = sum_by(op, stacked.root.flatten(1), owners).unflatten(
-                1, stacked.root.shape[1:]
-            )
+            weight = relations.total(stacked.root.flatten(1)).unflatten(1, stacked.root.shape[1:])
             weight, bias = self._cast((weight, bias))
             x = cast(outputs.cat(roots), weight.dtype)
             return cast(segment_matmul(x, ptr, weight.mT, bias), dtype)
         if bias is None:
             return None
-        return spread(cast(bias, dtype), ptr, sum(outputs.rows), len(roots), False, op, "ptr")
+        return Segments(op, ptr, sum(outputs.rows)).spread(cast(bias, dtype))
 
     def _project(
         self,

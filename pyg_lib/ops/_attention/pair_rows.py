@@ -14,7 +14,7 @@ from pyg_lib._runtime.modes import are_plain, is_intercepted, without_autocast
 from pyg_lib.ops._aggregate.flat_graph import join
 from pyg_lib.ops._aggregate.joined import Parts, check_forms, forms
 from pyg_lib.ops._attention.ends import Pairs
-from pyg_lib.ops._reduce.primitives import total
+from pyg_lib.ops._attention.segments import Segments
 from pyg_lib.ops._relational.forms import matmul_into_destinations, outer_into_relations
 
 
@@ -88,7 +88,7 @@ class _Project(torch.autograd.Function):
             if any(needs_weights):
                 of_weights = _of_weights(terms, cast(join(inputs), weights[0].dtype))
             of_biases = [
-                sum_by(op, grad, pairs.relation_ptr) if needs else None
+                Segments(op, pairs.relation_ptr, len(grad)).total(grad) if needs else None
                 for (pairs, _, grad), needs in zip(terms, needs_biases, strict=True)
             ]
             if any(needs_inputs):
@@ -146,10 +146,6 @@ class _Collect(torch.autograd.Function):
         if needs_rows and grad is not None:
             of_rows = grad.index_select(0, *ctx.saved_tensors)
         return grad if needs_onto else None, of_rows, None
-
-
-def sum_by(op: str, rows: Tensor, ptr: Tensor) -> Tensor:
-    return total(rows, ptr, rows.shape[0], ptr.shape[0] - 1, False, op, "ptr")
 
 
 _project, collect = unchecked_apply(_Project), unchecked_apply(_Collect)
