@@ -98,9 +98,9 @@ def test_a_softmax_for_each_relation(anywhere, score):
 @pytest.mark.slow
 @each_score
 @pytest.mark.parametrize("widths", [(1, 2), (32, 32), (96, 160)])
-def test_hubs_at_both_ends(anywhere, score, widths):
-    """In float32, the rounding of a hub's few gradients would decide, as much for torch."""
-    problem = Problem(anywhere, score, torch.float64, 9_000, (700, 900), 2, widths)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_hubs_at_both_ends(anywhere, score, widths, dtype):
+    problem = Problem(anywhere, score, dtype, 9_000, (700, 900), 2, widths)
     problem.edges[0, ::3], problem.edges[1, ::2], problem.edges[1, 1:3000:2] = 5, 899, 0
     problem.check()
 
