@@ -1,54 +1,34 @@
-"""The attention layers, against PyG's."""
+"""The attention layers' options and inputs, against PyG's."""
 
 import functools
 
 import pytest
 import torch
 import torch_geometric.nn as stock
+from attention_layers import (
+    GATS,
+    NAMES,
+    WEIGHTS,
+    C,
+    D,
+    E,
+    H,
+    K,
+    N,
+    assert_weights_agree,
+    each_flow,
+    each_gat,
+    each_layer,
+    out_and_weights,
+)
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_sparse_tensor
 from twins import assert_agree, edges, results, twins
 
-import pyg_lib
 from pyg_lib.nn import _dense, accelerate, report
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:The usage of `scatter")
-N, E, K, C, H, D = 13, 60, 5, 3, 2, 4
-GATS = "GATConv", "GATv2Conv"
-NAMES = *GATS, "TransformerConv"
-WEIGHTS = {"return_attention_weights": True}
-each_layer = pytest.mark.parametrize("name", NAMES)
-each_gat = pytest.mark.parametrize("name", GATS)
-each_flow = pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
-
-
-@pytest.fixture
-def layers(device):
-    def make(name, width=K, **options):
-        return twins(getattr(stock, name)(width, C, **{"heads": H} | options), device)
-
-    return make
-
-
-@pytest.fixture
-def graph(device):
-    """With loops, two of them at one node."""
-
-    def draw(sources=N, destinations=N):
-        edge_index = edges(E, sources, destinations, device)
-        edge_index[:, 5:8] = edge_index.new_tensor([1, 1, 4])
-        return edge_index
-
-    return draw
-
-
-def out_and_weights(result):
-    return result[0], result[1][1]
-
-
-def assert_weights_agree(*arguments, **kwargs):
-    assert_agree(*arguments, kwargs=WEIGHTS | kwargs, read=out_and_weights)
 
 
 @pytest.mark.parametrize(
@@ -288,79 +268,6 @@ def test_a_bad_id(layers, features, graph, name, row, value):
         layers(name, edge_dim=D)[1](features(N, K), edge_index, features(E, D))
 
 
-def double(_, inputs, out):
-    return 2 * out
-
-
-WATCHERS = {
-    "message hook": lambda layer: layer.register_message_forward_hook(double),
-    "edge_update hook": lambda layer: layer.register_edge_update_forward_hook(double),
-    "edge_update pre-hook": lambda layer: layer.register_edge_update_forward_pre_hook(
-        lambda *_: None
-    ),
-    "edge_update": lambda layer: setattr(
-        layer, "edge_update", lambda **given: 2 * type(layer).edge_update(layer, **given)
-    ),
-    "edge_updater": lambda layer: setattr(
-        layer, "edge_updater", lambda *a, **k: 2 * type(layer).edge_updater(layer, *a, **k)
-    ),
-}
-
-
-@pytest.mark.parametrize("watcher", WATCHERS)
-def test_a_watched_layer_takes_pygs_steps(layers, features, graph, watcher):
-    for name in NAMES:
-        pair = layers(name)
-        for layer in pair:
-            WATCHERS[watcher](layer)
-        assert_agree(*pair, features(N, K), graph(), is_fused=False)
-        assert ("hooks" if "hook" in watcher else "replaced") in report(pair[1])[0].why
-
-
-@each_layer
-@pytest.mark.parametrize("is_pair", [False, True])
-def test_inner_layers_see_pygs_calls(layers, features, graph, name, is_pair):
-    pair = layers(name, edge_dim=D, **{"residual" if name in GATS else "beta": True})
-    calls = [], []
-    for layer, own in zip(pair, calls, strict=True):
-        for linear in layer.children():
-            if isinstance(linear, stock.Linear):
-                linear.register_forward_hook(double)
-                linear.register_forward_pre_hook(lambda _, inputs, own=own: own.append(inputs))
-    x = features(N, K)
-    assert_agree(*pair, (x, x) if is_pair else x, graph(), features(E, D))
-    assert_close(*calls)
-
-
-@each_layer
-def test_what_no_kernel_takes_stays_right(device, features, graph, name):
-    pair = [
-        getattr(home, name)(K, C, H, aggr="max").to(device).double() for home in (stock, pyg_lib.nn)
-    ]
-    pair[1].load_state_dict(pair[0].state_dict())
-    assert_agree(*pair, features(N, K), graph(), is_fused=False)
-    assert report(pair[1])[0].cure == "Use sum or mean"
-
-
-@pytest.mark.slow
-def test_a_subclass_of_ours_keeps_its_edge_update(device, features, graph):
-    def uniform(base):
-        class Uniform(base):
-            def edge_update(self, alpha_j):
-                return torch.ones_like(alpha_j)
-
-        return Uniform(K, C, H).to(device, torch.float64)
-
-    pair = uniform(stock.GATConv), uniform(pyg_lib.nn.GATConv)
-    pair[1].load_state_dict(pair[0].state_dict())
-    assert_agree(*pair, features(N, K), graph(), is_fused=False)
-
-
-def test_raw_edge_features_of_a_transformer_stay_right(layers, features, graph):
-    inputs = features(N, K), graph(), features(E, H, C)
-    assert_agree(*layers("TransformerConv"), *inputs, is_fused=False)
-
-
 @each_layer
 def test_large_products_take_our_kernels(layers, device, graph, monkeypatch, name):
     """The errors are those of float32, against float64."""
@@ -413,72 +320,6 @@ def test_no_row_for_each_edge(device, features, name):
     assert count < max(sizes) < 8 * width * count
 
 
-@pytest.mark.slow
-@each_layer
-def test_function_transforms(layers, features, graph, name):
-    edge_index, x = graph(), features(N, K).detach()
-    found = [
-        (
-            torch.func.jacrev(lambda x, layer=layer: layer(x, edge_index))(x),
-            torch.func.jvp(lambda x, layer=layer: layer(x, edge_index), (x,), (x.cos(),)),
-            torch.func.vmap(lambda x, layer=layer: layer(x, edge_index))(torch.stack([x, 2 * x])),
-        )
-        for layer in layers(name)
-    ]
-    assert_close(*found)
-
-
-@pytest.mark.slow
-@each_layer
-def test_options_compile_whole(layers, features, graph, name):
-    torch.compiler.reset()
-    reference, fused = layers(name, (K, 2), edge_dim=D, aggr="mean", concat=False, dropout=0.3)
-    fused.compile(fullgraph=True, dynamic=True, backend="aot_eager")
-    inputs = (features(N, K), features(7, 2)), graph(N, 7), features(E, D)
-    found, expected = (results(m, inputs, WEIGHTS, out_and_weights) for m in (fused, reference))
-    assert_close(found, expected)
-    assert fused(*inputs).isfinite().all()
-    assert_close(results(fused.eval(), inputs), results(reference.eval(), inputs))
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_scripted_transformer_returns_weights(layers, features, graph):
-    class Both(torch.nn.Module):
-        def __init__(self, conv):
-            super().__init__()
-            self.conv = conv
-
-        def forward(self, x: torch.Tensor, edge_index: torch.Tensor):
-            _, (_, weights) = self.conv(x, edge_index, return_attention_weights=True)
-            return self.conv(x, edge_index), weights
-
-    inputs = features(N, K), graph()
-    reference, fused = map(Both, layers("TransformerConv"))
-    assert_close(torch.jit.script(fused)(*inputs), reference(*inputs))
-
-
-@each_layer
-def test_the_gradient_by_the_returned_weights(layers, features, graph, name):
-    inputs, found = (features(N, K), graph(), features(E, D)), []
-    for layer in layers(name, edge_dim=D, aggr="mean", dropout=0.3):
-        out, weights = out_and_weights(layer.eval()(*inputs, **WEIGHTS))
-        found.append(torch.autograd.grad(out.sin().sum(), weights))
-    assert_close(*found)
-
-
-@pytest.mark.slow
-@each_gat
-def test_a_compiled_edge_network_sees_pygs_rows(device, features, graph, name):
-    torch.compiler.reset()
-    layer = getattr(stock, name)(K, C, H, edge_dim=D)
-    layer.lin_edge = torch.nn.Sequential(layer.lin_edge, torch.nn.BatchNorm1d(H * C))
-    reference, fused = twins(layer, device)
-    fused.compile(fullgraph=True, backend="aot_eager")
-    inputs = features(N, K), graph(), features(E, D)
-    assert_close(results(fused, inputs), results(reference, inputs))
-
-
 @each_layer
 def test_a_negative_dropout(layers, features, graph, name):
     with pytest.raises(RuntimeError, match="between 0 and 1"):
@@ -501,17 +342,3 @@ def test_a_bad_id_after_removed_loops(layers, features, graph, name):
     edge_index[0, 17] = N
     with pytest.raises(IndexError, match=rf"^{name}: each source .* that of edge 17 is {N}$"):
         layers(name, dropout=0.3)[1](features(N, K), edge_index)
-
-
-@each_layer
-def test_gradients_for_a_batch_of_graphs(layers, features, graph, name):
-    def gradients(layer):
-        def loss(parameters, *inputs):
-            return torch.func.functional_call(layer, parameters, inputs).sin().sum()
-
-        each = torch.func.vmap(torch.func.grad(loss), (None, 0, 0))
-        return each(dict(layer.named_parameters()), x, graphs)
-
-    x, graphs = features(3, N, K), torch.stack([graph() for _ in range(3)])
-    options = {"add_self_loops": False} if name in GATS else {}
-    assert_close(*map(gradients, layers(name, **options)))
