@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 
 import pytest
@@ -19,19 +20,24 @@ from pyg_lib._kernels import backend
 from pyg_lib._runtime import stock_pyg
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
+FIRST_IMPORTS = "alone", "torch_geometric", "pyg_lib"
 
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    @functools.cache
-    def run(first, device):
-        file = tmp_path_factory.mktemp("stock") / "outcomes.pt"
-        command = [sys.executable, stock_programs.__file__, first, device, file]
+    def run(first, device, folder):
+        command = [sys.executable, stock_programs.__file__, first, device, folder / first]
         process = subprocess.run(command, capture_output=True, text=True)
-        return process, None if process.returncode else torch.load(file, weights_only=False)
+        return process, not process.returncode and torch.load(folder / first, weights_only=False)
+
+    @functools.cache
+    def run_all(device):
+        one = functools.partial(run, device=device, folder=tmp_path_factory.mktemp("stock"))
+        with ThreadPoolExecutor() as pool:
+            return dict(zip(FIRST_IMPORTS, pool.map(one, FIRST_IMPORTS), strict=True))
 
     def outcomes(first, device):
-        process, results = run(first, device)  # A failure is cached too.
+        process, results = run_all(device)[first]  # A failure is cached too.
         assert process.returncode == 0, process.stderr
         return results
 
@@ -53,7 +59,7 @@ def assert_same(outcome, expected):
 @pytest.mark.slow
 @pytest.mark.parametrize("program", stock_programs.PROGRAMS)
 def test_a_program_gives_what_it_gives_without_us(outcomes, device, program):
-    for first in "torch_geometric", "pyg_lib":
+    for first in FIRST_IMPORTS[1:]:
         for setting, expected in outcomes("alone", device.type).items():
             assert_same(outcomes(first, device.type)[setting][program], expected[program])
 
