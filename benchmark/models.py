@@ -19,9 +19,12 @@ TOLERANCE = 1e-3  # Norm-wise. A ReLU that rounding switches moves a gradient by
 CPU_SHARE = 0.02
 
 
-def contenders(model: torch.nn.Module, compiles: bool) -> Iterator[tuple[str, torch.nn.Module]]:
+def contenders(case: models.Case, compiles: bool) -> Iterator[tuple[str, torch.nn.Module]]:
+    model = case.model
     yield "stock", model
     yield "accelerated", accelerate(copy.deepcopy(model))
+    if case.hops:
+        yield "with only_seeds", models.OnlySeeds(accelerate(copy.deepcopy(model)), case)
     if isinstance(model, models.Tables):
         grouped = accelerate(copy.deepcopy(model))
         grouped.group()
@@ -59,7 +62,8 @@ def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, di
     case = case._replace(inputs=tree_map(lambda tensor: tensor.to(device), case.inputs))
     results: dict[str, dict[str, float]] = {}
     expected = None
-    for name, model in contenders(case.model.to(device), compiles):
+    case.model.to(device)
+    for name, model in contenders(case, compiles):
         model.train(name == "torch.compile")  # Results are compared without dropout.
         try:
             found = outcome(model, case)

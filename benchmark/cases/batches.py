@@ -21,6 +21,8 @@ class Batch(NamedTuple):
     edges: dict[EdgeType, Tensor]
     seeds: tuple[str, int]
     """Their type and number. They come first."""
+    hops: dict[str | EdgeType, dict[str, list[int]]] | None = None
+    """Of each type, the counts that its loader gave."""
 
 
 def with_reverses(nodes: dict[str, int], counts: dict[EdgeType, int], share: float) -> HeteroData:
@@ -46,7 +48,12 @@ def sample(graph: HeteroData, kind: str, seeds: float, fan_outs: list[int]) -> B
     batch = next(
         iter(NeighborLoader(graph, fan_outs, input_nodes=kind, batch_size=count, shuffle=True))
     )
-    return Batch(batch.num_nodes_dict, batch.edge_index_dict, (kind, count))
+    hops = {
+        key: {name: counts}
+        for name in ("num_sampled_nodes", "num_sampled_edges")
+        for key, counts in batch.collect(name).items()
+    }
+    return Batch(batch.num_nodes_dict, batch.edge_index_dict, (kind, count), hops)
 
 
 @functools.cache

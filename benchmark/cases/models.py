@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ModuleDict, ModuleList
 from torch_geometric import nn
+from torch_geometric.data import HeteroData
 
 from cases import batches, typed_attention
 from cases.layers import Graph
-from pyg_lib.nn import GroupedModuleDict
+from pyg_lib.nn import GroupedModuleDict, only_seeds
 
 WIDTH = 128
 Rows = dict[str, Tensor]
@@ -22,6 +23,18 @@ class Case(NamedTuple):
     inputs: tuple[Any, ...]
     seeds: tuple[str, int] | None = None
     """The only rows that the loss reads, if it does not read all."""
+    hops: dict[Any, dict[str, list[int]]] | None = None
+
+
+class OnlySeeds(Module):
+    def __init__(self, model: Module, case: Case) -> None:
+        super().__init__()
+        self.model, self.batch = model, HeteroData(case.hops)
+        self.batch.set_value_dict("edge_index", case.inputs[1])
+
+    def forward(self, xs: Rows, _: Any) -> Rows:
+        with only_seeds(self.model, self.batch):
+            return self.model(xs, self.batch.edge_index_dict)
 
 
 class Plain(Module):
@@ -104,7 +117,7 @@ def _relu(xs: Rows) -> Rows:
 
 def _sampled(batch: batches.Batch, model: Module) -> Case:
     xs = {key: torch.randn(rows, WIDTH) for key, rows in batch.nodes.items()}
-    return Case(model, (xs, batch.edges), batch.seeds)
+    return Case(model, (xs, batch.edges), batch.seeds, batch.hops)
 
 
 def mag_sage(share: float) -> Case:

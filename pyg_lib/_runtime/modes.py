@@ -113,6 +113,16 @@ def frees_its_graph() -> bool:
     )
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def may_be_recomputed() -> bool:
+    """Whether this runs under hooks for saved tensors, or in a `Function`, as checkpoints do."""
+    is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return is_in_function or torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def is_capturing(tensor: Tensor) -> bool:
     """Whether work on it goes into a CUDA graph."""
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()

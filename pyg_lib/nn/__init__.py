@@ -14,6 +14,7 @@ from pyg_lib.nn.reporting import report
 from pyg_lib.nn.rgat_conv import RGATConv
 from pyg_lib.nn.rgcn_conv import RGCNConv
 from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
+from pyg_lib.nn.seeds import only_seeds
 from pyg_lib.nn.transformer_conv import TransformerConv
 
 __all__ = [
@@ -35,5 +36,6 @@ __all__ = [
     "SAGEConv",
     "TransformerConv",
     "accelerate",
+    "only_seeds",
     "report",
 ]

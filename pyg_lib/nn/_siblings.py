@@ -3,6 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -66,8 +67,9 @@ def run_together(
     A layer that cannot join runs as before. `key` tells how the calls are made of the `layers` and
     the `arguments`, so that `owner` need not make and read them again.
     """
+    pairs, flat = _unpair(arguments)
     schedule, values = recall(
-        owner, _KINDS, layers, key, arguments, lambda places: _read(op, make_calls(), places)
+        owner, _KINDS, layers, (key, pairs), flat, lambda places: _read(op, make_calls(), places)
     )
     schedule.note()
     with without_default_device():
@@ -90,6 +92,17 @@ def run_together(
             (result,) = joined
         parts[call.total].append(result)
     return {total: _add_up(op, total, each) for total, each in parts.items()}, schedule.counts
+
+
+def _unpair(values: list[Any]) -> tuple[tuple[bool, ...], list[Any]]:
+    """Which of some arguments are pairs, and all in a row with each pair as two."""
+    if tuple not in map(type, values):
+        return (), values
+    are_pairs = tuple(type(value) is tuple and len(value) == 2 for value in values)
+    parts = (
+        value if is_pair else (value,) for value, is_pair in zip(values, are_pairs, strict=True)
+    )
+    return are_pairs, list(chain.from_iterable(parts))
 
 
 class _Schedule(NamedTuple):
@@ -136,15 +149,10 @@ def _read(op: str, calls: Sequence[Call], places: Places) -> _Schedule:
 
 
 class _Reader:
-    """Finds the layers that can join, of which there may be a thousand.
-
-    So only the first of a kind is looked into thoroughly. For the others it is enough that their
-    instances have no hooks and no methods of their own.
-    """
+    """Finds the layers that can join."""
 
     def __init__(self, places: Places) -> None:
-        self.places = places
-        self.reductions: dict[tuple[type, type], str] = {}
+        self.places, self.reductions = places, Reductions()
         self.plain: set[int] = set()
         self.kinds = (
             set() if has_global_hooks() else {k for k, f in _FORWARDS.items() if k.forward is f}
@@ -153,7 +161,7 @@ class _Reader:
     def read(
         self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[Messages | None, Affine | None]:
-        if type(layer) not in self.kinds or (reduce := self._reduction(layer)) is None:
+        if type(layer) not in self.kinds or (reduce := self.reductions.of(layer)) is None:
             return None, None
         try:
             messages = layer._read(reduce, *args, **kwargs)
@@ -174,7 +182,18 @@ class _Reader:
             return None, None
         return messages, layer._affine(messages)
 
-    def _reduction(self, layer: Any) -> str | None:
+
+class Reductions:
+    """How each of maybe a thousand layers reduces, or None if someone watches or changes it.
+
+    Only the first of a kind is looked into thoroughly. For the others it is enough that their
+    instances have no hooks and no methods of their own.
+    """
+
+    def __init__(self) -> None:
+        self.known: dict[tuple[type, type], str] = {}
+
+    def of(self, layer: Any) -> str | None:
         own = layer.__dict__
         aggregation = own["_modules"].get("aggr_module")
         if aggregation is None or any(_hooks_and_explain(own)) or "forward" in own:
@@ -183,13 +202,13 @@ class _Reader:
         is_as_its_class = own.keys().isdisjoint(_METHODS) and not (
             "forward" in inner or "reduce" in inner or any(own_hooks(inner))
         )
-        if is_as_its_class and kinds in self.reductions:
-            return self.reductions[kinds]
+        if is_as_its_class and kinds in self.known:
+            return self.known[kinds]
         reduce = layer._reduction()
         if not isinstance(reduce, str):
             return None
         if is_as_its_class:
-            self.reductions[kinds] = reduce
+            self.known[kinds] = reduce
         return reduce
 
 

@@ -32,11 +32,8 @@ class Copies(torch.nn.ModuleDict):
         layout: list[Any] = [tuple(layers)]
         arguments: list[Any] = []
         for key, args, kwargs, total in calls:
-            layout += key, total, tuple(kwargs)
-            for value in (*args, *kwargs.values()):
-                is_pair = type(value) is tuple and len(value) == 2
-                layout.append(is_pair)
-                arguments += value if is_pair else (value,)
+            layout += key, total, len(args), tuple(kwargs)
+            arguments += *args, *kwargs.values()
 
         def named() -> list[Call]:
             return [Call(repr(call[0]), layers[call[0]], *call[1:]) for call in calls]

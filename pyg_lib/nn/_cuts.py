@@ -1,0 +1,172 @@
+"""Cuts the arguments of a graph layer down to what some of its destinations need."""
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_lib.nn._hops import Hops, NeedsAllRows
+from pyg_lib.nn._siblings import Call
+from pyg_lib.nn.copies import Copies
+from pyg_lib.nn.gat_conv import GATConv
+from pyg_lib.nn.gcn_conv import GCNConv, LGConv
+from pyg_lib.nn.hetero_conv import HeteroConv
+from pyg_lib.nn.hgt_conv import HGTConv
+from pyg_lib.nn.rgat_conv import RGATConv
+
+_PER_EDGE = "edge_weight", "edge_attr", "edge_type"
+_TAKE_NO_PAIRS = GCNConv, LGConv, RGATConv, HGTConv
+# From so many numbers saved for each node type, the slices and the padding repay their calls.
+_LEAST_SAVED = {"cuda": 1 << 22, "cpu": 1 << 13}
+
+_signature = functools.cache(inspect.signature)
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class _Use(NamedTuple):
+    """One edge type's part of a call."""
+
+    layer: Any
+    named: dict[str, Any]
+    hops: Hops
+    source: Tensor
+    destination: Tensor
+
+
+class Cut:
+    """Of one call, whose results are read up to `reach` hops from the seeds."""
+
+    def __init__(
+        self, batch: Mapping[int, Hops], reach: int, module: Any, given: Arguments
+    ) -> None:
+        """`batch` has each edge type under the `id` of its edges."""
+        self.module, self.given, self.calls = module, given, _calls_of(module, *given)
+        self.uses = [_read(batch, call) for call in self.calls]
+        layers = [use.layer for use in self.uses]
+        # The weight of an edge then follows its source's degree, which lies one hop further.
+        reach += any(isinstance(each, GCNConv | LGConv) and each.normalize for each in layers)
+        self.reach = reach + 1
+        self.has_pairs = not any(isinstance(each, _TAKE_NO_PAIRS) for each in layers)
+        self._slices: dict[tuple[int, int, bool], Tensor] = {}
+
+    def pays(self) -> bool:
+        if not self.uses or not all(map(self._allows_it, self.uses)):
+            return False
+        saved = {
+            id(x): (x.shape[0] - self._outputs(hops)) * x.shape[1:].numel()
+            for *_, hops, _, x in self.uses
+        }
+        return sum(saved.values()) >= len(saved) * _LEAST_SAVED[self.uses[0].source.device.type]
+
+    def arguments(self) -> Arguments:
+        cut = [self._cut(use) for use in self.uses]
+        if isinstance(self.module, HGTConv):
+            x_dict, edge_index_dict = map(dict, _name(self.module, *self.given).values())
+            for key, named in zip(list(edge_index_dict), cut, strict=True):
+                (x_dict[key[0]], x_dict[key[-1]]), edge_index_dict[key] = named.values()
+            return (x_dict, edge_index_dict), {}
+        if isinstance(self.module, Copies):
+            pairs = zip(self.calls, cut, strict=True)
+            return ([(call.name, (), named, call.total) for call, named in pairs],), {}
+        if isinstance(self.module, HeteroConv):
+            dicts: dict[str, dict[object, Any]] = {}
+            for call, named in zip(self.calls, cut, strict=True):
+                for name, value in named.items():
+                    dicts.setdefault(f"{name}_dict", {})[call.name] = value
+            return (), dicts
+        return (), cut[0]
+
+    def pad(self, result: Any) -> Any:
+        """With zeros, so that the model's own code meets the shapes that it expects."""
+        like = {
+            call.total: use.destination for call, use in zip(self.calls, self.uses, strict=True)
+        }
+        if isinstance(result, Tensor):
+            return _padded(result, like[None])
+        if isinstance(self.module, HGTConv):
+            like = _name(self.module, *self.given)["x_dict"]
+        return {key: _padded(out, like[key]) for key, out in result.items()}
+
+    def _allows_it(self, use: _Use) -> bool:
+        layer, named, hops, *_ = use
+        if self.reach >= len(hops.edges) or named.get("return_attention_weights") is not None:
+            return False
+        # Without any edge, PyG gives None for the gradients of `lin_edge`.
+        has_lin_edge = isinstance(layer, GATConv) and layer.lin_edge is not None
+        return not (has_lin_edge and hops.edges[self.reach] == 0 < hops.edges[-1])
+
+    def _outputs(self, hops: Hops) -> int:
+        return hops.destinations[self.reach - self.has_pairs]
+
+    def _cut(self, use: _Use) -> dict[str, Any]:
+        hops, edges = use.hops, use.hops.edges[self.reach]
+        source = self._first(use.source, hops.sources[self.reach])
+        root = self._first(use.destination, hops.destinations[self.reach])
+        if self.has_pairs:
+            root = self._first(root, self._outputs(hops), as_view=True)
+        cut = {name: x[:edges] for name in _PER_EDGE if (x := use.named.get(name)) is not None}
+        if use.named.get("size") is not None:
+            cut["size"] = source.shape[0], root.shape[0]
+        is_pair = self.has_pairs or not isinstance(use.named["x"], Tensor)
+        cut["x"] = (source, root) if is_pair else source
+        return use.named | cut | {"edge_index": hops.edge_index[:, :edges]}
+
+    def _first(self, x: Tensor, rows: int, as_view: bool = False) -> Tensor:
+        """A layer's memo holds as long as the same arguments are one tensor. So each slice is made
+        once, and a destination never happens to be its source."""
+        if (key := (id(x), rows, as_view)) not in self._slices:
+            self._slices[key] = x[:rows] if as_view or rows < x.shape[0] else x
+        return self._slices[key]
+
+
+def _calls_of(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Call]:
+    """Each with the key of its result as the `total`."""
+    if isinstance(module, HeteroConv):
+        return module._calls(args, kwargs, adds_up=True)
+    if isinstance(module, Copies):
+        return [Call(key, module[key], *rest) for key, *rest in args[0]]
+    if isinstance(module, HGTConv):
+        xs, edges = _name(module, args, kwargs).values()
+        return [
+            Call(
+                key, module, (), {"x": (xs.get(key[0]), xs.get(key[-1])), "edge_index": e}, key[-1]
+            )
+            for key, e in edges.items()
+        ]
+    return [Call(None, module, args, kwargs, None)]
+
+
+def _read(batch: Mapping[int, Hops], call: Call) -> _Use:
+    layer, kind = call.layer, type(call.layer).__name__
+    named = call.kwargs if isinstance(layer, HGTConv) else _name(layer, call.args, call.kwargs)
+    x, hops = named["x"], batch.get(id(named["edge_index"]))
+    if hops is None or (isinstance(layer, GCNConv) and layer.cached):
+        raise NeedsAllRows(f"a {kind} runs on other edges than the batch's own edge_index")
+    if hops.joins_two_types and getattr(layer, "add_self_loops", False):
+        raise NeedsAllRows(f"the self-loops of a {kind} join unrelated nodes of two types")
+    source, destination = x if type(x) in (tuple, list) and len(x) == 2 else (x, x)
+    size = hops.sources[-1], hops.destinations[-1]
+    lengths = [(source, size[0]), (destination, size[1])]
+    lengths += [
+        (each, hops.edges[-1]) for name in _PER_EDGE if (each := named.get(name)) is not None
+    ]
+    if tuple(named.get("size") or size) != size or not all(
+        isinstance(each, Tensor) and each.shape[:1] == (length,) for each, length in lengths
+    ):
+        raise NeedsAllRows(f"the arguments of a {kind} lack a row for each node or edge counted")
+    return _Use(layer, named, hops, source, destination)
+
+
+def _name(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """In the order of the signature."""
+    _, *named = _signature(type(layer).forward).bind(layer, *args, **kwargs).arguments.items()
+    return dict(named)
+
+
+def _padded(out: Tensor, like: Tensor) -> Tensor:
+    missing = like.shape[0] - out.shape[0]
+    return torch.nn.functional.pad(out, (0, 0) * (out.dim() - 1) + (0, missing)) if missing else out
