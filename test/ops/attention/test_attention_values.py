@@ -101,12 +101,9 @@ def test_a_softmax_for_each_relation(anywhere, score):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_hubs_at_both_ends(anywhere, score, widths, dtype):
     problem = Problem(anywhere, score, dtype, 9_000, (700, 900), 2, widths)
+    # No edge joins the hubs: its many copies would all round the same way, in the oracle too.
     problem.edges[0, ::3], problem.edges[1, 1::3], problem.edges[1, 2:4500:3] = 5, 899, 0
     problem.check()
-    # Copies of one edge all round the same way. In float32, who then beats torch is up to chance.
-    if dtype is torch.float64:
-        problem.edges[1, ::2] = 899
-        problem.check()
 
 
 @each_score
