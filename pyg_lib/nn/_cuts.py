@@ -2,11 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data, HeteroData
 
 from pyg_lib.nn._hops import Hops, NeedsAllRows
 from pyg_lib.nn._siblings import Call
@@ -19,10 +21,9 @@ from pyg_lib.nn.rgat_conv import RGATConv
 
 _PER_EDGE = "edge_weight", "edge_attr", "edge_type"
 _TAKE_NO_PAIRS = GCNConv, LGConv, RGATConv, HGTConv
-# From so many numbers saved for each node type, the slices and the padding repay their calls.
-_LEAST_SAVED = {"cuda": 1 << 22, "cpu": 1 << 13}
-
-_signature = functools.cache(inspect.signature)
+# From so many rows saved for each node type, the slices and the padding repay their calls.
+_LEAST_SAVED = {"cuda": 1 << 14, "cpu": 1 << 7}
+_dicts_of = operator.itemgetter("x_dict", "edge_index_dict")
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -56,16 +57,13 @@ class Cut:
     def pays(self) -> bool:
         if not self.uses or not all(map(self._allows_it, self.uses)):
             return False
-        saved = {
-            id(x): (x.shape[0] - self._outputs(hops)) * x.shape[1:].numel()
-            for *_, hops, _, x in self.uses
-        }
-        return sum(saved.values()) >= len(saved) * _LEAST_SAVED[self.uses[0].source.device.type]
+        saved = {id(x): x.shape[0] - self._outputs(hops) for *_, hops, _, x in self.uses}
+        return _repays(saved.values(), self.uses[0].source)
 
     def arguments(self) -> Arguments:
         cut = [self._cut(use) for use in self.uses]
         if isinstance(self.module, HGTConv):
-            x_dict, edge_index_dict = map(dict, _name(self.module, *self.given).values())
+            x_dict, edge_index_dict = map(dict, _dicts_of(_name(self.module, *self.given)))
             for key, named in zip(list(edge_index_dict), cut, strict=True):
                 (x_dict[key[0]], x_dict[key[-1]]), edge_index_dict[key] = named.values()
             return (x_dict, edge_index_dict), {}
@@ -123,6 +121,21 @@ class Cut:
         return self._slices[key]
 
 
+def is_too_small(batch: Data | HeteroData) -> bool:
+    """Whether no cut could pay. That is quicker to tell than whether one is allowed."""
+    counts = [store.get("num_sampled_nodes") for store in batch.node_stores]
+    edges = next((store.get("edge_index") for store in batch.edge_stores), None)
+    if edges is None or any(each is None for each in counts):
+        return False
+    return not _repays([sum(each[1:]) for each in counts], edges)
+
+
+def _repays(rows_of_types: Collection[int], like: Tensor) -> bool:
+    return (
+        sum(rows_of_types) >= len(rows_of_types) * _LEAST_SAVED["cuda" if like.is_cuda else "cpu"]
+    )
+
+
 def _calls_of(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Call]:
     """Each with the key of its result as the `total`."""
     if isinstance(module, HeteroConv):
@@ -130,7 +143,7 @@ def _calls_of(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Seq
     if isinstance(module, Copies):
         return [Call(key, module[key], *rest) for key, *rest in args[0]]
     if isinstance(module, HGTConv):
-        xs, edges = _name(module, args, kwargs).values()
+        xs, edges = _dicts_of(_name(module, args, kwargs))
         return [
             Call(
                 key, module, (), {"x": (xs.get(key[0]), xs.get(key[-1])), "edge_index": e}, key[-1]
@@ -143,7 +156,7 @@ def _calls_of(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Seq
 def _read(batch: Mapping[int, Hops], call: Call) -> _Use:
     layer, kind = call.layer, type(call.layer).__name__
     named = call.kwargs if isinstance(layer, HGTConv) else _name(layer, call.args, call.kwargs)
-    x, hops = named["x"], batch.get(id(named["edge_index"]))
+    x, hops = named.get("x", ()), batch.get(id(named.get("edge_index")))
     if hops is None or (isinstance(layer, GCNConv) and layer.cached):
         raise NeedsAllRows(f"a {kind} runs on other edges than the batch's own edge_index")
     if hops.joins_two_types and getattr(layer, "add_self_loops", False):
@@ -162,9 +175,12 @@ def _read(batch: Mapping[int, Hops], call: Call) -> _Use:
 
 
 def _name(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """In the order of the signature."""
-    _, *named = _signature(type(layer).forward).bind(layer, *args, **kwargs).arguments.items()
-    return dict(named)
+    return dict(zip(_parameters_of(type(layer).forward), args, strict=False), **kwargs)
+
+
+@functools.cache
+def _parameters_of(forward: Any) -> list[str]:
+    return list(inspect.signature(forward).parameters)[1:]
 
 
 def _padded(out: Tensor, like: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from torch_geometric.nn import Aggregation, MessagePassing
 
 from pyg_lib._runtime.counts import as_count
 from pyg_lib._runtime.modes import is_in_backward, is_intercepted, may_be_recomputed
-from pyg_lib.nn._cuts import Arguments, Cut
+from pyg_lib.nn._cuts import Arguments, Cut, is_too_small
 from pyg_lib.nn._hops import Hops, NeedsAllRows, read_hops
 from pyg_lib.nn._observers import has_global_hooks
 from pyg_lib.nn._row_statistics import find_row_statistics
@@ -48,7 +48,7 @@ def only_seeds(model: Module, batch: Data | HeteroData, depth: int | None = None
         depth: The number of calls of graph layers, if the model calls one several times.
 
     Raises:
-        RuntimeError: If a layer turns out to read rows that an earlier one was allowed to skip.
+        RuntimeError: If a layer turns out to read rows that an earlier one has skipped.
 
     Example:
         >>> from torch_geometric.loader import NeighborLoader
@@ -66,28 +66,27 @@ def only_seeds(model: Module, batch: Data | HeteroData, depth: int | None = None
         raise ValueError(f"{_OP}: 'depth' must be at least 1, but it is {depth}")
     with ExitStack() as hooks:
         try:
-            if cause := _why_no_hooks(model):
-                raise NeedsAllRows(cause)
-            layers = list(_graph_layers(model, "", Reductions()))
-            countdown = _Countdown(read_hops(batch), depth or len(layers))
+            if not is_too_small(batch):
+                _hook_into(model, batch, depth, hooks)
         except NeedsAllRows as cause:
             _warn(cause)
-        else:
-            for layer in set(layers):
-                hooks.enter_context(
-                    layer.register_forward_pre_hook(countdown.cut, with_kwargs=True)
-                )
-                hooks.enter_context(layer.register_forward_hook(countdown.pad, prepend=True))
         yield
 
 
-def _why_no_hooks(model: Module) -> str | None:
+def _hook_into(
+    model: Module, batch: Data | HeteroData, depth: int | None, hooks: ExitStack
+) -> None:
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        return "a CUDA graph would keep the counts of this batch"
+        raise NeedsAllRows("a CUDA graph would keep the counts of this batch")
     if is_intercepted() or has_global_hooks():
-        return "a compiler, a mode or a hook for all modules watches the model"
-    module = find_row_statistics(model)
-    return module and f"{module} takes statistics over the rows"
+        raise NeedsAllRows("a compiler, a mode or a hook for all modules watches the model")
+    if module := find_row_statistics(model):
+        raise NeedsAllRows(f"{module} takes statistics over the rows")
+    layers = list(_graph_layers(model, "", Reductions()))
+    countdown = _Countdown(read_hops(batch), depth or len(layers))
+    for layer in set(layers):
+        hooks.enter_context(layer.register_forward_pre_hook(countdown.cut, with_kwargs=True))
+        hooks.enter_context(layer.register_forward_hook(countdown.pad, prepend=True))
 
 
 def _graph_layers(module: Module, name: str, reductions: Reductions) -> Iterator[Module]:
@@ -117,8 +116,7 @@ def _reads_one_hop(layer: Any, reductions: Reductions) -> bool:
 class _Countdown:
     def __init__(self, batch: list[Hops], depth: int) -> None:
         self.batch, self.depth = {id(each.edge_index): each for each in batch}, depth
-        self.hops = max((len(each.edges) - 1 for each in batch), default=0)
-        self.calls, self.may_have_skipped, self.thread = 0, False, threading.get_ident()
+        self.calls, self.has_cut, self.thread = 0, False, threading.get_ident()
         self.running: tuple[Module, Cut | None] | None = None
 
     def cut(self, module: Module, args: Any, kwargs: Any) -> Arguments | None:
@@ -133,13 +131,13 @@ class _Countdown:
                 )
             cut = Cut(self.batch, reach, module, (args, kwargs))
         except NeedsAllRows as cause:
-            if self.may_have_skipped:
+            if self.has_cut:
                 raise RuntimeError(f"{_OP}: all rows are needed after all, since {cause}") from None
             _warn(cause)
             self.running = module, None
             return None
-        self.may_have_skipped |= reach < self.hops  # Not by size, or errors would come by chance.
         is_cut = cut.pays() and not (is_intercepted() or may_be_recomputed())
+        self.has_cut |= is_cut
         self.running = module, cut if is_cut else None
         return cut.arguments() if is_cut else None
 

@@ -149,7 +149,7 @@ def test_a_model_of_another_depth_than_its_sample(device, layers, hops):
 
 def test_each_layer_gets_only_what_later_ones_read(device):
     batch, seen = plain_batch(device), []
-    model = accelerate(Stack(lambda: nn.GINConv(torch.nn.Tanh())))
+    model = accelerate(Stack(lambda: nn.GINConv(torch.nn.Tanh()))).to(device)
     for conv in model.convs:
         conv.nn.register_forward_pre_hook(lambda _, args: seen.append(len(args[0])))
     with only_seeds(model, batch):
@@ -227,6 +227,11 @@ def test_checkpoints_recompute_the_same_steps(device, use_reentrant):
         grads.append(x.grad)
         x.grad = None
     assert_close(*grads)
+
+
+def test_a_small_batch_runs_as_it_is(device, monkeypatch):
+    monkeypatch.setitem(_cuts._LEAST_SAVED, device.type, 1000)
+    check(nn.GraphSAGE(WIDTH, WIDTH, 2, norm="batch_norm"), plain_batch(device), skips_rows=False)
 
 
 def test_bad_arguments(device):
