@@ -71,7 +71,7 @@ struct Tilings<TripleTf32> {
   using Outer128x64 = Sm80<TripleTf32, 128,  64, 32,    2,     4,     2>;
   using OuterLarge  = Outer128x64;
   using SquareLarge = Outer64x64;
-  using OuterSm90   = Tiling<TripleTf32, TmaPipeline, MmaEngine, 128, 128, 32, 2, 4, 6, 1>;
+  using OuterSm90   = Tiling<TripleTf32, TmaPipeline, SplittingWgmmaEngine, 128, 128, 32, 8, 1, 4, 1>;
 };
 // clang-format on
 

@@ -18,6 +18,7 @@ class OuterBlock {
   static constexpr int kM = Tiling::kM, kN = Tiling::kN, kDepth = Tiling::kDepth;
   using A = Slice<Element, kM, kDepth, Major::kExtent>;
   using B = Slice<Element, kN, kDepth, Major::kExtent>;
+  using Engine = typename Tiling::template Engine<A, B>;
   static_assert(kCapacity == 1 || !Pipeline::kIsSm90, "a launch has maps for one problem");
 
  public:
@@ -33,7 +34,7 @@ class OuterBlock {
 
   struct Storage {
     Element a[Tiling::kStages][A::Tile::kSize];
-    Element b[Tiling::kStages][B::Tile::kSize];
+    Element b[Tiling::kStages + Engine::kSpareSlices][B::Tile::kSize];
     Note notes[Tiling::kStages];
     typename Pipeline::Storage pipeline;
   };
@@ -62,6 +63,7 @@ class OuterBlock {
     sums_columns_ =
         !kSymmetric && problem_.sums.data && threadIdx.x / 32 % plan_.row_tiles == corner_.row / kM;
     engine_.clear();
+    if constexpr (Engine::kSpareSlices > 0) engine_.take_spare_slices(storage_.b[Tiling::kStages]);
   }
 
   // Lists and symmetric products have no index.
@@ -200,7 +202,7 @@ class OuterBlock {
   bool sums_columns_;
   Storage& storage_ = shared_storage<Storage>();
   Pipeline pipeline_{storage_.pipeline};
-  typename Tiling::template Engine<A, B> engine_;
+  Engine engine_;
   ColumnSums<Tiling, B> sums_;
 
   // Where the loads are, ahead of the arithmetic. The type's slices in this chunk end at `stop_`.

@@ -9,11 +9,12 @@
 
 #include "matmul/cuda/mainloop/fragment.cuh"
 #include "matmul/cuda/mainloop/shared_tile.cuh"
+#include "matmul/cuda/mainloop/split_slice.cuh"
 #include "matmul/cuda/mainloop/tiling.cuh"
 
 namespace pyg::matmul {
 
-// What both engines need of CuTe.
+// What the engines need of CuTe.
 template <class Tiling>
 struct Warpgroup {
   using Element = typename Tiling::Element;
@@ -128,6 +129,40 @@ class TripleWgmmaEngine : public Accumulators<Tiling> {
   __device__ static void pass_turn() {
     cutlass::arch::NamedBarrier::arrive(256, 1 - threadIdx.x / 128);
   }
+};
+
+template <class Tiling>
+using SplitSlice = Slice<float, Tiling::kN, Tiling::kDepth, Major::kDepth>;
+
+// The same where both operands are extent-major. The first warpgroup splits B while the second
+// multiplies the slice before, and the turns order all their accesses. Letting each split a half,
+// one slice ahead, was no faster.
+template <class Tiling, class A, class B>
+class SplittingWgmmaEngine : public TripleWgmmaEngine<Tiling, A, SplitSlice<Tiling>> {
+  using Split = SplitSlice<Tiling>;
+  static constexpr int kSize = Split::Tile::kSize;
+
+ public:
+  static constexpr int kSpareSlices = 4;  // Both halves, of this slice and of the one before.
+
+  __device__ void take_spare_slices(float* first) { spare_ = first; }
+
+  __device__ void multiply(const float* a_slice, const float* b_slice, int depths) {
+    is_odd_ = !is_odd_;
+    float* const halves = spare_ + is_odd_ * 2 * kSize;
+    if (threadIdx.x < 128) {
+#pragma unroll
+      for (int first = 0; first < kSize / 16; first += 128) {
+        split_square<B, Split>(b_slice, halves, first + threadIdx.x);
+      }
+      cutlass::arch::fence_view_async_shared();
+    }
+    TripleWgmmaEngine<Tiling, A, Split>::multiply(a_slice, halves, depths);
+  }
+
+ private:
+  float* spare_;
+  int is_odd_ = 0;
 };
 
 }  // namespace pyg::matmul

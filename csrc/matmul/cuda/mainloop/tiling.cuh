@@ -55,6 +55,8 @@ __device__ __forceinline__ void for_each_result(Body body) {
 // A warp's running sums: the state of every engine.
 template <class Tiling>
 struct Accumulators {
+  static constexpr int kSpareSlices = 0;  // Of B's size, that the engine needs in shared memory.
+
   typename Tiling::Results results;
   // Tensor cores truncate as they accumulate, which would cost a long sum fp32's accuracy. So
   // 3xTF32 adds one slice at a time to these, and then settles. Others spend no register on them.
