@@ -1,8 +1,5 @@
 """Finds the layers whose results change when a batch is padded, or cut to the needed rows."""
 
-import functools
-from typing import Any
-
 import torch
 from torch.nn import Module
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -27,10 +24,6 @@ _ALWAYS = (
     nn.SAGPooling,
     nn.TopKPooling,
 )
-_SOMETIMES = (
-    *(_BatchNorm, nn.HeteroBatchNorm, nn.InstanceNorm, torch.nn.InstanceNorm1d),
-    *(nn.LayerNorm, nn.ChebConv),
-)
 
 
 def find_row_statistics(model: Module) -> str | None:
@@ -40,16 +33,10 @@ def find_row_statistics(model: Module) -> str | None:
     `eval()` only applies what it has learnt. It cannot see into a model's own `forward`.
     """
     for name, module in model.named_modules():
-        if _may_take_them(type(module)) and _takes_row_statistics(module):
+        if _takes_row_statistics(module):
             kind = type(module).__name__
             return f"{name!r} ({kind})" if name else kind
     return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _may_take_them(kind: Any) -> bool:
-    """A model has hundreds of modules, but of few classes."""
-    return issubclass(kind, _ALWAYS + _SOMETIMES)
 
 
 def _takes_row_statistics(module: Module) -> bool:
