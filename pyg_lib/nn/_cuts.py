@@ -79,7 +79,7 @@ class Cut:
         return (), cut[0]
 
     def pad(self, result: Any) -> Any:
-        """With zeros, so that the model's own code meets the shapes that it expects."""
+        """So that the model's own code meets the shapes that it expects."""
         like = {
             call.total: use.destination for call, use in zip(self.calls, self.uses, strict=True)
         }
@@ -115,7 +115,8 @@ class Cut:
 
     def _first(self, x: Tensor, rows: int, as_view: bool = False) -> Tensor:
         """A layer's memo holds as long as the same arguments are one tensor. So each slice is made
-        once, and a destination never happens to be its source."""
+        once, and a destination never happens to be its source. `pad` needs a row to copy."""
+        rows = max(rows, 1)
         if (key := (id(x), rows, as_view)) not in self._slices:
             self._slices[key] = x[:rows] if as_view or rows < x.shape[0] else x
         return self._slices[key]
@@ -168,7 +169,8 @@ def _read(batch: Mapping[int, Hops], call: Call) -> _Use:
         (each, hops.edges[-1]) for name in _PER_EDGE if (each := named.get(name)) is not None
     ]
     if tuple(named.get("size") or size) != size or not all(
-        isinstance(each, Tensor) and each.shape[:1] == (length,) for each, length in lengths
+        isinstance(each, Tensor) and each.dim() <= 2 and each.shape[:1] == (length,)
+        for each, length in lengths
     ):
         raise NeedsAllRows(f"the arguments of a {kind} lack a row for each node or edge counted")
     return _Use(layer, named, hops, source, destination)
@@ -184,5 +186,6 @@ def _parameters_of(forward: Any) -> list[str]:
 
 
 def _padded(out: Tensor, like: Tensor) -> Tensor:
+    """With copies of a row. Zeros could become NaN, as in x / |x|, and reach a later gradient."""
     missing = like.shape[0] - out.shape[0]
-    return torch.nn.functional.pad(out, (0, 0) * (out.dim() - 1) + (0, missing)) if missing else out
+    return torch.cat([out, out.detach()[:1].expand(missing, *out.shape[1:])]) if missing else out

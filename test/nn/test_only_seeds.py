@@ -229,6 +229,27 @@ def test_checkpoints_recompute_the_same_steps(device, use_reentrant):
     assert_close(*grads)
 
 
+class Directions(Stack):
+    def __init__(self):
+        super().__init__(TYPED_LAYERS["sage"][0], 2)
+        self.head = torch.nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x, edges):
+        for conv in self.convs:
+            x = {k: self.head(v / v.norm(dim=1, keepdim=True)) for k, v in conv(x, edges).items()}
+        return x
+
+
+def test_skipped_rows_bring_no_nan_into_the_gradients(device):
+    check(Directions(), typed_batch(device))
+
+
+def test_features_with_the_nodes_along_another_axis(device):
+    batch = plain_batch(device, 2)
+    batch.x = batch.x.expand(len(batch.x), -1, -1).contiguous()
+    check(nn.GraphSAGE(WIDTH, WIDTH, 1), batch, skips_rows=False, because="lack a row for each")
+
+
 def test_a_small_batch_runs_as_it_is(device, monkeypatch):
     monkeypatch.setitem(_cuts._LEAST_SAVED, device.type, 1000)
     check(nn.GraphSAGE(WIDTH, WIDTH, 2, norm="batch_norm"), plain_batch(device), skips_rows=False)
