@@ -10,6 +10,8 @@ namespace pyg::sampler {
 // `count` edges from `start` on.
 struct Range {
   int64_t start, count;
+
+  constexpr int64_t end() const { return start + count; }
 };
 
 // A vector of any integer dtype and stride, read where it lies: a copy would cost in proportion to
@@ -30,9 +32,9 @@ class Indices {
     }
   }
 
-  explicit operator bool() const { return size_ >= 0; }
+  constexpr explicit operator bool() const { return size_ >= 0; }
 
-  PYG_PORTABLE int64_t size() const { return size_; }
+  constexpr int64_t size() const { return size_; }
   PYG_PORTABLE const void* address(int64_t i) const { return data_ + i * step_; }
 
   PYG_PORTABLE int64_t operator[](int64_t i) const {

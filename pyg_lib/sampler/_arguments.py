@@ -1,5 +1,6 @@
 """Names a sampler's arguments, with or without types, and hands them to the shared checks."""
 
+import functools
 from collections.abc import Collection, Container, Iterable, Mapping, Sized
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from pyg_lib._kernels.types.graph import Graph, Vector
 from pyg_lib._runtime.checks import check_ids, check_on, check_reals, count_segments
 from pyg_lib._runtime.modes import is_readable
+from pyg_lib._runtime.upload import upload
 
 
 class Arguments:
@@ -65,8 +67,13 @@ class Arguments:
         return Graph(pointer, self.vector("col", col), num_targets=len(pointer) - 1)
 
     def seeds(self, name: str, values: Tensor) -> Vector:
-        # PyG's loaders keep their seeds on the CPU wherever the graph is.
-        return self.vector(name, values.to(self.device))
+        return self.vector(name, self.moved(name, values))
+
+    def moved(self, name: str, values: Tensor) -> Tensor:
+        """PyG's loaders keep their seeds on the CPU wherever the graph is."""
+        return (
+            values if values.device == self.device else upload(self.op, name, values, self.device)
+        )
 
     def integers(self, values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int64, device=self.device)
@@ -95,10 +102,9 @@ def id_limit(subgraphs: int) -> int:
 
 def result_dtype(*indices: Tensor) -> torch.dtype:
     """The dtype that holds the values of all `indices`."""
-    dtype = indices[0].dtype if indices else torch.int64
-    for index in indices:
-        dtype = torch.promote_types(dtype, index.dtype)
-    return dtype
+    return functools.reduce(
+        torch.promote_types, {index.dtype for index in indices} or {torch.int64}
+    )
 
 
 def _unwrap(values: Tensor) -> Tensor:

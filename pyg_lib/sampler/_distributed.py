@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_on
 from pyg_lib._kernels.types.graph import first_outside
+from pyg_lib._kernels.types.sampling import read_seeds
 from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, device_of, result_dtype
 from pyg_lib.sampler._request import Request
@@ -26,9 +27,10 @@ def _sample(
         raise check.error("'directed' must be True: one hop on one partition induces no subgraph")
     # PyG passes the seeds' times with every edge type of a temporal sample, which is disjoint.
     request.may_lack_times = options.disjoint
-    seeds, bounds, relations = request.checked()
+    graph = request.graph()
+    seeds, bounds = read_seeds(graph, request.seeds(request.seed, request.seed_time))
     offsets, targets, edges = kernels_on(check.device).sampler.expand_seeds(
-        seeds[""], bounds, relations[""], options
+        seeds[""], bounds, graph.relations[""], options
     )
 
     nodes, dtype = torch.cat([seeds[""], targets]), result_dtype(rowptr, col, seed)

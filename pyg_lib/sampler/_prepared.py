@@ -1,17 +1,17 @@
 """Neighbour sampling for a loader: the graph is checked once, and a batch comes in four buffers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain
-from typing import NamedTuple
+import operator
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_on
-from pyg_lib._kernels.types.sampling import Options, Sample
+from pyg_lib._kernels.protocols.sampler import Started
+from pyg_lib._kernels.types.sampling import Options, Rows
 from pyg_lib.sampler._request import Request
 from pyg_lib.sampler._types import EdgeType, key_of
+
+__all__ = ["Batch", "Csc", "Pending", "PreparedGraph", "Rows"]
 
 
 class Csc(NamedTuple):
@@ -33,13 +33,6 @@ class Csc(NamedTuple):
     """[E], in the order of `row`."""
     order: Tensor | None = None
     """[E], the id that a batch gives each edge. By default that is its position in `row`."""
-
-
-class Rows(NamedTuple):
-    """A number of rows for each node type and each edge type, in the graph's order."""
-
-    nodes: list[int]
-    edges: list[int]
 
 
 class Batch(NamedTuple):
@@ -91,52 +84,50 @@ class PreparedGraph:
         disjoint: bool = False,
         temporal_strategy: str = "uniform",
     ) -> None:
-        self._op, self._num_nodes, self._edges, self._node_time = op, num_nodes, edges, node_time
-        self._options = Options(True, replace, directed, disjoint, temporal_strategy)
-        self._request({}, None).checked()
+        def column(field: str) -> dict[str, Any]:
+            values = {key_of(key): getattr(csc, field) for key, csc in edges.items()}
+            return {key: value for key, value in values.items() if value is not None}
+
+        self._request = Request.typed(
+            op, list(num_nodes), list(edges), column("colptr"), column("row"), {},
+            column("fanouts"), node_time, column("time"), None, column("weight"),
+            *Options(True, replace, directed, disjoint, temporal_strategy),
+        )  # fmt: skip
+        self._request.edge_order = column("order")
+        graph = self._request.graph(num_nodes)
+        self._prepared = kernels_on(graph.device).sampler.prepare(graph)
+        numbers = {node_type: number for number, node_type in enumerate(num_nodes)}
+        self._ends = [(numbers[src], numbers[dst]) for src, _, dst in edges]
 
     def start(
         self, seeds: dict[str, Tensor], seed_times: dict[str, Tensor] | None, key: int
     ) -> "Pending":
         """Queues a sample on the current stream. Any number of them may be under way.
 
-        It waits for the GPU only where the fan-outs leave a hop without a modest bound, as -1 does,
-        and with `directed=False`. On the CPU it takes the whole sample.
+        It does not wait for the GPU. On the CPU, in pure torch and with `directed=False` it takes
+        the whole sample, and raises what `finish` would. The arguments must not change until then.
 
         Args:
             seeds: Vectors of ids for any of the node types, on the CPU or the graph's device.
             seed_times: Likewise a time for each seed. By default that is its `node_time`.
             key: In [0, 2**63). It alone decides the draws: torch's generator stays as it is.
         """
-        request = self._request(seeds, seed_times)
-        device = request.check.device
-        with _seeded(device, key):
-            sample = kernels_on(device).sampler.neighbor_sample(*request.checked(), self._options)
-        return Pending(self, sample, device)
-
-    def _request(self, seeds: dict[str, Tensor], seed_times: dict[str, Tensor] | None) -> Request:
-        def column(field: str) -> dict:
-            values = {key_of(key): getattr(csc, field) for key, csc in self._edges.items()}
-            return {key: value for key, value in values.items() if value is not None}
-
-        return Request.typed(
-            self._op, list(self._num_nodes), list(self._edges), column("colptr"), column("row"),
-            seeds, column("fanouts"), self._node_time, column("time"), seed_times,
-            column("weight"), *self._options,
-        )  # fmt: skip
+        checked = self._request.seeds(seeds, seed_times or {})
+        return Pending(self._prepared.start(checked, key), self._ends)
 
 
 class Pending:
     """A sample under way. Dropping it unfinished is safe, and frees its memory."""
 
-    def __init__(self, graph: PreparedGraph, sample: Sample, device: torch.device) -> None:
-        self._graph, self._sample, self._device = graph, sample, device
+    def __init__(self, started: Started, ends: list[tuple[int, int]]) -> None:
+        self._started, self._ends = started, ends
 
     def finish(self, room: Rows | None = None) -> Batch | None:
         """Waits for this sample's counts alone, and queues the writing of its batch.
 
         The batch is allocated and written on the current stream, which need not be that of `start`.
-        This may be called again, as after a `room` that was too small.
+        This may be called again, as after a `room` that was too small. A sample that is
+        far larger than all before it outgrows its memory on the GPU, and is taken again here.
 
         Args:
             room: The rows to pad each type to.
@@ -148,50 +139,21 @@ class Pending:
         Raises:
             RuntimeError: For a bad id, offset, time or weight that the sample has met.
         """
-        graph, sample = self._graph, self._sample
-        nodes = [sample.nodes[key] for key in graph._num_nodes]
-        edges = list(sample.edges.values())
-        real = Rows([len(each) for each in nodes], [len(each.ids) for each in edges])
-        rows = room or real
-        last = {key: size - 1 for key, size in zip(graph._num_nodes, rows.nodes, strict=True)}
-        count = dict(zip(graph._num_nodes, real.nodes, strict=True))
-        if any(have > size for have, size in zip(chain(*real), chain(*rows), strict=True)):
+        nodes, edges = self._started.counts()
+        real = Rows(list(map(sum, nodes)), list(map(sum, edges)))
+        if room is not None and not self._fits(real, room):
             return None
+        rows = room or real
+        return Batch(*self._started.join(rows), rows, nodes, edges)
 
-        def padded(values: Tensor, size: int, value: int = 0) -> Tensor:
-            return torch.nn.functional.pad(values, (0, size - len(values)), value=value)
-
-        def joined(parts: list[Tensor]) -> Tensor:
-            return torch.cat([torch.empty(0, dtype=torch.int64, device=self._device), *parts])
-
-        index, ids = [], []
-        for ((src, _, dst), csc), part, size in zip(
-            graph._edges.items(), edges, rows.edges, strict=True
-        ):
-            if len(part.ids) < size and (count[src] > last[src] or count[dst] > last[dst]):
-                return None
-            index += [padded(part.target, size, last[src]), padded(part.source, size, last[dst])]
-            ids.append(padded(part.ids if csc.order is None else csc.order[part.ids].long(), size))
-
-        def column(at: int) -> Tensor:
-            parts = [each[:, at] for each in nodes] if graph._options.disjoint else nodes
-            return joined([padded(*each) for each in zip(parts, rows.nodes, strict=True)])
-
-        return Batch(
-            column(1), column(0) if graph._options.disjoint else None, joined(index), joined(ids),
-            rows, [sample.nodes_per_hop[key] for key in graph._num_nodes],
-            [each.per_hop for each in edges],
-        )  # fmt: skip
-
-
-@contextmanager
-def _seeded(device: torch.device, key: int) -> Iterator[None]:
-    generator = torch.default_generator
-    if device.type == "cuda":
-        generator = torch.cuda.default_generators[device.index]
-    state = generator.get_state()
-    generator.manual_seed(key)
-    try:
-        yield
-    finally:
-        generator.set_state(state)
+    def _fits(self, real: Rows, room: Rows) -> bool:
+        if list(map(len, room)) != list(map(len, real)):
+            raise ValueError(f"'room' must have a size for each type of {real}, but it is {room}")
+        nodes, edges = (list(map(operator.sub, *two)) for two in zip(room, real, strict=True))
+        if min(nodes + edges, default=0) < 0:
+            return False
+        return all(nodes) or all(
+            nodes[src] and nodes[dst]
+            for (src, dst), padding in zip(self._ends, edges, strict=True)
+            if padding
+        )

@@ -1,16 +1,22 @@
 """From the arguments of a neighbour sampling op to its results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_on
-from pyg_lib._kernels.types import times
 from pyg_lib._kernels.types.graph import Graph, Vector
-from pyg_lib._kernels.types.sampling import Options, Relation, Sample, count_subgraphs
+from pyg_lib._kernels.types.sampling import (
+    Options,
+    Relation,
+    Sample,
+    Seeds,
+    TypedGraph,
+    count_subgraphs,
+)
+from pyg_lib._runtime.dtypes import cast
 from pyg_lib.sampler._arguments import Arguments, device_of, id_limit, result_dtype
 from pyg_lib.sampler._types import EdgeType, Ends, ends_by_key, with_ends
 
@@ -39,6 +45,7 @@ class Request:
     options: Options
     may_lack_times: bool = False
     """Whether this may be one relation without times, of a graph whose others have them."""
+    edge_order: Tensors = field(default_factory=dict)
 
     @classmethod
     def plain(
@@ -98,37 +105,38 @@ class Request:
     def run(self, sampler: Callable[..., Sample] | None = None) -> TypedSample:
         """The op's results, from the kernel of the graph's device unless there is a `sampler`."""
         sampler = sampler or kernels_on(self.check.device).sampler.neighbor_sample
-        seeds, bounds, relations = self.checked()
-        nodes, nodes_per_hop, edges = sampler(seeds, bounds, relations, self.options)
+        graph = self.graph()
+        nodes, nodes_per_hop, edges = sampler(graph, self.seeds(self.seed, self.seed_time))
 
-        subgraphs = count_subgraphs(seeds, self.options.disjoint)
-        dtype = result_dtype(*self.indices)
+        subgraphs, dtype = count_subgraphs(self.seed, self.options.disjoint), graph.dtype
         self.check.numbering(max([subgraphs, *map(sum, nodes_per_hop.values())]), dtype)
-        source = {key: part.source.to(dtype) for key, part in edges.items()}
-        target = {key: part.target.to(dtype) for key, part in edges.items()}
-        edge_ids = {key: part.ids.to(dtype) for key, part in edges.items()}
+        source = {key: cast(part.source, dtype) for key, part in edges.items()}
+        target = {key: cast(part.target, dtype) for key, part in edges.items()}
+        edge_ids = {key: cast(part.ids, dtype) for key, part in edges.items()}
         return (
             target if self.options.csc else source,
             source if self.options.csc else target,
-            {key: nodes[key].to(dtype) for key in self.node_types},
+            {key: cast(nodes[key], dtype) for key in self.node_types},
             edge_ids if self.options.return_edge_id else None,
             {key: nodes_per_hop[key] for key in self.node_types},
             {key: part.per_hop for key, part in edges.items()},
         )
 
-    def checked(self) -> tuple[Tensors, Tensor | None, dict[str, Relation]]:
-        """The seeds of every node type, the latest time of each subgraph, and the relations."""
+    def graph(self, num_nodes: dict[str, int] | None = None) -> TypedGraph:
+        """All but the seeds, after the checks that need no values."""
         self._check_options()
         self._check_keys()
-        num_nodes = self._num_nodes()
+        num_nodes = num_nodes or self._num_nodes()
         relations = {key: self._relation(key, num_nodes) for key in self.edge_types}
+        dtype = result_dtype(*self.indices)
+        return TypedGraph(self.check.device, num_nodes, relations, self.options, dtype)
 
-        # Seeded types come first, since subgraphs are numbered in the order of the seeds.
-        seeds = {key: self._seed(key).node_ids(num_nodes[key]) for key in self.seed}
-        bounds = [self._bounds(*item) for item in seeds.items() if self.node_time or self.edge_time]
-        none = torch.empty(0, dtype=torch.int64, device=self.check.device)
-        seeds |= {key: none for key in self.node_types if key not in seeds}
-        return seeds, times.join(bounds) if bounds else None, relations
+    def seeds(self, ids: Tensors, times: Tensors) -> dict[str, Seeds]:
+        """Likewise any seeds for that graph."""
+        self.check.known_seeds(ids, self.node_types)
+        if times:
+            self._needs_times(f"'{self.check.name('seed_time')}'")
+        return {key: self._seeds(key, each, times) for key, each in ids.items()}
 
     def _check_options(self) -> None:
         error, strategy = self.check.error, self.options.temporal_strategy
@@ -140,17 +148,19 @@ class Request:
         if (self.node_time or self.edge_time) and not self.options.disjoint:
             time = node_time if self.node_time else edge_time
             raise error(f"{time} needs disjoint subgraphs, but 'disjoint' is False")
+        if self.options.latest:
+            self._needs_times("'temporal_strategy' 'last'")
+
+    def _needs_times(self, what: str) -> None:
         if not (self.node_time or self.edge_time or self.may_lack_times):
-            neither = f"needs {node_time} or {edge_time}, but neither is given"
-            if self.seed_time:
-                raise error(f"'{self.check.name('seed_time')}' {neither}")
-            if self.options.latest:
-                raise error(f"'temporal_strategy' 'last' {neither}")
+            node_time, edge_time = map(self.check.name, ("node_time", "edge_time"))
+            raise self.check.error(
+                f"{what} needs '{node_time}' or '{edge_time}', but neither is given"
+            )
 
     def _check_keys(self) -> None:
         for argument in "rowptr", "col", "num_neighbors":
             self.check.has_keys(argument, getattr(self, argument), self.edge_types, "edge type")
-        self.check.known_seeds(self.seed, self.node_types)
         self.check.no_stray_keys("node_time", self.node_time, self.node_types)
         self.check.no_stray_keys("edge_time", self.edge_time, self.edge_types)
         # PyG collects the weights by their attribute's name, from the nodes too.
@@ -183,12 +193,10 @@ class Request:
         rowptr = self.check.pointer(self.check.name("rowptr", key), self.rowptr[key])
         col = self.check.vector(self.check.name("col", key), self.col[key])
 
-        def per_edge(argument: str, given: Tensors) -> Vector | None:
+        def per_edge(argument: str, given: Tensors, real: bool = True) -> Vector | None:
             if key not in given:
                 return None
-            return self.check.parallel_to(
-                col, self.check.name(argument, key), given[key], real=True
-            )
+            return self.check.parallel_to(col, self.check.name(argument, key), given[key], real)
 
         return Relation(
             source,
@@ -198,28 +206,20 @@ class Request:
             self._node_time(target) if target in self.node_time else None,
             per_edge("edge_time", self.edge_time),
             per_edge("edge_weight", self.edge_weight),
+            per_edge("edge_order", self.edge_order, real=False),
         )
 
     def _node_time(self, key: str) -> Vector:
         return self.check.vector(self.check.name("node_time", key), self.node_time[key], real=True)
 
-    def _seed(self, key: str) -> Vector:
-        return self.check.seeds(self.check.name("seed", key), self.seed[key])
-
-    def _bounds(self, key: str, seeds: Tensor) -> Tensor:
-        """The latest time that each seed of a type may see."""
+    def _seeds(self, key: str, values: Tensor, times: Tensors) -> Seeds:
+        ids = self.check.seeds(self.check.name("seed", key), values)
+        if not (self.node_time or self.edge_time):
+            return Seeds(ids)
         name = self.check.name("seed_time", key)
-        if key in self.seed_time:
-            given = self.seed_time[key].detach().to(self.check.device)
-            source = self.check.parallel_to(self._seed(key), name, given, real=True)
-            bounds = source.values
-        elif key in self.node_time and not self.seed_time:
-            source = self._node_time(key)
-            bounds = source.of_nodes(seeds)
-        else:
-            raise self.check.error(
-                f"Seed time is needed to sample by time, but '{name}' is missing"
-            )
-        if bounds.is_floating_point() and (is_nan := bounds.isnan()).any():
-            raise source.error(f"must not be NaN, but it is for the seed {int(seeds[is_nan][0])}")
-        return bounds
+        if key in times:
+            given = self.check.moved(name, times[key].detach())
+            return Seeds(ids, self.check.parallel_to(ids, name, given, real=True))
+        if key in self.node_time and not times:
+            return Seeds(ids, self._node_time(key), is_time_by_node=True)
+        raise self.check.error(f"Seed time is needed to sample by time, but '{name}' is missing")

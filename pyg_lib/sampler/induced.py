@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_on
-from pyg_lib._kernels.types.sampling import Options, Relation, offsets_of
+from pyg_lib._kernels.types.sampling import Options, Relation, Seeds, TypedGraph, offsets_of
 from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib.sampler._arguments import Arguments, result_dtype
 
@@ -38,7 +38,8 @@ def _kernel(rowptr: Tensor, col: Tensor, nodes: Tensor, return_edge_id: bool) ->
 
     # A sample of no hops, with all edges among its nodes.
     relations = {"": Relation("", "", graph, fanouts=[])}
-    edges = kernels.neighbor_sample({"": ids}, None, relations, Options(directed=False)).edges[""]
+    typed = TypedGraph(check.device, {"": graph.num_targets}, relations, Options(directed=False))
+    edges = kernels.neighbor_sample(typed, {"": Seeds(chosen)}).edges[""]
     dtype = result_dtype(rowptr, col, nodes)
     if (count := len(edges.ids)) > torch.iinfo(dtype).max:  # The new offsets would wrap around.
         raise graph.rowptr.error(

@@ -7,6 +7,7 @@
 #include "common/export.h"
 #include "sampler/cpu/blocks.h"
 #include "sampler/cpu/relation.h"
+#include "sampler/urn.h"
 
 namespace pyg::sampler {
 namespace {
@@ -21,7 +22,7 @@ Buffer<uint64_t> copy_of(const Indices& values) {
 cpu::Writer expand_seeds(Tensor length_tensor, Context context, Indices seeds, int64_t k,
                          Relation relation) {
   const Buffer<uint64_t> keys = context.keys_of(seeds);
-  Picks picks = relation.pick({keys.data(), seeds.size()}, k, context);
+  Picks picks = relation.pick({keys.data(), seeds.size()}, k, stream_of(0, 0), context);
   int64_t* const lengths = length_tensor.data<int64_t>();
   lengths[0] = picks.offsets.size();
   lengths[1] = lengths[2] = picks.size();

@@ -5,18 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "common/integer.h"
-
 namespace pyg::sampler {
 namespace {
-
-// Drawing again in place of every repeat favours no edge, and in a long range repeats are rare.
-void subset_by_redrawing(Range range, int64_t k, Random& random, int64_t* out) {
-  for (int64_t distinct = 0; distinct < k; distinct = std::unique(out, out + k) - out) {
-    for (int64_t i = distinct; i < k; ++i) out[i] = range.start + random.below(range.count);
-    std::sort(out, out + k);
-  }
-}
 
 // Moves the weights away from both ends of the range of doubles: sums must not overflow, and a
 // positive weight must keep its precision.
@@ -29,30 +19,37 @@ void rescale(double* weights, int64_t count) {
 
 }  // namespace
 
-void Drawer::subset(Range range, int64_t k, Random& random, int64_t* out) {
-  constexpr int64_t kMostMarksPerDraw = 256;
-  if (k == range.count) {
-    std::iota(out, out + k, range.start);
-  } else if (range.count / kMostMarksPerDraw < k) {
-    subset_by_marking(range, k, random, out);
-  } else {
-    subset_by_redrawing(range, k, random, out);
-  }
+void Drawer::subset(Range range, int64_t k, Stream stream, int64_t* out) {
+  if (k == range.count) return std::iota(out, out + k, range.start);
+  if (k == 0) return;
+  const Urn urn = Urn::for_subset(stream, range.count, k);
+  draws_.resize(k);
+  urn.draw_first(k, draws_.data());
+  sort_draws(k, urn.values(), out);
+  for (int64_t i = 0; i < k; ++i) out[i] += range.start + i;
 }
 
-// Floyd's algorithm, on a bit for each edge. Reading the bits clears them again.
-void Drawer::subset_by_marking(Range range, int64_t k, Random& random, int64_t* out) {
-  const size_t words = ceil_div(range.count, 64);
-  if (marks_.size() < words) marks_.resize(words);
-  for (int64_t last = range.count - k; last < range.count; ++last) {
-    const uint64_t drawn = random.below(last + 1);
-    const uint64_t edge = marks_[drawn / 64] >> drawn % 64 & 1 ? last : drawn;
-    marks_[edge / 64] |= uint64_t{1} << edge % 64;
-  }
-  for (size_t word = 0; word < words; ++word) {
-    for (uint64_t bits = std::exchange(marks_[word], 0); bits != 0; bits &= bits - 1) {
-      *out++ = range.start + word * 64 + __builtin_ctzll(bits);
+// A few draws are ranked without a branch. More are spread evenly enough for buckets to sort them
+// nearly, in linear time.
+void Drawer::sort_draws(int64_t k, int64_t values, int64_t* out) {
+  constexpr int64_t kMostRanked = 16;
+  const int64_t* const draws = draws_.data();
+  if (k <= kMostRanked) {
+    for (int64_t i = 0; i < k; ++i) {
+      int64_t rank = 0;
+      for (int64_t j = 0; j < k; ++j) rank += draws[j] < draws[i] + (j < i);
+      out[rank] = draws[i];
     }
+    return;
+  }
+  int shift = 0;
+  while (values >> shift > 4 * k) ++shift;
+  buckets_.assign((values >> shift) + 2, 0);
+  for (int64_t i = 0; i < k; ++i) ++buckets_[(draws[i] >> shift) + 1];
+  std::partial_sum(buckets_.begin(), buckets_.end(), buckets_.begin());
+  for (int64_t i = 0; i < k; ++i) out[buckets_[draws[i] >> shift]++] = draws[i];
+  for (int64_t i = 1; i < k; ++i) {
+    for (int64_t j = i; j > 0 && out[j] < out[j - 1]; --j) std::swap(out[j], out[j - 1]);
   }
 }
 

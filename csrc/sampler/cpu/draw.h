@@ -7,6 +7,7 @@
 #include "common/random.h"
 #include "sampler/cpu/weights.h"
 #include "sampler/indices.h"
+#include "sampler/urn.h"
 
 namespace pyg::sampler {
 
@@ -14,7 +15,7 @@ namespace pyg::sampler {
 class Drawer {
  public:
   // A uniform k-subset, at a cost that ignores the length of the range.
-  void subset(Range range, int64_t k, Random& random, int64_t* out);
+  void subset(Range range, int64_t k, Stream stream, int64_t* out);
 
   // Reads the weights of some edges, for any number of calls to `weighted`.
   void weigh(Range range, const Weights& weights);
@@ -25,14 +26,14 @@ class Drawer {
   void weighted(Range range, int64_t k, bool replace, bool is_last, Random& random, int64_t* out);
 
  private:
-  void subset_by_marking(Range range, int64_t k, Random& random, int64_t* out);
+  void sort_draws(int64_t k, int64_t values, int64_t* out);
 
   int64_t leaves() const { return tree_.size() / 2; }
   void find_roots(int64_t count);
   int64_t draw_leaf(Random& random) const;
   void set_leaf(int64_t leaf, double weight);
 
-  std::vector<uint64_t> marks_;
+  std::vector<int64_t> draws_, buckets_;
   // The weights are the leaves of a tree of sums, where node i has the children 2i and 2i + 1.
   std::vector<double> tree_;
   std::vector<int64_t> roots_;  // Of the subtrees that make up a range.

@@ -38,8 +38,8 @@ cpu::Writer edge_sample(Tensor length, Vector rowptr, int64_t num_edges, Indices
     for_blocks_filling(offsets.data(), ranges.size(), threads, [&](int64_t first, int64_t last) {
       Drawer drawer;
       for (int64_t i = first; i < last; ++i) {
-        Random random(key, i);
-        drawer.subset(ranges[i], offsets[i + 1] - offsets[i], random, out + offsets[i]);
+        drawer.subset(ranges[i], offsets[i + 1] - offsets[i], {key, stream_of(0, i)},
+                      out + offsets[i]);
       }
     });
   });

@@ -9,6 +9,7 @@
 #include "common/export.h"
 #include "sampler/cpu/blocks.h"
 #include "sampler/cpu/relation.h"
+#include "sampler/urn.h"
 
 namespace pyg::sampler {
 namespace {
@@ -73,7 +74,8 @@ void grow(List<NodeType>& nodes, List<EdgeType>& edges, int64_t hops, Context& c
   for (int64_t hop = 0; hop < hops; ++hop) {
     for (EdgeType& type : edges) {
       const Frontier frontier = nodes[type.source].found_in(hop);
-      Picks picks = type.relation.pick(frontier, type.fanouts[hop], context);
+      const uint64_t stream = stream_of(&type - edges.data(), nodes[type.source].starts[hop]);
+      Picks picks = type.relation.pick(frontier, type.fanouts[hop], stream, context);
       nodes[type.target].set.add(picks.targets, type.relation.num_targets() * context.subgraphs);
       type.hops.push_back(std::move(picks));
     }

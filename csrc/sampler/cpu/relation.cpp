@@ -31,7 +31,7 @@ template <class T>
 }  // namespace
 
 // All quotas are known before anything is drawn, so each node writes to a place of its own.
-Picks Relation::pick(Frontier frontier, int64_t k, Context& context) {
+Picks Relation::pick(Frontier frontier, int64_t k, uint64_t first_stream, const Context& context) {
   Picks picks(frontier.size);
   if (k == 0 || frontier.size == 0) return picks;
 
@@ -47,19 +47,19 @@ Picks Relation::pick(Frontier frontier, int64_t k, Context& context) {
     count_positive(ranges, runs, context.threads, quotas);
     std::transform(quotas, quotas + frontier.size, quotas, quota);
     allocate(picks);
-    draw_weighted(ranges, runs, k, context, picks);
+    draw_weighted(ranges, runs, k, first_stream, context, picks);
     follow(frontier, context, picks, [](auto&&...) {});
   } else {
     for (int64_t i = 0; i < frontier.size; ++i) quotas[i] = quota(ranges[i].count);
     allocate(picks);
     follow(frontier, context, picks, [&](Drawer& drawer, int64_t i, int64_t count, int64_t* edges) {
       const Range range = ranges[i];
-      Random random(context.random_key, context.streams + i);
-      if (!replace) return drawer.subset(range, count, random, edges);
-      std::generate_n(edges, count, [&] { return range.start + random.below(range.count); });
+      const Stream stream{context.random_key, first_stream + i};
+      if (!replace) return drawer.subset(range, count, stream, edges);
+      Urn::for_independent(stream, range.count).draw_first(count, edges);
+      for (int64_t j = 0; j < count; ++j) edges[j] += range.start;
     });
   }
-  context.streams += frontier.size;
   return picks;
 }
 
@@ -168,7 +168,7 @@ void Relation::count_positive(const Ranges& ranges, const Runs& runs, int thread
 }
 
 void Relation::draw_weighted(const Ranges& ranges, const Runs& runs, int64_t k,
-                             const Context& context, Picks& picks) const {
+                             uint64_t first_stream, const Context& context, Picks& picks) const {
   const auto edges = [&](int64_t i) { return picks.edges.data() + picks.offsets[i]; };
   runs.scan(context.threads, [&](int64_t first, int64_t last) {
     Drawer drawer;
@@ -185,7 +185,7 @@ void Relation::draw_weighted(const Ranges& ranges, const Runs& runs, int64_t k,
       }
       drawer.weigh(ranges[longest], weights_);
       for (const int64_t i : runs[run]) {
-        Random random(context.random_key, context.streams + i);
+        Random random(context.random_key, first_stream + i);
         drawer.weighted(ranges[i], picks.quota(i), context.replace, i == longest, random, edges(i));
       }
     }

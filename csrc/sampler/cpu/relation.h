@@ -5,11 +5,12 @@
 
 #include "common/export.h"
 #include "sampler/cpu/graph.h"
-#include "sampler/cpu/instant.h"
 #include "sampler/cpu/node_set.h"
 #include "sampler/cpu/picks.h"
 #include "sampler/cpu/runs.h"
 #include "sampler/cpu/weights.h"
+#include "sampler/instant.h"
+#include "sampler/keying.h"
 
 namespace pyg::sampler {
 
@@ -22,7 +23,6 @@ struct Context {
   int64_t subgraphs;
   const Instant* bounds;  // The latest time that each subgraph may see, if there are times.
   Keying keying;
-  uint64_t streams = 0;  // Each expansion of a node draws from the next one.
 
   explicit Context(ArgumentReader& reader)
       : random_key(reader.read<uint64_t>()),
@@ -57,8 +57,8 @@ class Relation {
   int64_t num_targets() const { return graph_.num_targets; }
 
   // `k` edges of each node, or all if `k` is negative. None is later than its subgraph's bound, and
-  // none has weight 0.
-  Picks pick(Frontier frontier, int64_t k, Context& context);
+  // none has weight 0. The nodes draw from the random streams that follow `first_stream`.
+  Picks pick(Frontier frontier, int64_t k, uint64_t first_stream, const Context& context);
 
   // Likewise all edges that lead to one of `targets`, with its position.
   Induced induce(Frontier sources, NodeSet& targets, Context& context);
@@ -72,8 +72,8 @@ class Relation {
   void keep_in_time(Frontier frontier, int64_t k, const Context& context, Ranges& ranges) const;
   void allocate(Picks& picks) const;
   void count_positive(const Ranges& ranges, const Runs& runs, int threads, int64_t* counts) const;
-  void draw_weighted(const Ranges& ranges, const Runs& runs, int64_t k, const Context& context,
-                     Picks& picks) const;
+  void draw_weighted(const Ranges& ranges, const Runs& runs, int64_t k, uint64_t first_stream,
+                     const Context& context, Picks& picks) const;
   template <class Draw>
   void follow(Frontier frontier, const Context& context, Picks& picks, Draw draw) const;
 

@@ -7,19 +7,26 @@ from torch import Tensor
 
 from pyg_lib._kernels import loader
 from pyg_lib._kernels.cpu._results import collect
-from pyg_lib._kernels.types.graph import SIGNED_TWINS, Graph, Vector
-from pyg_lib._kernels.types.sampling import Edges, Options, Relation, Sample, count_subgraphs
+from pyg_lib._kernels.native.sampler import spell_reals
+from pyg_lib._kernels.reference.sampler.whole import WholeSamples
+from pyg_lib._kernels.types.graph import Graph, Vector
+from pyg_lib._kernels.types.sampling import (
+    Edges,
+    Options,
+    Relation,
+    Sample,
+    Seeds,
+    TypedGraph,
+    count_subgraphs,
+    read_seeds,
+)
 from pyg_lib._kernels.types.times import as_instants
 
 
-def neighbor_sample(
-    seeds: dict[str, Tensor],
-    bounds: Tensor | None,
-    relations: dict[str, Relation],
-    options: Options,
-) -> Sample:
-    numbers = {node_type: number for number, node_type in enumerate(seeds)}
-    hops = max((len(relation.fanouts) for relation in relations.values()), default=0)
+def neighbor_sample(graph: TypedGraph, seeds: dict[str, Seeds], key: int | None = None) -> Sample:
+    ids, bounds = read_seeds(graph, seeds)
+    relations, options, hops = graph.relations, graph.options, graph.hops
+    numbers = {node_type: number for number, node_type in enumerate(ids)}
     edge_types = [
         part
         for each in relations.values()
@@ -31,24 +38,32 @@ def neighbor_sample(
             *_relation(each),
         )
     ]
-    # Without hops nothing is drawn, and `subgraph` must leave torch's generator as it is.
-    context = _context(_draw_key() if hops else 0, seeds, bounds, options)
-    node_counts, edge_counts = _empty(len(seeds), hops + 1), _empty(len(relations), hops)
+    context = _context(key_for(graph) if key is None else key, ids, bounds, options)
+    node_counts, edge_counts = _empty(len(ids), hops + 1), _empty(len(relations), hops)
     results = collect(
-        len(seeds) + 3 * len(relations), loader.load("cpu").neighbor_sample,
+        len(ids) + 3 * len(relations), loader.load("cpu").neighbor_sample,
         *context, options.directed, options.disjoint,
-        node_counts, edge_counts, len(seeds), *seeds.values(), len(relations), *edge_types,
+        node_counts, edge_counts, len(ids), *ids.values(), len(relations), *edge_types,
     )  # fmt: skip
 
     take = iter(results).__next__
     return Sample(
-        {key: take().view(-1, 2) if options.disjoint else take() for key in seeds},
-        dict(zip(seeds, node_counts.tolist(), strict=True)),
+        {name: take().view(-1, 2) if options.disjoint else take() for name in ids},
+        dict(zip(ids, node_counts.tolist(), strict=True)),
         {
-            key: Edges(take(), take(), take(), per_hop)
-            for key, per_hop in zip(relations, edge_counts.tolist(), strict=True)
+            name: Edges(take(), take(), take(), per_hop)
+            for name, per_hop in zip(relations, edge_counts.tolist(), strict=True)
         },
     )
+
+
+def prepare(graph: TypedGraph) -> WholeSamples:
+    return WholeSamples(graph, neighbor_sample)
+
+
+def key_for(graph: TypedGraph) -> int:
+    """Without hops nothing is drawn, and `subgraph` must leave torch's generator as it is."""
+    return _draw_key() if graph.hops else 0
 
 
 def expand_seeds(
@@ -114,14 +129,7 @@ def _relation(relation: Relation) -> tuple[Any, ...]:
 
 
 def _reals(vector: Vector | None) -> tuple[str, Tensor | None, bool]:
-    name, values = _named(vector)
-    if values is None:
-        return name, None, False
-    if values.dtype in SIGNED_TWINS:
-        return name, values.view(SIGNED_TWINS[values.dtype]), True
-    if values.is_floating_point() and values.element_size() == 1:  # No kernel knows these.
-        values = values.float()
-    return name, values.detach(), False
+    return _named(vector)[0], *spell_reals(vector)
 
 
 def _graph(graph: Graph) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""The samplers on CUDA. Random walks have a kernel, and the others run there in pure torch."""
+"""The samplers on CUDA. Neighbours and walks have kernels, and the others run in pure torch."""
 
 from dataclasses import replace
 
@@ -7,14 +7,33 @@ from torch import Tensor
 
 from pyg_lib._kernels import loader
 from pyg_lib._kernels.cpu import sampler as cpu
+from pyg_lib._kernels.cuda.neighbors import DeviceGraph
 from pyg_lib._kernels.reference import sampler as reference
+from pyg_lib._kernels.reference.sampler.neighbor import with_induced_edges
+from pyg_lib._kernels.reference.sampler.whole import WholeSamples
 from pyg_lib._kernels.types.graph import Graph, Vector
+from pyg_lib._kernels.types.sampling import Sample, Seeds, TypedGraph
 
 edge_sample = reference.edge_sample
 expand_seeds = reference.expand_seeds
-neighbor_sample = reference.neighbor_sample
 number_keys = reference.number_keys
 take_ranges = reference.take_ranges
+
+
+def neighbor_sample(graph: TypedGraph, seeds: dict[str, Seeds], key: int | None = None) -> Sample:
+    # The key comes from the CPU's generator, so that one seed gives both devices one sample.
+    started = DeviceGraph(graph).start(seeds, cpu.key_for(graph) if key is None else key)
+    if graph.options.directed:
+        return started.by_type(graph.dtype)
+    return with_induced_edges(graph, seeds, started.by_type(torch.int64))
+
+
+def prepare(graph: TypedGraph) -> DeviceGraph | WholeSamples:
+    prepared = (
+        DeviceGraph(graph) if graph.options.directed else WholeSamples(graph, neighbor_sample)
+    )
+    torch.cuda.current_stream(graph.device).synchronize()  # Other streams may read the graph now.
+    return prepared
 
 
 def random_walk(graph: Graph, seeds: Vector, walk_length: int, p: float, q: float) -> Tensor:

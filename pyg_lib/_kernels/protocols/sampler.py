@@ -5,20 +5,43 @@ from typing import Protocol
 from torch import Tensor
 
 from pyg_lib._kernels.types.graph import Graph, Vector
-from pyg_lib._kernels.types.sampling import Options, Relation, Sample
+from pyg_lib._kernels.types.sampling import (
+    Counts,
+    Joined,
+    Options,
+    Relation,
+    Rows,
+    Sample,
+    Seeds,
+    TypedGraph,
+)
+
+
+class Started(Protocol):
+    """A sample under way."""
+
+    def counts(self) -> Counts:
+        """Waits for it, and raises what it has met."""
+
+    def join(self, rows: Rows) -> Joined:
+        """After `counts`: the sample, padded to `rows` that hold it."""
+
+
+class Prepared(Protocol):
+    def start(self, seeds: dict[str, Seeds], key: int) -> Started:
+        """Queues `neighbor_sample`."""
 
 
 class Sampler(Protocol):
     """`bounds` holds the latest time that each subgraph may see, as `times.join` gives it."""
 
     def neighbor_sample(
-        self,
-        seeds: dict[str, Tensor],
-        bounds: Tensor | None,
-        relations: dict[str, Relation],
-        options: Options,
+        self, graph: TypedGraph, seeds: dict[str, Seeds], key: int | None = None
     ) -> Sample:
-        """All hops. `seeds` has an entry for every node type."""
+        """All hops. With a `key` to decide the draws, torch's generator stays as it is."""
+
+    def prepare(self, graph: TypedGraph) -> Prepared:
+        """For any number of samples, on any stream."""
 
     def expand_seeds(
         self, seeds: Tensor, bounds: Tensor | None, relation: Relation, options: Options

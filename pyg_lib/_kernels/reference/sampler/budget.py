@@ -9,7 +9,7 @@ from torch import Tensor
 from pyg_lib._kernels.reference.sampler import draw
 from pyg_lib._kernels.reference.sampler.hop import count_candidates, pick
 from pyg_lib._kernels.reference.sampler.neighbor import Sampler
-from pyg_lib._kernels.types.sampling import Options, Relation, Sample
+from pyg_lib._kernels.types.sampling import Options, Relation, Sample, Seeds, TypedGraph, read_seeds
 
 
 class Path(NamedTuple):
@@ -19,13 +19,8 @@ class Path(NamedTuple):
     budget: int
 
 
-def sample_on_budgets(
-    seeds: dict[str, Tensor],
-    bounds: Tensor | None,
-    relations: dict[str, Relation],
-    options: Options,
-) -> Sample:
-    return BudgetSampler(seeds, bounds, options).sample(relations)
+def sample_on_budgets(graph: TypedGraph, seeds: dict[str, Seeds]) -> Sample:
+    return BudgetSampler(*read_seeds(graph, seeds), graph.options).sample(graph.relations)
 
 
 class BudgetSampler(Sampler):

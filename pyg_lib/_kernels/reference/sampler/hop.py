@@ -12,10 +12,9 @@ from pyg_lib._kernels.types.sampling import Relation
 def in_time(relation: Relation, nodes: Tensor, bounds: Tensor | None) -> tuple[Tensor, Tensor]:
     """The first edge of each node, and how many are no later than its bound."""
     start, count = relation.graph.edge_ranges(nodes)
-    time = relation.edge_time if relation.edge_time is not None else relation.target_time
-    if bounds is None or time is None or len(nodes) == 0:
+    if bounds is None or relation.time is None or len(nodes) == 0:
         return start, count
-    return start, _count_until(relation, time, nodes, bounds)
+    return start, _count_until(relation, relation.time, nodes, bounds)
 
 
 def count_candidates(relation: Relation, nodes: Tensor, bounds: Tensor | None) -> Tensor:
@@ -32,7 +31,7 @@ def pick(
         return nodes[:0], nodes[:0]
 
     start, count = in_time(relation, nodes, bounds)
-    if latest and k > 0 and (relation.edge_time is not None or relation.target_time is not None):
+    if latest and k > 0 and relation.time is not None:
         start, count = start + (count - k).clamp(min=0), count.clamp(max=k)
 
     if replace and k * len(nodes) > MOST_EDGES:

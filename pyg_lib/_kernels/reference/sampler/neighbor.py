@@ -1,5 +1,7 @@
 """Multi-hop neighbour sampling over typed nodes and edges. A plain graph has one type of each."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -7,13 +9,17 @@ from torch import Tensor
 
 from pyg_lib._kernels.reference.sampler import induce, weights
 from pyg_lib._kernels.reference.sampler.hop import in_time, pick
+from pyg_lib._kernels.reference.sampler.whole import WholeSamples
 from pyg_lib._kernels.types.sampling import (
     Edges,
     Options,
     Relation,
     Sample,
+    Seeds,
+    TypedGraph,
     count_subgraphs,
     offsets_of,
+    read_seeds,
 )
 
 
@@ -44,13 +50,25 @@ class Nodes:
         return torch.where(first < known, first, appended_at[(first - known).clamp(min=0)])
 
 
-def neighbor_sample(
-    seeds: dict[str, Tensor],
-    bounds: Tensor | None,
-    relations: dict[str, Relation],
-    options: Options,
-) -> Sample:
-    return Sampler(seeds, bounds, options).sample(relations)
+def neighbor_sample(graph: TypedGraph, seeds: dict[str, Seeds], key: int | None = None) -> Sample:
+    sampler = Sampler(*read_seeds(graph, seeds), graph.options)
+    if key is None:
+        return sampler.sample(graph.relations)
+    with _seeded(graph.device, key):
+        return sampler.sample(graph.relations)
+
+
+def prepare(graph: TypedGraph) -> WholeSamples:
+    return WholeSamples(graph, neighbor_sample)
+
+
+def with_induced_edges(graph: TypedGraph, seeds: dict[str, Seeds], sample: Sample) -> Sample:
+    """A sample's nodes, with all edges among them."""
+    sampler = Sampler(*read_seeds(graph, seeds), graph.options)
+    for node_type, rows in sample.nodes.items():
+        keys = rows[:, 1] * sampler.num_subgraphs + rows[:, 0] if graph.options.disjoint else rows
+        sampler.nodes[node_type] = Nodes(keys, sample.nodes_per_hop[node_type])
+    return sample._replace(edges=sampler.induced(graph.relations))
 
 
 def expand_seeds(
@@ -90,12 +108,15 @@ class Sampler:
             edges,
         )
 
+    def induced(self, relations: dict[str, Relation]) -> dict[str, Edges]:
+        return {name: self._induce(relation) for name, relation in relations.items()}
+
     def _edges(self, relations: dict[str, Relation]) -> dict[str, Edges]:
         """Runs all hops. Afterwards `nodes` holds what they reached."""
         num_hops = max((len(relation.fanouts) for relation in relations.values()), default=0)
         hops = [self._hop(relations, hop) for hop in range(num_hops)]
         if not self.options.directed:
-            return {name: self._induce(relation) for name, relation in relations.items()}
+            return self.induced(relations)
 
         edges = {}
         for name, relation in relations.items():
@@ -162,3 +183,15 @@ class Sampler:
 def _hop_found(nodes: Nodes) -> Tensor:
     """The hop that found each node, which is 0 for a seed."""
     return torch.repeat_interleave(nodes.keys.new_tensor(nodes.per_hop))
+
+
+@contextmanager
+def _seeded(device: torch.device, key: int) -> Iterator[None]:
+    """Lends the device's generator to `key`."""
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        state = torch.Generator(device).manual_seed(key).get_state()
+        if device.type == "cpu":
+            torch.set_rng_state(state)
+        else:
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "common/portable.h"
+
 namespace pyg::sampler {
 
 // A time of any dtype, exactly: the nearest double, and what that leaves out of a long integer.
@@ -11,7 +13,7 @@ struct Instant {
   double nearest, rest;
 
   template <class T>
-  static Instant of(T time) {
+  PYG_PORTABLE static Instant of(T time) {
     if constexpr (std::is_floating_point_v<T>) {
       return {time, 0};
     } else {
@@ -21,7 +23,7 @@ struct Instant {
     }
   }
 
-  bool operator<=(Instant other) const {
+  PYG_PORTABLE bool operator<=(Instant other) const {
     return nearest == other.nearest ? rest <= other.rest : nearest < other.nearest;
   }
 };
