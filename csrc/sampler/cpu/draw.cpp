@@ -32,14 +32,16 @@ void Drawer::subset(Range range, int64_t k, Stream stream, int64_t* out) {
 // A few draws are ranked without a branch. More are spread evenly enough for buckets to sort them
 // nearly, in linear time.
 void Drawer::sort_draws(int64_t k, int64_t values, int64_t* out) {
-  constexpr int64_t kMostRanked = 16;
+  constexpr int kMostRanked = 16;
   const int64_t* const draws = draws_.data();
-  if (k <= kMostRanked) {
-    for (int64_t i = 0; i < k; ++i) {
-      int64_t rank = 0;
-      for (int64_t j = 0; j < k; ++j) rank += draws[j] < draws[i] + (j < i);
-      out[rank] = draws[i];
+  if (k <= kMostRanked && values < INT32_MAX / kMostRanked) {
+    int32_t keys[kMostRanked] = {}, ranks[kMostRanked] = {};
+    for (int i = 0; i < k; ++i) keys[i] = draws[i] * kMostRanked + i;
+    for (int j = 0; j < k; ++j) {
+#pragma GCC unroll 1  // It is vectorised instead.
+      for (int i = 0; i < kMostRanked; ++i) ranks[i] += keys[j] < keys[i];
     }
+    for (int i = 0; i < k; ++i) out[ranks[i]] = draws[i];
     return;
   }
   int shift = 0;
@@ -48,7 +50,7 @@ void Drawer::sort_draws(int64_t k, int64_t values, int64_t* out) {
   for (int64_t i = 0; i < k; ++i) ++buckets_[(draws[i] >> shift) + 1];
   std::partial_sum(buckets_.begin(), buckets_.end(), buckets_.begin());
   for (int64_t i = 0; i < k; ++i) out[buckets_[draws[i] >> shift]++] = draws[i];
-  for (int64_t i = 1; i < k; ++i) {
+  for (int64_t i = 1; i < k && shift > 0; ++i) {
     for (int64_t j = i; j > 0 && out[j] < out[j - 1]; --j) std::swap(out[j], out[j - 1]);
   }
 }

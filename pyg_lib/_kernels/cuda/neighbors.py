@@ -32,6 +32,15 @@ class _Room(NamedTuple):
     tasks: int
     entries: int
 
+    def holds(self, needed: "_Room") -> bool:
+        return needed.tasks <= self.tasks and needed.entries <= self.entries
+
+    def grown_for(self, needed: "_Room") -> "_Room":
+        """With some to spare, so that few samples are taken twice."""
+        return _Room._make(
+            max(old, min(new + new // 2, _MOST_ROOM)) for old, new in zip(self, needed, strict=True)
+        )
+
 
 class _Record(NamedTuple):
     """`Record` in sample.cuh."""
@@ -48,12 +57,13 @@ class _Record(NamedTuple):
 class DeviceGraph:
     """A graph's table on the device, and the room that its samples have needed.
 
-    Fan-outs can imply far more edges than a sample has, or no bound at all. So a sample gets a
-    modest room, and is taken again in a larger one if it reports that it needs more.
+    Fan-outs can imply far more edges than a sample has, or no bound at all. So a sample gets the
+    room that those before it needed, and is taken again if it reports that it needs more.
     """
 
     def __init__(self, graph: TypedGraph) -> None:
-        self.graph, self.room = graph, _Room(_FIRST_ROOM, _FIRST_ROOM)
+        self.graph = graph
+        self._room: _Room | None = None
         self.numbers = {node_type: number for number, node_type in enumerate(graph.num_nodes)}
         relations = graph.relations.values()
         # The table points into these, and some may be copies.
@@ -80,14 +90,11 @@ class DeviceGraph:
             tasks = max(tasks, frontier * len(self.graph.relations))
             frontier = min(frontier * growth, _MOST_ROOM)
             entries += frontier
-        return _Room(min(tasks, self.room.tasks), max(min(entries, self.room.entries), seeds))
+        room = self._room or _Room(_FIRST_ROOM, _FIRST_ROOM)
+        return _Room(min(tasks, room.tasks), max(min(entries, room.entries), seeds))
 
-    def make_room(self, needed: _Room) -> None:
-        """With some to spare, so that few samples are taken twice."""
-        self.room = _Room._make(
-            old if new <= old else min(new + new // 4, _MOST_ROOM)
-            for old, new in zip(self.room, needed, strict=True)
-        )
+    def remember(self, needed: _Room) -> None:
+        self._room = (self._room or needed).grown_for(needed)
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.graph.device)
@@ -109,7 +116,7 @@ class DeviceSample:
         self._owner, self._graph, self._seeds, self._key = owner, owner.graph, seeds, key
         self._num_seeds = sum(len(each.ids) for each in seeds.values())
         self._check_size(self._num_seeds)
-        self._grow()
+        self._grow(owner.room_for(self._num_seeds))
 
     def counts(self) -> Counts:
         types, relations, hops, _ = self._owner.shape
@@ -119,14 +126,13 @@ class DeviceSample:
             record = _Record._make(head.tolist())
             if record.has_bad_seed or record.relation >= 0:
                 raise self._explain(record)
-            if record.tasks <= self._room.tasks and record.entries <= self._room.entries:
-                return Counts(
-                    nodes.view(types, hops + 1).tolist(), edges.view(relations, hops).tolist()
-                )
-            self._check_size(record.tasks)
-            self._owner.make_room(_Room(record.tasks, record.entries))
-            del self._memory  # Before the larger one is allocated.
-            self._grow()
+            needed = _Room(record.tasks, record.entries)
+            if self._room.holds(needed):
+                break
+            self._check_size(needed.tasks)
+            self._grow(self._room.grown_for(needed))
+        self._owner.remember(needed)
+        return Counts(nodes.view(types, hops + 1).tolist(), edges.view(relations, hops).tolist())
 
     def join(self, rows: Rows) -> Joined:
         empty, nodes, edges = self._owner.empty, sum(rows.nodes), sum(rows.edges)
@@ -159,10 +165,10 @@ class DeviceSample:
             dict(zip(graph.relations, edges, strict=True)),
         )
 
-    def _grow(self) -> None:
+    def _grow(self, room: _Room) -> None:
         owner, options, library = self._owner, self._graph.options, loader.load("cuda")
         types, relations, hops, _ = owner.shape
-        self._room = owner.room_for(self._num_seeds)
+        self._room = room
         self._extent = *owner.shape, self._num_seeds, options.disjoint, *self._room
         self._memory = owner.empty(library.sample_bytes(*self._extent), dtype=torch.uint8)
         self._report_sizes = len(_Record._fields), types * (hops + 1), relations * hops
