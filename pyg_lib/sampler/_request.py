@@ -105,10 +105,11 @@ class Request:
     def run(self, sampler: Callable[..., Sample] | None = None) -> TypedSample:
         """The op's results, from the kernel of the graph's device unless there is a `sampler`."""
         sampler = sampler or kernels_on(self.check.device).sampler.neighbor_sample
-        graph = self.graph()
-        nodes, nodes_per_hop, edges = sampler(graph, self.seeds(self.seed, self.seed_time))
+        graph, seeds = self.graph(), self.seeds(self.seed, self.seed_time)
+        dtype = result_dtype(*self.indices)
+        nodes, nodes_per_hop, edges = sampler(graph._replace(dtype=dtype), seeds)
 
-        subgraphs, dtype = count_subgraphs(self.seed, self.options.disjoint), graph.dtype
+        subgraphs = count_subgraphs(self.seed, self.options.disjoint)
         self.check.numbering(max([subgraphs, *map(sum, nodes_per_hop.values())]), dtype)
         source = {key: cast(part.source, dtype) for key, part in edges.items()}
         target = {key: cast(part.target, dtype) for key, part in edges.items()}
@@ -128,8 +129,7 @@ class Request:
         self._check_keys()
         num_nodes = num_nodes or self._num_nodes()
         relations = {key: self._relation(key, num_nodes) for key in self.edge_types}
-        dtype = result_dtype(*self.indices)
-        return TypedGraph(self.check.device, num_nodes, relations, self.options, dtype)
+        return TypedGraph(self.check.device, num_nodes, relations, self.options)
 
     def seeds(self, ids: Tensors, times: Tensors) -> dict[str, Seeds]:
         """Likewise any seeds for that graph."""
