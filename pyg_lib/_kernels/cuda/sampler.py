@@ -21,6 +21,8 @@ take_ranges = reference.take_ranges
 
 
 def neighbor_sample(graph: TypedGraph, seeds: dict[str, Seeds], key: int | None = None) -> Sample:
+    if not graph.hops:  # As for `subgraph`: there is nothing to draw.
+        return reference.neighbor_sample(graph, seeds)
     # The key comes from the CPU's generator, so that one seed gives both devices one sample.
     started = DeviceGraph(graph).start(seeds, cpu.key_for(graph) if key is None else key)
     if graph.options.directed:
