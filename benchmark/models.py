@@ -1,13 +1,16 @@
 """Times forward+backward of whole models: stock, under torch.compile, and after accelerate."""
 
+import contextlib
 import copy
 import functools
 import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
+import torch_geometric.backend
 from cases import layers, models
 from harness import command, measure, report
 from torch import Tensor
@@ -32,9 +35,11 @@ def contenders(model: torch.nn.Module, compiles: bool) -> Iterator[tuple[str, to
         yield "torch.compile", compiled
 
 
-def step(model: torch.nn.Module, case: models.Case) -> list[Tensor]:
+def step(model: torch.nn.Module, case: models.Case, autocast: str | None = None) -> list[Tensor]:
+    """`autocast` is a type of device."""
     model.zero_grad()
-    out = model(*case.inputs)
+    with torch.autocast(autocast, torch.bfloat16) if autocast else contextlib.nullcontext():
+        out = model(*case.inputs)
     outs = [out[case.seeds[0]][: case.seeds[1]]] if case.seeds else tree_leaves(out)
     del out
     torch.autograd.backward(outs, [each.detach() for each in outs])
@@ -51,10 +56,14 @@ def outcome_in_float64(model: torch.nn.Module, case: models.Case) -> list[Tensor
     return outcome(copy.deepcopy(model).double().eval(), case._replace(inputs=inputs))
 
 
-def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, dict[str, float]]:
-    """For each contender, its time and, on a GPU, its memory. Each must give the stock results.
+# Or stock PyG's linear layers would take our kernels.
+@patch.object(torch_geometric.backend, "use_segment_matmul", False)
+def run(
+    case: models.Case, device: torch.device, compiles: bool, autocasts: bool = False
+) -> dict[str, dict[str, float]]:
+    """For each contender, its time and, on a GPU, its memory.
 
-    Where `torch.compile` fails, it gets neither.
+    Each must give the stock results without autocast. Where `torch.compile` fails, it gets neither.
     """
     case = case._replace(inputs=tree_map(lambda tensor: tensor.to(device), case.inputs))
     results: dict[str, dict[str, float]] = {}
@@ -76,7 +85,7 @@ def run(case: models.Case, device: torch.device, compiles: bool) -> dict[str, di
             except AssertionError:  # Among few seeds, one ReLU that rounding switches is enough.
                 verify(name, found[:1], expected[:1])
                 verify(name, *(outcome_in_float64(each, case) for each in (model, case.model)))
-        call = functools.partial(step, model.train(), case)
+        call = functools.partial(step, model.train(), case, device.type if autocasts else None)
         results[name] = {"ms": measure.rough_microseconds(call, device) / 1e3}
         model.zero_grad()
         if device.type == "cuda":
@@ -117,20 +126,24 @@ def main() -> None:
     parser = command.parser(__doc__, list(cases))
     parser.add_argument("--edges", type=Path, help="a graph for knowledge_sage, as in layers.py")
     parser.add_argument("--compile", action="store_true", help="add torch.compile: takes minutes")
+    parser.add_argument("--autocast", action="store_true", help="time all models in bfloat16")
     parser.add_argument("--share", type=float, help=f"of the sizes; {CPU_SHARE} on a CPU, else 1")
     arguments = parser.parse_args()
     device = command.start(arguments)
     share = arguments.share or (1 if device.type == "cuda" else CPU_SHARE)
 
-    runs = {name: run(cases[name](share), device, arguments.compile) for name in arguments.suites}
+    options = device, arguments.compile, arguments.autocast
+    runs = {name: run(cases[name](share), *options) for name in arguments.suites}
     results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
-    (arguments.out / "models.json").write_text(json.dumps(results, indent=1))
+    file = "models_autocast.json" if arguments.autocast else "models.json"
+    (arguments.out / file).write_text(json.dumps(results, indent=1))
     columns = list(dict.fromkeys(name for row in runs.values() for name in row))
     rows = [
         {"model": name} | {column: cell(row.get(column), row["stock"]) for column in columns}
         for name, row in runs.items()
     ]
-    print(f"{results['device']}, torch {results['torch']}. Forward+backward in ms.\n")
+    unit = "ms, under bfloat16 autocast" if arguments.autocast else "ms"
+    print(f"{results['device']}, torch {results['torch']}. Forward+backward in {unit}.\n")
     print(report.markdown(rows))
 
 

@@ -1,4 +1,4 @@
-// The sums over gathered rows that each library implements. reference/segment.py defines them.
+// The reductions over gathered rows that each library implements. reference/segment.py defines them.
 #pragma once
 
 #include "common/options.h"
@@ -11,5 +11,6 @@ void gather_sum(const Options& options, Tensor x, Tensor ptr, Tensor index, Tens
                 bool is_mean, Tensor divisor_ptr, Tensor out);
 void gather_dot(const Options& options, Tensor a, Tensor a_index, Tensor b, Tensor b_index,
                 Tensor divisor_ptr, Tensor out);
+void segment_softmax(const Options& options, Tensor x, Tensor ptr, Tensor index, Tensor out);
 
 }  // namespace pyg

@@ -115,11 +115,6 @@ def read_edges(graph: Any, like: Tensor) -> Tensor | None:
     return graph if fits else None
 
 
-def first_rows(x: Tensor, rows: int) -> Tensor:
-    """Even a slice of all rows would copy its gradient."""
-    return x if rows == x.shape[0] else x[:rows]
-
-
 def checked_parameters(op: str, name: str, linear: Any, x: Tensor) -> tuple[Tensor, Any] | None:
     """As `_dense.parameters_of`, for the layer that takes the features of a node type."""
     found = _dense.parameters_of(linear, x)

@@ -1,11 +1,5 @@
-"""The heterogeneous graph transformer.
+"""The heterogeneous graph transformer."""
 
-PyG maps every key and value once for each edge type. But q · (k W) = (q Wᵀ) · k, and a sum of
-values commutes with their map. So both are taken once for each pair of an edge type and a
-destination that has an edge.
-"""
-
-from collections.abc import Sequence
 from itertools import accumulate, compress
 from typing import Any
 
@@ -15,25 +9,17 @@ from torch import Tensor
 from torch.nn.functional import gelu
 from torch_geometric.typing import Adj, EdgeType
 
-from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib._runtime.dtypes import cast, widened
-from pyg_lib._runtime.modes import are_plain, autocast_dtype
+from pyg_lib._runtime.modes import are_plain
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._observers import has_gradient_hooks, has_hooks, overrides
 from pyg_lib.nn._obstacles import Obstacle
-from pyg_lib.nn._typed import Batch, TypedAttention, checked_parameters, first_rows, read_batch
+from pyg_lib.nn._typed import Batch, TypedAttention, checked_parameters, read_batch
 from pyg_lib.nn.linear import HeteroDictLinear, HeteroLinear
-from pyg_lib.ops import segment_matmul, typed_matmul
 from pyg_lib.ops._aggregate.flat_graph import join
-from pyg_lib.ops._aggregate.outputs import Outputs
-from pyg_lib.ops._attention.heads import dot_heads, sum_heads
-from pyg_lib.ops._attention.segments import Segments, softmax_by_id, take_rows, to_pairs
-from pyg_lib.ops._relational.matmul import add_pairs
+from pyg_lib.ops._attention.hgt import Linears, attend, finish, of_pairs, project
 
 _OP = "HGTConv"
-_Linears = tuple[Sequence[Tensor], Sequence[Tensor]]
-"""The weights and the biases of the node types."""
 
 
 class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
@@ -76,27 +62,29 @@ class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
         index, (input_ptr, first_relations, matrices) = batch.plan(
             [0, *accumulate(batch.graph.input_rows)],
             batch.first_relations(),
-            [h * kinds + self.edge_types_map[e] for h in range(heads) for e in batch.edge_types],
+            [h * kinds + self.edge_types_map[e] for e in batch.edge_types for h in range(heads)],
         )
         if first is None:
             projected = self.kqv_lin(x_dict)
             x, joined = None, join([projected[name] for name in batch.node_types])
             key, query, value = joined.tensor_split(3, 1)
-            query = take_rows(first_rows(query, sum(rows)), to_pairs(index))
+            query = of_pairs(query, index)
         else:
             x = join(batch.xs)
-            key, query, value = _project(x, input_ptr, first_relations, index, first)
-        hidden = gelu(self._attend(batch, index, matrices, key, query, value))
+            key, query, value = project(x, input_ptr, first_relations, index, first)
+        priors = torch.cat([self.p_rel["__".join(each)] for each in batch.edge_types])
+        maps = self.k_rel.weight, self.v_rel.weight
+        hidden = gelu(attend(index, matrices, priors, key, query, value, *maps))
         del key, query, value
 
         if x is None or last is None:
             outs = self.out_lin(dict(zip(outputs, hidden.split(rows), strict=True)))
             return {name: self._skip(name, outs[name], x_dict[name]) for name in outputs}
         skips = [self.skip[name] for name in outputs] if x.shape[1] == self.out_channels else []
-        outs = _finish(hidden, x, input_ptr[: len(rows) + 1], rows, last, skips)
+        outs = finish(hidden, x, input_ptr[: len(rows) + 1], rows, last, skips)
         return dict(zip(outputs, outs, strict=True))
 
-    def _linears(self, batch: Batch) -> tuple[_Linears | None, _Linears | None]:
+    def _linears(self, batch: Batch) -> tuple[Linears | None, Linears | None]:
         """Of `kqv_lin` and of `out_lin`. None for one that must be called as it is."""
         first = last = None
         outputs = batch.node_types[: len(batch.graph.output_rows)]
@@ -112,28 +100,6 @@ class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
             obstacles.note(layer, None)
         return first, last
 
-    def _attend(
-        self, batch: Batch, index: PairIndex, matrices: Tensor, *operands: Tensor
-    ) -> Tensor:
-        """From the keys, the pairs' queries and the values. `matrices` has the place of each head
-        and relation in `k_rel` and `v_rel`."""
-        heads, width, edges = self.heads, self.out_channels // self.heads, index[:7]
-        key, query, value = (each.unflatten(1, (heads, width)) for each in operands)
-        types = matrices.view(heads, -1).index_select(1, index.relation()).T.flatten()
-
-        def mapped(rows: Tensor, weight: Tensor) -> Tensor:
-            return typed_matmul(rows.flatten(0, 1), types, weight).view(rows.shape)
-
-        priors = torch.cat([self.p_rel["__".join(each)] for each in batch.edge_types])
-        relation_ptr = index.pair_ptr.index_select(0, index.relation_ptr)
-        relations = Segments(_OP, relation_ptr, index.source.shape[0])
-        scores = dot_heads(key, mapped(query, self.k_rel.weight.mT), *edges)
-        scores = scores * relations.spread(widened(priors) * width**-0.5)
-        destination = index.destination.index_select(0, index.pair)
-        weights = softmax_by_id(_OP, scores, destination, sum(batch.graph.output_rows))
-        sums = sum_heads(weights, value, *edges)
-        return add_pairs(mapped(sums, self.v_rel.weight).flatten(1), index)
-
     def _skip(self, name: str, out: Tensor, x: Tensor) -> Tensor:
         if out.shape[1] != x.shape[1]:
             return out
@@ -148,40 +114,7 @@ def _size(layer: Any, x_dict: Any) -> None:
         initialize(layer, (x_dict,))
 
 
-def _project(
-    x: Tensor, ptr: Tensor, first_relations: Tensor, index: PairIndex, linears: _Linears
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A key and a value for each node, and a query for each pair."""
-    x, outputs = cast(x, autocast_dtype(x)), first_relations.shape[0] - 1
-    weights, biases = (torch.stack(tuple(each)).chunk(3, 1) for each in linears)
-    key, value = (segment_matmul(x, ptr, weights[i].mT, biases[i]) for i in (0, 2))
-    roots = first_rows(x, index.destination_ptr.shape[0] - 1)
-    linear = first_rows(weights[1], outputs).mT, first_rows(biases[1], outputs)
-    if index.destination.shape[0] < roots.shape[0]:  # In a sampled batch, few nodes have an edge.
-        pair_ptr = index.relation_ptr.index_select(0, first_relations)
-        return key, segment_matmul(take_rows(roots, to_pairs(index)), pair_ptr, *linear), value
-    return (
-        key,
-        take_rows(segment_matmul(roots, ptr[: outputs + 1], *linear), to_pairs(index)),
-        value,
-    )
-
-
-def _finish(
-    hidden: Tensor, x: Tensor, ptr: Tensor, rows: list[int], linears: _Linears, skips: list[Tensor]
-) -> Sequence[Tensor]:
-    """The skip's gate goes into the weights, so that backward needs no copy of the product."""
-    outputs, own = Outputs(len(rows)), [(output,) for output in range(len(rows))]
-    weight, bias = (outputs.cat(each, own).unflatten(0, (len(rows), -1)) for each in linears)
-    if not skips:
-        return outputs.split(segment_matmul(hidden, ptr, weight.mT, bias), rows)
-    share = outputs.cat(skips, own).sigmoid()[:, None]
-    out = segment_matmul(hidden, ptr, (weight * share[:, None]).mT, bias * share)
-    rest = Segments(_OP, ptr, out.shape[0]).spread(1 - share)
-    return outputs.split(out + rest * first_rows(x, out.shape[0]), rows)
-
-
-def _alike(found: list[Any]) -> _Linears | None:
+def _alike(found: list[Any]) -> Linears | None:
     """If all are plain, with a bias and one shape and dtype."""
     if any(each is None or each[1] is None for each in found):
         return None

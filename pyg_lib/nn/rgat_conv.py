@@ -1,21 +1,15 @@
-"""The relational graph attention layer.
-
-PyG copies a matrix for each edge, and maps both its ends. Here a node is mapped once for each
-relation that touches it, and those rows serve as the sources of one graph.
-"""
+"""The relational graph attention layer."""
 
 from typing import Any
 
 import torch
 import torch_geometric.nn
 from torch import Tensor
-from torch.nn.functional import dropout, leaky_relu
+from torch.nn.functional import dropout
 from torch_geometric.typing import Adj, OptTensor, Size
 
-from pyg_lib._kernels.types.edges import SortedEdges
-from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib._runtime.dtypes import cast, widened
-from pyg_lib._runtime.modes import are_plain, autocast_sum_dtype, without_autocast
+from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
+from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import _IDS, read_messages
@@ -23,22 +17,11 @@ from pyg_lib.nn._neighborhoods import are_features, as_rows
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS
 from pyg_lib.nn._typed import TypedAttention, read_edges
-from pyg_lib.ops._attention.heads import sum_heads
-from pyg_lib.ops._attention.segments import (
-    Segments,
-    lone_edges,
-    softmax_by_id,
-    sort_valid,
-    take_rows,
-    to_pairs,
-)
-from pyg_lib.ops._attention.steps import _inverse, _take
-from pyg_lib.ops._graph.ends import pair_ends
+from pyg_lib.ops._attention.rgat import Graph, attention_vectors
 from pyg_lib.ops._graph.record import BadGraph
-from pyg_lib.ops._relational.forms import matmul_into_pairs
-from pyg_lib.ops._relational.matmul import _multiply_blocks
 
 _OP = "RGATConv"
+_MODS = "additive", "f-additive", "f-scaled"
 
 
 class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
@@ -87,79 +70,65 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
         return edge_index
 
     def _run(self, edge_index: Tensor, *arguments: Any) -> Any:
-        x, graph, edge_type, edge_attr, _, with_weights = arguments
-        index, ends = pair_ends(_OP, edge_index, edge_type, self.num_relations, x.shape[0])
-        (source, own), rows = ends.view(2, edge_type.shape[0]), self._map(x, index)
-        size = rows.shape[0], x.shape[0]
-        edges = sort_valid(torch.stack([source, edge_index[1]]), size, with_sources=True)
+        given, edges, edge_type, edge_attr, _, with_weights = arguments
+        x, weight = cast(given, autocast_dtype(given)), self._weight()
+        if x is given and torch.is_grad_enabled():
+            x = x.clone()  # As in PyG, it may change in place before backward.
+        vectors = attention_vectors(weight, self.k, self.q)
+        is_within = self.attention_mechanism == "within-relation"
+        graph = Graph.plan(edge_index, edge_type, self.num_relations, x.shape[0], is_within)
+        term = None if edge_attr is None else graph.as_sorted(widened(self._term(edge_attr)))
+        factors, dtype = self._dropout(graph, x), autocast_sum_dtype(x.dtype, x)
+        slope = self.negative_slope if self.attention_mode == "additive-self-attention" else None
 
-        scores = self._scores(rows, index, ends, edge_attr)
-        if self.attention_mechanism == "within-relation":
-            weights = _take(softmax_by_id(_OP, scores, own, size[0]), edges.edge_order)
-        else:
-            nodes = Segments(_OP, edges.group_ptr, scores.shape[0])
-            weights = nodes.softmax(_take(scores, edges.edge_order))
+        with_weights = isinstance(with_weights, bool)
+        if slope is not None and self.mod is None and weight.dim() == 3 and not with_weights:
+            out = graph.attend(slope, x, weight, vectors, term, factors)
+            return self._finish(cast(out, dtype), graph)
+        weights = graph.weights(x, vectors, term, slope)
+        used = self._modified(weights if factors is None else weights * factors, graph)
+        out = self._finish(self._sums(used, graph.values(x, weight), graph, dtype), graph)
+        return (out, (edges, cast(graph.as_given(weights), dtype))) if with_weights else out
 
-        dtype = autocast_sum_dtype(rows.dtype, x)
-        out = self._sums(self._modified(weights, edges), rows, edges, dtype)
-        out = out if self.bias is None else out + self.bias
-        if not isinstance(with_weights, bool):
-            return out
-        return out, (graph, cast(_take(weights, _inverse(edges.edge_order)), dtype).contiguous())
-
-    def _map(self, x: Tensor, index: PairIndex) -> Tensor:
-        """Each pair's node times its relation's matrix."""
-        if self.num_blocks is not None:
-            return _multiply_blocks(take_rows(x, to_pairs(index)), index, self.weight)
+    def _weight(self) -> Tensor:
         if self.num_bases is None:
-            weight = self.weight
-        else:
-            weight = (self.att @ self.basis.flatten(1)).unflatten(1, self.basis.shape[1:])
-        if torch.is_grad_enabled():  # As in PyG, `x` may change in place before backward.
-            x = x.clone()
-        return matmul_into_pairs(weight.mT, x, *index[7:])
+            return cast(weight := self.weight, autocast_dtype(weight))
+        return (self.att @ self.basis.flatten(1)).unflatten(1, self.basis.shape[1:])
 
-    def _scores(self, rows: Tensor, index: PairIndex, ends: Tensor, edge_attr: Any) -> Tensor:
-        """In the caller's order."""
-        both = widened(rows @ torch.cat([self.k, self.q], 1))
-        with without_autocast():
-            both = take_rows(both, lone_edges(ends, index.pair_ptr, index.edge_order))
-        # The key is the first half at the source, and the query the second at the destination.
-        shape = 2, ends.shape[0] // 2, 2, self.q.shape[1]
-        key, query = both.view(shape).diagonal(0, 0, 2).unbind(2)
-        is_additive = self.attention_mode == "additive-self-attention"
-        scores = key + query if is_additive else key * query
-        if edge_attr is not None:
-            if (weight := _dense.weight_of(self.lin_edge)) is not None:
-                term = as_rows(edge_attr) @ (weight.T @ self.e)
-            else:
-                term = self.lin_edge(as_rows(edge_attr)) @ self.e
-            scores = scores + term if is_additive else scores * term
-        return leaky_relu(scores, self.negative_slope) if is_additive else scores
+    def _term(self, edge_attr: Tensor) -> Tensor:
+        if (weight := _dense.weight_of(self.lin_edge)) is not None:
+            return as_rows(edge_attr) @ (weight.T @ self.e)
+        return self.lin_edge(as_rows(edge_attr)) @ self.e
 
-    def _modified(self, weights: Tensor, edges: SortedEdges) -> Tensor:
+    def _dropout(self, graph: Graph, x: Tensor) -> Tensor | None:
+        if self.mod in _MODS or not (self.training and self.dropout > 0):
+            return None
+        # In the caller's order, so that a seed drops the edges that it drops in PyG.
+        ones = x.new_ones(len(graph.index.pair), self.q.shape[1], dtype=wide_dtype(x.dtype))
+        return graph.as_sorted(dropout(ones, self.dropout))
+
+    def _modified(self, weights: Tensor, graph: Graph) -> Tensor:
         if self.mod == "f-additive":
             return weights + (weights > 0)
-        if self.mod == "f-scaled":
-            return weights * edges.group_ptr.diff().index_select(0, edges.group)[:, None]
-        if self.mod == "additive" or not (self.training and self.dropout > 0):
-            return weights
-        # In the caller's order, so that a seed drops the edges that it drops in PyG.
-        factors = dropout(weights.new_ones(weights.shape), self.dropout)
-        return weights * _take(factors, edges.edge_order)
+        return weights * graph.degrees_at_edges()[:, None] if self.mod == "f-scaled" else weights
 
-    def _sums(self, weights: Tensor, rows: Tensor, edges: SortedEdges, dtype: Any) -> Tensor:
-        """With the heads joined. Each has `dim` weights for an edge, and so as many sums."""
-        value = rows.unflatten(1, (self.heads, self.out_channels))
+    def _sums(self, weights: Tensor, values: Tensor, graph: Graph, dtype: Any) -> Tensor:
+        """Each head has `dim` weights for an edge, and so as many sums."""
+        values = values.unflatten(1, (self.heads, self.out_channels))
         if self.dim == 1:
-            out = sum_heads(weights, value, *edges).unsqueeze(2)
+            out = graph.sums(weights, values).unsqueeze(2)
         else:
             each = weights.unflatten(1, (self.heads, self.dim)).unbind(2)
-            out = torch.stack([sum_heads(one, value, *edges) for one in each], 2)
+            out = torch.stack([graph.sums(one, values) for one in each], 2)
         out = cast(out, dtype)
         if self.mod == "additive":
             ones = weights.new_ones(weights.shape[0], self.heads)
-            out = out + self.w * sum_heads(ones, value, *edges).unsqueeze(2)
+            out = out + self.w * graph.sums(ones, values).unsqueeze(2)
+        return out.flatten(2)
+
+    def _finish(self, out: Tensor, graph: Graph) -> Tensor:
+        """From a row for each node and head."""
         if REDUCTIONS[type(self.aggr_module)] == "mean":
-            out = out / edges.group_ptr.diff().clamp(min=1).view(-1, 1, 1, 1)
-        return (out if self.concat is True else out.mean(1)).flatten(1)
+            out = out / graph.degrees().clamp(min=1).view(-1, 1, 1)
+        out = out.flatten(1) if self.concat is True else out.mean(1)
+        return out if self.bias is None else out + self.bias

@@ -6,6 +6,7 @@
 #include "reduce/cpu/exp.h"
 #include "reduce/cpu/gathered.h"
 #include "reduce/cpu/reduce.h"
+#include "reduce/gathers.h"
 
 namespace pyg::cpu {
 namespace {
@@ -59,3 +60,7 @@ void softmax(Tensor x, Tensor ptr, Tensor index, Tensor out, int threads) {
 PYG_EXPORT(softmax, softmax)
 
 }  // namespace pyg::cpu
+
+void pyg::segment_softmax(const Options& options, Tensor x, Tensor ptr, Tensor index, Tensor out) {
+  cpu::softmax(x, ptr, index, out, options.threads);
+}

@@ -5,6 +5,7 @@
 #include "reduce/cells.h"
 #include "reduce/cuda/batch.cuh"
 #include "reduce/cuda/reduce.cuh"
+#include "reduce/gathers.h"
 
 namespace pyg::reduction {
 namespace {
@@ -81,5 +82,9 @@ void softmax(Tensor x, Tensor ptr, Label label, Tensor index, Tensor out) {
 
 }  // namespace
 }  // namespace pyg::reduction
+
+void pyg::segment_softmax(const Options&, Tensor x, Tensor ptr, Tensor index, Tensor out) {
+  reduction::softmax(x, ptr, Label(), index, out);
+}
 
 PYG_EXPORT(softmax, pyg::reduction::softmax)

@@ -20,6 +20,7 @@ from pyg_lib._kernels.cuda import (
 )
 from pyg_lib._kernels.cuda._call import call
 from pyg_lib._kernels.native.attention import Attention
+from pyg_lib._kernels.native.typed_attention import TypedAttention
 
 KERNELS = dataclasses.replace(
     reference.KERNELS,
@@ -37,4 +38,5 @@ KERNELS = dataclasses.replace(
     sampler=sampler,
     sort=sort,
     spline=spline,
+    typed_attention=TypedAttention(call),
 )

@@ -31,6 +31,9 @@ class Gather(Protocol):
     def spread(self, x: Tensor, ptr: Tensor, rows: int, mean: bool) -> Tensor:
         """Row s of `x` for each entry of segment s. `mean` divides by the segment's length."""
 
+    def softmax(self, x: Tensor, ptr: Tensor, index: Tensor | None) -> Tensor:
+        """Within each segment, which together list each row once. Rows keep their places."""
+
     def gather_extreme(
         self,
         x: Tensor,

@@ -44,6 +44,16 @@ def spread(x: Tensor, ptr: Tensor, rows: int, mean: bool) -> Tensor:
     return (x / _lengths(ptr) if mean else x).repeat_interleave(ptr.diff(), 0, output_size=rows)
 
 
+def softmax(x: Tensor, ptr: Tensor, index: Tensor | None) -> Tensor:
+    segment, rows = torch.repeat_interleave(ptr.diff().long(), output_size=len(x)), widened(x)
+    if index is not None:
+        segment = torch.empty_like(segment).index_put_((index,), segment)
+    peaks = rows.new_full((len(ptr) - 1, x.shape[1]), torch.finfo(rows.dtype).min)
+    peaks.scatter_reduce_(0, segment[:, None].expand_as(rows), rows, "amax")
+    powers = (rows - peaks[segment]).exp()
+    return (powers / gather_sum(powers, ptr, index).clamp(min=1)[segment]).to(x.dtype)
+
+
 def gather_extreme(
     x: Tensor, ptr: Tensor, index: Tensor, weights: Tensor | None, is_max: bool, with_ties: bool
 ) -> tuple[Tensor, Tensor | None]:

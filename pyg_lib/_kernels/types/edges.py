@@ -47,3 +47,13 @@ class Walk(NamedTuple):
     """The node at each entry's other end."""
     edge: Tensor | None
     """Each entry's place among the sorted edges, unless that is its own."""
+
+
+class Rivals(NamedTuple):
+    """The groups of edges that share a softmax. `additive.h` has its twin."""
+
+    ptr: Tensor
+    order: Tensor | None
+    """The edges of each group, unless they lie in that order."""
+    group: Tensor
+    """Of each edge."""

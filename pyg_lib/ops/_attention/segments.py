@@ -1,11 +1,12 @@
 """The small steps of attention across relations. Each is repeatable, and has every derivative."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import without_autocast
@@ -30,71 +31,70 @@ class Segments(NamedTuple):
 
     def softmax(self, x: Tensor) -> Tensor:
         with without_autocast():
-            return _softmax(self, x)
+            return softmax(x, *self.grouping())
 
     def grouping(self) -> tuple[Any, ...]:
         return self.ptr, self.rows, self.ptr.shape[0] - 1, False, self.op, "graph"
 
 
-def sort_valid(edge_index: Tensor, size: tuple[int, int], with_sources: bool) -> SortedEdges:
-    """Ids that come from a plan need no check, and so no wait."""
-    return kernels_for(edge_index).planner.group_by_destination(edge_index, size, with_sources)[0]
+def softmax_among(op: str, scores: Tensor, rivals: Rivals) -> Tensor:
+    with without_autocast():
+        return _softmax((op, rivals), scores)
 
 
-def softmax_by_id(op: str, scores: Tensor, ids: Tensor, count: int) -> Tensor:
-    """Over the rows that have the same one of `count` ids, wherever they lie."""
-    order, ptr = sort_valid(ids.expand(2, -1), (count, count), with_sources=False)[:2]
-    return _take(Segments(op, ptr, ids.shape[0]).softmax(_take(scores, order)), _inverse(order))
-
-
-def lone_edges(ids: Tensor, ptr: Tensor, order: Tensor) -> SortedEdges:
-    """An edge from each of `ids` to its own place. `ptr` and `order` list the places of each id."""
-    offsets = _count(ids, 1)
+def to_pairs(index: PairIndex) -> SortedEdges:
+    """An edge from each pair's destination to the pair."""
+    (ids, ptr, order), offsets = index[8:], _count(index.destination, 1)
     places = offsets[:-1]
     return SortedEdges(places, offsets, ids, places, ptr, order, order)
 
 
-def to_pairs(index: PairIndex) -> SortedEdges:
-    """From each pair's destination to the pair."""
-    return lone_edges(index.destination, index.destination_ptr, index.destination_order)
-
-
 def take_rows(x: Tensor, edges: SortedEdges) -> Tensor:
-    """Along `lone_edges`. Unlike that of `index_select`, the gradient needs no atomics."""
+    """Along `to_pairs`. Unlike that of `index_select`, the gradient needs no atomics."""
     return sum_into_pairs(None, x, *edges[1:], False)
 
 
+def softmax_gradient(weights: Tensor, grad: Tensor, rivals: Rivals) -> Tensor:
+    """Straight on the kernels."""
+    kernels, weighted = kernels_for(grad), weights * grad
+    totals = kernels.gather.gather_sum(weighted, rivals.ptr, rivals.order)
+    return weighted.addcmul_(weights, kernels.attention.take(totals, rivals.group), value=-1)
+
+
 class _Softmax(Shortcut):
-    """Keeps its result, which the primitive computes again."""
+    """Keeps its result, which the primitive computes again, and leaves the edges where they are."""
 
     refusals = ()
 
-    def compose(self, segments: Segments, x: Tensor) -> Tensor:
-        return softmax(x, *segments.grouping())
+    def compose(self, call: tuple[str, Rivals], x: Tensor) -> Tensor:
+        return _in_order(softmax, *call, x)
 
-    def accepts(self, segments: Segments, x: Tensor) -> bool:
-        return x.shape[0] == segments.rows and x.device == segments.ptr.device
+    def accepts(self, call: tuple[str, Rivals], x: Tensor) -> bool:
+        group = call[1].group
+        return x.shape[0] == group.shape[0] and x.device == group.device
 
-    def check(self, segments: Segments, x: Tensor) -> None:
-        """The offsets come from a plan."""
+    def check(self, call: tuple[str, Rivals], x: Tensor) -> None:
+        """The groups come from a plan."""
 
-    def run(self, needs: Arguments, segments: Segments, x: Tensor) -> tuple[Tensor, Arguments]:
-        op, ptr, _ = segments
-        out = kernels_for(x).groups.softmax((op, "graph"), x, ptr, ptr.shape[0] - 1)
+    def run(self, needs: Arguments, call: Any, x: Tensor) -> tuple[Tensor, Arguments]:
+        out = kernels_for(x).gather.softmax(x, *call[1][:2])
         return out, (out,)
 
-    def run_backward(
-        self, needs: Arguments, segments: Segments, saved: Arguments, *grads: Any
-    ) -> Arguments:
-        (_, ptr, rows), (out,), (grad,) = segments, saved, grads
-        kernels, weighted = kernels_for(grad).gather, out * grad
-        totals = kernels.spread(kernels.gather_sum(weighted, ptr, None), ptr, rows, False)
-        return (weighted.addcmul_(out, totals, value=-1),)
+    def run_backward(self, needs: Arguments, call: Any, saved: Arguments, *grads: Any) -> Arguments:
+        return (softmax_gradient(saved[0], grads[0], call[1]),)
 
     def compose_backward(
-        self, needs: Arguments, segments: Segments, saved: Arguments, *grads: Any
+        self, needs: Arguments, call: Any, saved: Arguments, *grads: Any
     ) -> Arguments:
-        return (softmax_backward(saved[0], grads[0], *segments.grouping()),)
+        return (_in_order(softmax_backward, *call, saved[0], grads[0]),)
+
+
+def _in_order(step: Callable[..., Tensor], op: str, rivals: Rivals, *numbers: Tensor) -> Tensor:
+    ptr, order, group = rivals
+    grouping = Segments(op, ptr, group.shape[0]).grouping()
+    if order is None:
+        return step(*numbers, *grouping)
+    return _take(step(*(_take(each, order) for each in numbers), *grouping), _inverse(order))
 
 
 _softmax = _Softmax("segment_softmax")

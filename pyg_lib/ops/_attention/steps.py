@@ -106,10 +106,14 @@ class Steps:
 def _pairs(relation: Tensor, destination: Tensor) -> tuple[Tensor, Tensor]:
     """Offsets and an order that group edges by both. There is room for a pair for each edge."""
     relation, order = relation.sort(stable=True)
-    destination = destination.index_select(0, order)
+    return _runs(relation, destination.index_select(0, order))[0], order
+
+
+def _runs(relation: Tensor, destination: Tensor) -> tuple[Tensor, Tensor]:
+    """The offsets of the runs in which both stay the same, and the run of each edge."""
     begins = (relation != relation.roll(1)) | (destination != destination.roll(1))
-    pair = begins.cumsum(0, dtype=torch.int32) - begins[:1].int()
-    return torch.searchsorted(pair, _count(pair, 1), out_int32=True), order
+    run = begins.cumsum(0, dtype=torch.int32) - begins[:1].int()
+    return torch.searchsorted(run, _count(run, 1), out_int32=True), run
 
 
 def _take(numbers: Tensor, order: Tensor) -> Tensor:

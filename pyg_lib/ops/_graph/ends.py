@@ -1,21 +1,21 @@
-"""Finds the pairs of a relation and a node that edges touch, at either of their ends."""
+"""Plans a graph by the pairs of a relation and a source, and lists the ends of a plan."""
 
-import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS, check_count, check_range
 from pyg_lib.ops._graph.record import check_ends, read_record
 
 
-def pair_ends(
+def plan_flipped(
     op: str, edge_index: Tensor, edge_type: Tensor, relations: int, nodes: int
-) -> tuple[PairIndex, Tensor]:
-    """A plan whose edges are the ends, sources first, and the pair of each end. It waits once."""
-    ends = edge_index.flatten()
-    if (most := max(ends.shape[0], relations, nodes)) > MOST_IDS:
-        check_count(op, "the number of nodes and twice that of edges", most, is_final=True)
+) -> PairIndex:
+    """Its destinations are the sources of the edges, and the reverse. It waits once."""
+    edges = edge_index.shape[1]
+    if (most := max(edges, relations, nodes)) > MOST_IDS:
+        check_count(op, "the number of nodes and of edges", most, is_final=True)
 
     def refuse_bad_ids() -> None:
         check_ends(op, "'edge_index'", edge_index, (nodes, nodes))
@@ -23,11 +23,16 @@ def pair_ends(
 
     def room_for(record: Tensor) -> int:
         pairs = read_record(op, record, refuse_bad_ids)
-        return min(ends.shape[0], relations * nodes) if pairs is None else pairs
+        return min(edges, relations * nodes) if pairs is None else pairs
 
     if 0 in (relations, nodes):
         refuse_bad_ids()
-    index = kernels_for(ends).planner.group_by_pair(
-        ends.expand(2, -1), torch.cat([edge_type] * 2), (relations, nodes, nodes), False, room_for
-    )
-    return index, torch.empty_like(index.pair).scatter_(0, index.edge_order.long(), index.pair)
+    planner, counts = kernels_for(edge_index).planner, (relations, nodes, nodes)
+    return planner.group_by_pair(edge_index.flip(0), edge_type, counts, True, room_for)
+
+
+def list_ends(op: str, index: PairIndex) -> SortedEdges:
+    """An edge from each pair's destination and each edge's source to the role that it has there."""
+    if (ends := index.destination.shape[0] + index.pair.shape[0]) > MOST_IDS:
+        check_count(op, "the number of edges and pairs", ends, is_final=True)
+    return kernels_for(index.pair).typed_attention.list_ends(index)

@@ -1,0 +1,52 @@
+"""The small steps of attention over the pairs of a plan, several in each call."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from pyg_lib._kernels.types.edges import Rivals, SortedEdges
+from pyg_lib._kernels.types.pairs import PairIndex
+from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
+
+
+class TypedAttention(Protocol):
+    """All floats are float32, or all are float64."""
+
+    def list_ends(self, index: PairIndex) -> SortedEdges:
+        """Each pair's destination and then each edge's source, as an edge from that node to its
+        role: the relation, plus the number of relations for a source.
+
+        The destinations must be the first of the sources, and the plan must have its edges by
+        source. `edge_order` has no meaning.
+        """
+
+    def additive_softmax(
+        self, terms: Tensor, index: PairIndex, slope: float, rivals: Rivals
+    ) -> Tensor:
+        """Of ``leaky_relu(the pair's term + the edge's)``. `terms` has a row for each end."""
+
+    def additive_softmax_backward(
+        self,
+        grad: Tensor,
+        used: Tensor,
+        weights: Tensor,
+        terms: Tensor,
+        index: PairIndex,
+        slope: float,
+        rivals: Rivals,
+    ) -> Tensor:
+        """Of `terms`, from that of `used`, which are the `weights` times constants."""
+
+    def semantic_attention(
+        self, sums: Tensor, relations: Relations, scorer: Scorer
+    ) -> tuple[Tensor, Semantics]:
+        """Each destination's sum of ``share * relu(sums)``. It overwrites the contiguous `sums`.
+
+        The shares are a softmax of the relations' mean scores, where a node that is in no pair
+        has a row of zeros.
+        """
+
+    def semantic_attention_backward(
+        self, grad: Tensor, relations: Relations, scorer: Scorer, kept: Semantics
+    ) -> tuple[Tensor, Scorer]:
+        """Of the sums and of `scorer`."""

@@ -1,0 +1,117 @@
+"""HAN: attention within each relation, and then across them.
+
+PyG keeps a row for each relation and destination. Here only the pairs that have an edge get one.
+"""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.nn.functional import leaky_relu, linear
+
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.edges import Rivals, SortedEdges
+from pyg_lib._kernels.types.pairs import PairIndex
+from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
+from pyg_lib._runtime.flatten import Arguments
+from pyg_lib.ops._attention.heads import dot_heads, sum_heads
+from pyg_lib.ops._attention.recomposed import Recomposed
+from pyg_lib.ops._attention.segments import Segments
+from pyg_lib.ops._graph.ends import list_ends
+from pyg_lib.ops._relational.matmul import add_pairs
+
+_OP = "HANConv"
+
+
+def han_attention(
+    index: PairIndex,
+    output_ptr: Tensor,
+    nodes: Tensor,
+    slope: float,
+    x: Tensor,
+    att: Tensor,
+    factors: Tensor | None,
+    scorer: Scorer,
+) -> tuple[Tensor, Tensor]:
+    """The rows of the destinations, and each relation's share in its output.
+
+    `att` has the vectors [heads, width] of all relations for the destinations, and then those for
+    the sources. `factors` are constants for the weights of the sorted edges.
+    """
+    ends, edges = list_ends(_OP, index), SortedEdges(*index[:7])
+    relations = Relations(index.relation_ptr, ends.group, *index[8:], output_ptr, nodes)
+    pairs = Rivals(index.pair_ptr, None, index.pair)
+    call = _Call(index, edges, ends, pairs, relations, float(slope), [])
+    return _han(call, x, att, factors, *scorer)
+
+
+class _Call(NamedTuple):
+    index: PairIndex
+    edges: SortedEdges
+    ends: SortedEdges
+    pairs: Rivals
+    relations: Relations
+    slope: float
+    forms: list[Any]
+
+
+class _Han(Recomposed):
+    def compose(self, call: _Call, *tensors: Any) -> tuple[Tensor, Tensor]:
+        (x, att, factors, weight, bias, query), index = tensors, call.index
+        x, counts = x.unflatten(1, att.shape[1:]), (len(index.destination), len(index.pair))
+        relations = Segments(_OP, index.relation_ptr, counts[0])
+        pairs = Segments(_OP, index.pair_ptr, counts[1])
+        of_pairs, of_edges = dot_heads(x, att, *call.ends).split_with_sizes(counts)
+        weights = pairs.softmax(leaky_relu(pairs.spread(of_pairs) + of_edges, call.slope))
+        weights = weights if factors is None else weights * factors
+        rows = sum_heads(weights, x, *call.edges).flatten(1).relu()
+
+        # A node without edges has a row of zeros. Its score is common to all relations, so the
+        # softmax lets us subtract it, and leave those nodes out.
+        gains = linear(rows, weight, bias).tanh() - bias.tanh()
+        output_ptr, nodes = call.relations.output_ptr, call.relations.nodes
+        scores = (relations.total(gains) * query).sum(1, keepdim=True) / nodes[:, None]
+        shares = Segments(_OP, output_ptr, len(nodes)).softmax(scores)
+        return add_pairs(rows * relations.spread(shares), index), shares[:, 0]
+
+    def accepts(self, call: _Call, *tensors: Any) -> bool:
+        x, att, _, *scorer = tensors
+        (_, width), form, roles = x.shape, (x.dtype, x.device), 2 * len(call.relations.nodes)
+        return (
+            [each.shape for each in scorer] == [(width, width), (width,), (1, width)]
+            and all((each.dtype, each.device) == form for each in (att, *scorer))
+            and (att.dim(), att.shape[0], att.numel()) == (3, roles, roles * width)
+        )
+
+    def forward(self, call: _Call, *tensors: Any) -> tuple[Any, Arguments]:
+        x, att, factors, *scorer = tensors
+        backend, x = kernels_for(x), x.view(x.shape[0], *att.shape[1:])
+        kernels, typed = backend.attention, backend.typed_attention
+        terms = kernels.dot_scores(x, att, call.ends)
+        weights = typed.additive_softmax(terms, call.index, call.slope, call.pairs)
+        used = weights if factors is None else weights * factors
+        sums = kernels.weighted_sums(used, x, call.edges.by_group()).flatten(1)
+        out, semantics = typed.semantic_attention(sums, call.relations, Scorer(*scorer))
+        return (out, semantics.shares), (terms, weights, used, *semantics)
+
+    def backward(
+        self, needs: Arguments, call: _Call, tensors: Arguments, kept: Arguments, grad: Tensor
+    ) -> Arguments:
+        (x, att, _, *scorer), (terms, weights, used, *semantics) = tensors, kept
+        backend, heads = kernels_for(grad), att.shape[1:]
+        kernels, typed, x = backend.attention, backend.typed_attention, x.view(x.shape[0], *heads)
+        of_sums, of_scorer = typed.semantic_attention_backward(
+            grad, call.relations, Scorer(*scorer), Semantics(*semantics)
+        )
+        of_sums = of_sums.view(of_sums.shape[0], *heads)
+        of_used, of_x = kernels.weighted_gradients(of_sums, used, x, call.edges)
+        del of_sums
+        of_terms = typed.additive_softmax_backward(
+            of_used, used, weights, terms, call.index, call.slope, call.pairs
+        )
+        del of_used
+        of_x += kernels.weighted_sums(of_terms, att, call.ends.by_source())
+        of_att = kernels.weighted_sums(of_terms, x, call.ends.by_group())
+        return of_x.flatten(1), of_att, None, *of_scorer
+
+
+_han = _Han("han_attention")
