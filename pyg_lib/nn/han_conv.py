@@ -63,9 +63,8 @@ class HANConv(TypedAttention, torch_geometric.nn.HANConv):
         index, (output_ptr, nodes) = batch.plan(firsts, [max(rows[output], 1) for output in into])
 
         dtype = autocast_sum_dtype(torch.promote_types(x.dtype, att.dtype), x)
-        wide, factors = wide_dtype(dtype), None
-        if self.training and self.dropout > 0:
-            factors = dropout(x.new_ones(len(index.pair), self.heads, dtype=wide), self.dropout)
+        wide = wide_dtype(dtype)
+        factors = self._dropout(index.pair, wide) if self.training and self.dropout else None
         scorer = Scorer(*(cast(_unless_empty(each, outputs, rows), wide) for each in scorer))
         operands = cast(x, wide), cast(att, wide), factors, scorer
         out, shares = han_attention(index, output_ptr, nodes, self.negative_slope, *operands)
@@ -77,6 +76,13 @@ class HANConv(TypedAttention, torch_geometric.nn.HANConv):
         counts = [end - start for start, end in pairwise(firsts)]
         each = zip(names, outputs.split(shares.to(dtype, copy=True), counts), rows, strict=True)
         return out_dict, blank | {name: weights for name, weights, count in each if count}
+
+    def _dropout(self, edges: Tensor, dtype: torch.dtype) -> Tensor:
+        """A factor for each edge and head. On a CPU, torch's dropout takes four times as long."""
+        draws, rate = edges.new_empty(edges.shape[0], self.heads, dtype=dtype), self.dropout
+        if not 0 < rate < 1:
+            return dropout(draws.fill_(1), rate)
+        return draws.uniform_().ge_(rate).div_(1 - rate)
 
     def _project(self, batch: Batch, x_dict: Any, outputs: Outputs) -> Tensor:
         """As in PyG, also a node type without edges passes its layer, which may be lazy."""

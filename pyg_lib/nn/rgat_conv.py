@@ -9,7 +9,7 @@ from torch.nn.functional import dropout
 from torch_geometric.typing import Adj, OptTensor, Size
 
 from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
-from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype
+from pyg_lib._runtime.modes import are_plain, autocast_all, autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import _IDS, read_messages
@@ -17,11 +17,10 @@ from pyg_lib.nn._neighborhoods import are_features, as_rows
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS
 from pyg_lib.nn._typed import TypedAttention, read_edges
-from pyg_lib.ops._attention.rgat import Graph, attention_vectors
+from pyg_lib.ops._attention.rgat import Graph, Options
 from pyg_lib.ops._graph.record import BadGraph
 
 _OP = "RGATConv"
-_MODS = "additive", "f-additive", "f-scaled"
 
 
 class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
@@ -71,28 +70,29 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
 
     def _run(self, edge_index: Tensor, *arguments: Any) -> Any:
         given, edges, edge_type, edge_attr, _, with_weights = arguments
-        x, weight = cast(given, autocast_dtype(given)), self._weight()
+        x, weight, k, q = autocast_all((given, self._weight(), self.k, self.q))
         if x is given and torch.is_grad_enabled():
             x = x.clone()  # As in PyG, it may change in place before backward.
-        vectors = attention_vectors(weight, self.k, self.q)
         is_within = self.attention_mechanism == "within-relation"
         graph = Graph.plan(edge_index, edge_type, self.num_relations, x.shape[0], is_within)
         term = None if edge_attr is None else graph.as_sorted(widened(self._term(edge_attr)))
-        factors, dtype = self._dropout(graph, x), autocast_sum_dtype(x.dtype, x)
-        slope = self.negative_slope if self.attention_mode == "additive-self-attention" else None
+        is_additive = self.attention_mode == "additive-self-attention"
+        slope = float(self.negative_slope) if is_additive else None
+        options, factors = (
+            Options(self.heads, slope, self.mod == "f-additive"),
+            self._factors(graph, x),
+        )
+        out, weights = graph.attend(options, x, weight, k, q, term, factors)
 
-        with_weights = isinstance(with_weights, bool)
-        if slope is not None and self.mod is None and weight.dim() == 3 and not with_weights:
-            out = graph.attend(slope, x, weight, vectors, term, factors)
-            return self._finish(cast(out, dtype), graph)
-        weights = graph.weights(x, vectors, term, slope)
-        used = self._modified(weights if factors is None else weights * factors, graph)
-        out = self._finish(self._sums(used, graph.values(x, weight), graph, dtype), graph)
-        return (out, (edges, cast(graph.as_given(weights), dtype))) if with_weights else out
+        dtype = autocast_sum_dtype(x.dtype, x)
+        out = self._finish(cast(out, dtype), graph, x, weight)
+        if not isinstance(with_weights, bool):
+            return out
+        return out, (edges, cast(graph.as_given(weights), dtype))
 
     def _weight(self) -> Tensor:
         if self.num_bases is None:
-            return cast(weight := self.weight, autocast_dtype(weight))
+            return self.weight
         return (self.att @ self.basis.flatten(1)).unflatten(1, self.basis.shape[1:])
 
     def _term(self, edge_attr: Tensor) -> Tensor:
@@ -100,35 +100,22 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
             return as_rows(edge_attr) @ (weight.T @ self.e)
         return self.lin_edge(as_rows(edge_attr)) @ self.e
 
-    def _dropout(self, graph: Graph, x: Tensor) -> Tensor | None:
-        if self.mod in _MODS or not (self.training and self.dropout > 0):
+    def _factors(self, graph: Graph, x: Tensor) -> Tensor | None:
+        """Of the weights."""
+        if self.mod == "f-scaled":
+            return graph.degrees().index_select(0, graph.index.source).unsqueeze(1)
+        if self.mod in ("additive", "f-additive") or not (self.training and self.dropout > 0):
             return None
         # In the caller's order, so that a seed drops the edges that it drops in PyG.
         ones = x.new_ones(len(graph.index.pair), self.q.shape[1], dtype=wide_dtype(x.dtype))
         return graph.as_sorted(dropout(ones, self.dropout))
 
-    def _modified(self, weights: Tensor, graph: Graph) -> Tensor:
-        if self.mod == "f-additive":
-            return weights + (weights > 0)
-        return weights * graph.degrees_at_edges()[:, None] if self.mod == "f-scaled" else weights
-
-    def _sums(self, weights: Tensor, values: Tensor, graph: Graph, dtype: Any) -> Tensor:
-        """Each head has `dim` weights for an edge, and so as many sums."""
-        values = values.unflatten(1, (self.heads, self.out_channels))
-        if self.dim == 1:
-            out = graph.sums(weights, values).unsqueeze(2)
-        else:
-            each = weights.unflatten(1, (self.heads, self.dim)).unbind(2)
-            out = torch.stack([graph.sums(one, values) for one in each], 2)
-        out = cast(out, dtype)
+    def _finish(self, out: Tensor, graph: Graph, x: Tensor, weight: Tensor) -> Tensor:
+        """From the sums for each node and score. Each head has `dim` scores."""
         if self.mod == "additive":
-            ones = weights.new_ones(weights.shape[0], self.heads)
-            out = out + self.w * graph.sums(ones, values).unsqueeze(2)
-        return out.flatten(2)
-
-    def _finish(self, out: Tensor, graph: Graph) -> Tensor:
-        """From a row for each node and head."""
+            plain = graph.plain_sums(x, weight, self.heads).unsqueeze(2)
+            out = (out.unflatten(1, (self.heads, -1)) + self.w * plain).flatten(1, 2)
         if REDUCTIONS[type(self.aggr_module)] == "mean":
             out = out / graph.degrees().clamp(min=1).view(-1, 1, 1)
-        out = out.flatten(1) if self.concat is True else out.mean(1)
-        return out if self.bias is None else out + self.bias
+        out = out if self.concat is True else out.unflatten(1, (self.heads, -1)).mean(1)
+        return out.flatten(1) if self.bias is None else out.flatten(1) + self.bias

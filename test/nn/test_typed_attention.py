@@ -239,6 +239,8 @@ def test_our_classes_can_be_made_directly(device, batch, graph):
                 {"mod": "additive", "concat": False, "aggr": "mean"},
                 {"mod": "f-additive", "negative_slope": 0.5},
                 WITHIN | {"mod": "f-scaled"},
+                PRODUCT | {"num_blocks": 2, "mod": "f-additive"},
+                {"num_blocks": 2, "dropout": 0.4},
             )
         ),
     ],
@@ -321,3 +323,84 @@ def test_rgat_may_be_added_to_its_input_in_place(options, device, graph):
 @pytest.mark.parametrize("empty", [{"b": 0}, {"a": 0, "b": 0}], ids=str)
 def test_an_empty_output_gives_the_semantic_attention_no_gradient(empty, device, batch):
     agree(*layers(stock.HANConv, device), *batch(NODES | empty), read=lambda out: out["b"])
+
+
+def crowded(name, device):
+    """With a hub that the kernels cut, and rows that fill a warp."""
+    torch.manual_seed(0)
+    x = torch.randn(300, K, dtype=torch.float64, device=device, requires_grad=True)
+    ends = [edges(count, 300, 300, device) for count in (6000, 200, 1500)]
+    ends[0][1, :3000] = ends[2][0, :1200] = 7
+    if name == "RGATConv":
+        edge_type = torch.randint(5, (7700,), device=device)
+        return twins(stock.RGATConv(K, 32, 6, heads=4), device), (x, torch.cat(ends, 1), edge_type)
+    types = [TYPES[0], TYPES[1], TYPES[3]]
+    pair = layers(getattr(stock, name), device, out=128, types=types)
+    return pair, ({"a": x, "b": x.detach().flip(0)}, dict(zip(types, ends, strict=True)))
+
+
+each_name = pytest.mark.parametrize("name", ["HGTConv", "HANConv", "RGATConv"])
+
+
+@slow
+@each_name
+def test_hubs_on_every_backend(name, anywhere):
+    (reference, fused), inputs = crowded(name, anywhere)
+    agree(reference, fused, *inputs)
+
+    def flat(model, inputs):
+        out, grads = results(model, inputs, read=lambda out: [y / 100 for y in present(out)])
+        return [torch.cat([t.flatten() for t in present(each)]).double() for each in (out, grads)]
+
+    narrow = tree_map(lambda t: t.float() if t.is_floating_point() else t, inputs)
+    found, again = (flat(fused.float(), narrow) for _ in range(2))
+    assert_close(found, again, rtol=0, atol=0)
+    for actual, exact in zip(found, flat(reference, inputs), strict=True):
+        assert (actual - exact).norm() < 1e-4 * exact.norm()
+
+
+@each_name
+def test_first_derivatives_are_those_that_can_be_differentiated(name, device, batch, graph):
+    """With dropout, whose draws the second pass must not repeat."""
+    if name == "RGATConv":
+        (_, fused), inputs = twins(stock.RGATConv(K, 4, 3, heads=2, dropout=0.5), device), graph()
+    else:
+        options = {"dropout": 0.5} if name == "HANConv" else {}
+        (_, fused), inputs = layers(getattr(stock, name), device, **options), batch()
+    loss = sum(each.sin().sum() for each in present(fused(*inputs)))
+    grad = partial(torch.autograd.grad, loss, list(fused.parameters()), allow_unused=True)
+    assert_close(grad(retain_graph=True), grad(create_graph=True))
+
+
+@slow
+@each_name
+def test_any_one_tensor_may_be_trained(name, device, batch, graph):
+    if name == "RGATConv":
+        pair, inputs = twins(stock.RGATConv(K, 4, 3, heads=2), device), graph()
+        keys = "weight", "k"
+    else:
+        pair, inputs = layers(getattr(stock, name), device), batch()
+        keys = (
+            ("q", "lin_src.a__in__a") if name == "HANConv" else ("v_rel.weight", "p_rel.a__in__a")
+        )
+    agree(*(layer.requires_grad_(False) for layer in pair), *inputs)
+    for key in keys:
+        for layer in pair:
+            layer.requires_grad_(False).get_parameter(key).requires_grad_()
+        for order in 1, 2:
+            agree(*pair, *tree_map(torch.detach, inputs), order=order)
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("HANConv", "q"), ("HANConv", "k_lin.bias"), ("HGTConv", "v_rel.weight"), ("RGATConv", "k")],
+)
+def test_a_parameter_of_another_shape_reaches_no_kernel(name, key, device, batch, graph):
+    if name == "RGATConv":
+        (_, fused), inputs = twins(stock.RGATConv(K, 4, 3, heads=2), device), graph()
+    else:
+        (_, fused), inputs = layers(getattr(stock, name), device), batch()
+    parameter = fused.get_parameter(key)
+    parameter.data = torch.cat([parameter.data] * 3, -1)
+    with pytest.raises(RuntimeError, match=r"size|shape"):
+        fused(*inputs)

@@ -45,6 +45,13 @@ dot_heads = _form.define(0, _dot_heads)
 sum_heads_by_source = _form.define(1, _sum_heads_by_source)
 sum_heads = _form.define(2, _sum_heads, _both_gradients)
 
+
+def subdivide(ids: Tensor, parts: int) -> Tensor:
+    """The ids of the parts of each, if all have as many."""
+    first = torch.arange(parts, dtype=ids.dtype, device=ids.device)
+    return first.add(ids.unsqueeze(1), alpha=parts).flatten()
+
+
 # The same where all heads read the whole row of a source, and the groups are few and long.
 _rows_form = Form(
     "graph_attention",
@@ -68,8 +75,7 @@ def _sum_rows_by_source(weights: Tensor, sums: Tensor, *edges: Tensor) -> Tensor
     (*_, ptr, order, group), heads, kernels = edges, weights.shape[1], kernels_for(sums)
     if weights.numel() > MOST_IDS:
         check_count(_rows_form.op, "the number of scores", weights.numel(), is_final=True)
-    rows = torch.arange(heads, dtype=ptr.dtype, device=ptr.device).add(group[:, None], alpha=heads)
-    terms = rows.flatten(), kernels.attention.take(weights, order).flatten()
+    terms = subdivide(group, heads), kernels.attention.take(weights, order).flatten()
     out = kernels.gather.gather_sum(widened(sums).flatten(0, 1), ptr * heads, *terms)
     return cast(out, sums.dtype)
 

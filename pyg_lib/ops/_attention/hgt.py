@@ -18,7 +18,7 @@ from pyg_lib._runtime.dtypes import cast
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import autocast_all, autocast_dtype
 from pyg_lib.ops._aggregate.outputs import Outputs
-from pyg_lib.ops._attention.heads import dot_heads, sum_heads
+from pyg_lib.ops._attention.heads import dot_heads, subdivide, sum_heads
 from pyg_lib.ops._attention.recomposed import Recomposed
 from pyg_lib.ops._attention.segments import (
     Segments,
@@ -68,8 +68,7 @@ def attend(index: PairIndex, matrices: Tensor, priors: Tensor, *operands: Tensor
     scales = priors.view(-1, 1, 1) * key_maps.shape[1] ** -0.5
     maps = key_maps.index_select(0, matrices) * scales, value_maps.index_select(0, matrices)
 
-    first_heads = torch.arange(heads, dtype=torch.int32, device=matrices.device)
-    types = first_heads.add(index.relation()[:, None], alpha=heads).flatten()
+    types = subdivide(index.relation(), heads)
     destination = index.destination.index_select(0, index.pair)
     by_destination = sort.counting_sort(destination, index.destination_ptr.shape[0] - 1)
     rivals = Rivals(*by_destination, destination)

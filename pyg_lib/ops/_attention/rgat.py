@@ -4,6 +4,7 @@ PyG copies a matrix for each edge, and maps both its ends. Here a source is mapp
 its relations. The attention vectors go into the matrices, so no destination is mapped at all.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -13,11 +14,24 @@ from torch.nn.functional import leaky_relu
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
+from pyg_lib._runtime.checks import MOST_IDS
+from pyg_lib._runtime.dtypes import wide_dtype
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib._runtime.modes import without_autocast
-from pyg_lib.ops._attention.heads import dot_rows, sum_heads_by_source, sum_rows, sum_rows_by_source
+from pyg_lib.ops._attention.heads import (
+    dot_rows,
+    subdivide,
+    sum_heads_by_source,
+    sum_rows,
+    sum_rows_by_source,
+)
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments, softmax_among, take_rows, to_pairs
+from pyg_lib.ops._attention.segments import (
+    Segments,
+    softmax_among,
+    softmax_gradient,
+    take_rows,
+    to_pairs,
+)
 from pyg_lib.ops._attention.steps import _inverse, _runs, _take
 from pyg_lib.ops._graph.ends import list_ends, plan_flipped
 from pyg_lib.ops._relational.forms import matmul_into_pairs
@@ -26,17 +40,12 @@ from pyg_lib.ops._relational.matmul import _multiply_blocks
 _OP = "RGATConv"
 
 
-def attention_vectors(weight: Tensor, key: Tensor, query: Tensor) -> Tensor:
-    """[roles, scores, in]: what each relation multiplies its sources by, and then its destinations.
-
-    `weight` may consist of blocks.
-    """
-    both = torch.cat([key, query], 1)
-    if weight.dim() == 4:
-        folded = (weight @ both.unflatten(0, (weight.shape[1], -1))).flatten(1, 2)
-    else:
-        folded = weight @ both
-    return folded.unflatten(2, (2, -1)).permute(2, 0, 3, 1).flatten(0, 1)
+class Options(NamedTuple):
+    heads: int
+    slope: float | None
+    """Key, query and the edge's term are added up, or without a slope multiplied."""
+    lifts: bool
+    """Whether each positive weight counts 1 more."""
 
 
 class Graph(NamedTuple):
@@ -69,92 +78,183 @@ class Graph(NamedTuple):
     def degrees(self) -> Tensor:
         return self.index.source_ptr.diff()
 
-    def degrees_at_edges(self) -> Tensor:
-        return self.degrees().index_select(0, self.index.source)
-
     def values(self, x: Tensor, weight: Tensor) -> Tensor:
         """Each pair's node times its relation's matrix."""
         if weight.dim() == 4:
             return _multiply_blocks(take_rows(x, to_pairs(self.index)), self.index, weight)
         return matmul_into_pairs(weight.mT, x, *self.index[7:])
 
-    def weights(self, x: Tensor, vectors: Tensor, term: Any, slope: float | None) -> Tensor:
-        """Key, query and the edge's `term` are added up, or without a `slope` multiplied."""
-        index, counts = self.index, (len(self.index.destination), len(self.index.pair))
-        key, query = dot_rows(x, vectors, *self.ends).split_with_sizes(counts)
-        with without_autocast():
-            key = Segments(_OP, index.pair_ptr, counts[1]).spread(key)
-        if slope is None:
-            scores = key * query if term is None else key * query * term
-        else:
-            scores = leaky_relu(key + query if term is None else key + query + term, slope)
-        return softmax_among(_OP, scores, self.rivals)
+    def plain_sums(self, x: Tensor, weight: Tensor, heads: int) -> Tensor:
+        """Of the values, with no attention."""
+        ones = x.new_ones(self.index.pair.shape[0], heads, dtype=wide_dtype(x.dtype))
+        return sum_heads_by_source(
+            ones, self.values(x, weight).unflatten(1, (heads, -1)), *self.edges
+        )
 
-    def sums(self, weights: Tensor, values: Tensor) -> Tensor:
-        return sum_heads_by_source(weights, values, *self.edges)
+    def attend(self, options: Options, *tensors: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The sums [nodes, scores, width], and the weights. A head may have several scores.
 
-    def attend(self, slope: float, *tensors: Tensor | None) -> Tensor:
-        """The three steps as one. It takes `x`, a `weight` without blocks, `vectors`, `term`, and
-        constant factors for the weights."""
-        return _rgat(_Call(self, float(slope), []), *tensors)
+        It takes `x`, the matrices or blocks of the relations, `k`, `q`, the edges' term, and
+        constant factors for the weights. The last two may be None.
+        """
+        return _rgat(_Call(self, options, []), *tensors)
 
 
 class _Call(NamedTuple):
     graph: Graph
-    slope: float
+    options: Options
     forms: list[Any]
 
 
 class _Rgat(Recomposed):
-    def compose(self, call: _Call, *tensors: Any) -> Tensor:
-        (x, weight, vectors, term, factors), graph = tensors, call.graph
-        weights = graph.weights(x, vectors, term, call.slope)
-        values = graph.values(x, weight).unflatten(1, (vectors.shape[1], -1))
-        return graph.sums(weights if factors is None else weights * factors, values)
+    def compose(self, call: _Call, *tensors: Any) -> tuple[Tensor, Tensor]:
+        (x, weight, k, q, term, factors), (graph, options, _) = tensors, call
+        index, vectors = graph.index, _fold(weight, torch.cat([k, q], 1))
+        counts = index.destination.shape[0], index.pair.shape[0]
+        key, query = dot_rows(x, vectors, *graph.ends).split_with_sizes(counts)
+        key = Segments(_OP, index.pair_ptr, counts[1]).spread(key)
+        if options.slope is None:
+            scores = _times(key * query, term)
+        else:
+            scores = leaky_relu(key + query if term is None else key + query + term, options.slope)
+        weights = softmax_among(_OP, scores, graph.rivals)
+        used = _lifted(_times(weights, factors), options)
+        values = _for_each_score(graph.values(x, weight), options.heads, used.shape[1])
+        return sum_heads_by_source(used, values, *graph.edges), weights
 
     def accepts(self, call: _Call, *tensors: Any) -> bool:
-        (x, weight, vectors, term, _), index = tensors, call.graph.index
-        relations, heads = index.relation_ptr.shape[0] - 1, vectors.shape[1]
+        (x, weight, k, q, term, _), index = tensors, call.graph.index
+        relations, *blocks, inner, outer = weight.shape
+        count, edges, scores = math.prod(blocks), index.pair.shape[0], k.shape[-1]
         return (
-            weight.shape[:-1] == (relations, x.shape[1])
-            and weight.shape[2] % heads == 0
-            and (x.dtype, x.device) == (weight.dtype, weight.device)
-            and (term is None or term.shape == (index.pair.shape[0], heads))
+            (relations, count * inner) == (index.relation_ptr.shape[0] - 1, x.shape[1])
+            and k.shape == q.shape == (count * outer, scores)
+            and count * outer % call.options.heads == scores % call.options.heads == 0
+            and count * max(x.shape[0], index.destination.shape[0]) <= MOST_IDS
+            and len({(each.dtype, each.device) for each in tensors[:4]}) == 1
+            and (term is None or (term.shape, term.dtype) == ((edges, scores), wide_dtype(x.dtype)))
         )
 
     def forward(self, call: _Call, *tensors: Any) -> tuple[Any, Arguments]:
-        (x, weight, vectors, term, factors), (index, edges, ends, rivals) = tensors, call.graph
-        backend, ptr, nodes = kernels_for(x), index.relation_ptr, index.destination
-        terms = dot_rows.run(x, vectors, *ends)
-        if term is not None:
-            terms[nodes.shape[0] :].add_(term)
-        weights = backend.typed_attention.additive_softmax(terms, index, call.slope, rivals)
-        used = weights if factors is None else weights * factors
-        values = backend.matmul.segment_matmul(x, ptr, weight, None, x_index=nodes)
-        values = values.unflatten(1, (vectors.shape[1], -1))
-        out = backend.attention.weighted_sums(used, values, edges.by_source())
-        return out, (terms, weights, used, values)
+        (x, weight, k, q, term, factors), (graph, options, _) = tensors, call
+        (index, edges, ends, rivals), backend, both = graph, kernels_for(x), torch.cat([k, q], 1)
+        terms = dot_rows.run(x, vectors := _fold(weight, both), *ends)
+        if options.slope is None:
+            key, query = _at_edges(terms, index)
+            weights = backend.gather.softmax(_times(key * query, term), *rivals[:2])
+        else:
+            if term is not None:
+                terms[index.destination.shape[0] :].add_(term)
+            weights = backend.typed_attention.additive_softmax(terms, index, options.slope, rivals)
+        ptr, source, place = products = _products(index, weight)
+        rows, matrices = _by_block(x, weight)
+        values = backend.matmul.segment_matmul(rows, ptr, matrices, None, source, place)
+        values = values.view(index.destination.shape[0], k.shape[0])
+        used = _lifted(_times(weights, factors), options)
+        each = _for_each_score(values, options.heads, k.shape[1])
+        out = backend.attention.weighted_sums(used, each, edges.by_source())
+        return (out, weights), (both, vectors, terms, weights, values, *products)
 
     def backward(
         self, needs: Arguments, call: _Call, tensors: Arguments, kept: Arguments, grad: Tensor
     ) -> Arguments:
-        (x, weight, vectors, _, _), (terms, weights, used, values) = tensors, kept
-        (index, edges, ends, rivals), backend = call.graph, kernels_for(grad)
-        ptr, nodes, of_x, of_weight = index.relation_ptr, index.destination, None, None
-        of_used = backend.attention.dot_scores(grad, values, edges)
-        of_terms = backend.typed_attention.additive_softmax_backward(
-            of_used, used, weights, terms, index, call.slope, rivals
-        )
+        (x, weight, _, _, term, factors), (graph, options, _) = tensors, call
+        both, vectors, terms, weights, values, ptr, source, place = kept
+        (index, edges, ends, rivals), backend, heads = graph, kernels_for(grad), options.heads
+        scaled, scores = _times(weights, factors), weights.shape[1]
+        of_used = backend.attention.dot_scores(grad, _for_each_score(values, heads, scores), edges)
+        if options.slope is None:
+            of_scores = softmax_gradient(weights, _times(of_used, factors), rivals)
+            key, query = _at_edges(terms, index)
+            of_term, of_scores = (
+                of_scores * key * query if needs[4] else None,
+                _times(of_scores, term),
+            )
+            of_key = backend.gather.gather_sum(of_scores * query, index.pair_ptr, None)
+            of_terms = torch.cat([of_key, of_scores * key])
+        else:
+            of_terms = backend.typed_attention.additive_softmax_backward(
+                of_used, scaled, weights, terms, index, options.slope, rivals
+            )
+            of_term = of_terms[values.shape[0] :] if needs[4] else None
         del of_used
-        of_values = backend.attention.weighted_sums(used, grad, edges.by_group()).flatten(1)
-        if needs[1]:
-            of_weight, _ = backend.matmul.segment_outer(x, ptr, of_values, False, a_index=nodes)
+
+        of_values = backend.attention.weighted_sums(
+            _lifted(scaled, options), grad, edges.by_group()
+        )
+        if scores != heads:
+            of_values = of_values.unflatten(1, (heads, -1)).sum(2)
+        (rows, matrices), of_x = _by_block(x, weight), None
+        of_values = of_values.view(source.shape[0], matrices.shape[2])
         if needs[0]:
             of_x = sum_rows_by_source.run(of_terms, vectors, *ends)
-            products = backend.matmul.segment_matmul(of_values, ptr, weight.mT, None)
-            backend.gather.gather_add(products, *index[9:], of_x)
-        of_vectors = sum_rows.run(of_terms, x, *ends) if needs[2] else None
-        return of_x, of_weight, of_vectors, of_terms[nodes.shape[0] :] if needs[3] else None, None
+            of_pairs = backend.matmul.segment_matmul(
+                of_values, ptr, matrices.mT, None, place, place
+            )
+            backend.gather.gather_add(of_pairs.view(len(values), x.shape[1]), *index[9:], of_x)
+            del of_pairs
+        if not any(needs[1:4]):
+            return of_x, None, None, None, of_term, None
+        of_matrices, _ = backend.matmul.segment_outer(rows, ptr, of_values, False, source, place)
+        of_weight, of_both = _unfold(sum_rows.run(of_terms, x, *ends), weight, both)
+        return (
+            of_x,
+            of_weight.add_(of_matrices.view(weight.shape)),
+            *of_both.chunk(2, 1),
+            of_term,
+            None,
+        )
+
+
+def _fold(weight: Tensor, both: Tensor) -> Tensor:
+    """From `k` beside `q`, what each role multiplies its node by: [roles, scores, in]."""
+    folded = weight @ _beside_blocks(both, weight)
+    return folded.view(len(weight), -1, 2, both.shape[1] // 2).permute(2, 0, 3, 1).flatten(0, 1)
+
+
+def _unfold(grad: Tensor, weight: Tensor, both: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of `_fold`."""
+    grad = grad.view(2, len(weight), *grad.shape[1:]).permute(1, 3, 0, 2)
+    grad = grad.reshape(*weight.shape[:-1], both.shape[1])
+    return grad @ _beside_blocks(both, weight).mT, (weight.mT @ grad).sum(0).view(both.shape)
+
+
+def _beside_blocks(both: Tensor, weight: Tensor) -> Tensor:
+    return both if weight.dim() == 3 else both.unflatten(0, (weight.shape[1], -1))
+
+
+def _by_block(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    if weight.dim() == 3:
+        return x, weight
+    return x.reshape(x.shape[0] * weight.shape[1], weight.shape[2]), weight.flatten(0, 1)
+
+
+def _products(index: PairIndex, weight: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    """For the matrices of `_by_block`: offsets, the rows that they read, and those they fill."""
+    if weight.dim() == 3:
+        return index.relation_ptr, index.destination, None
+    relations, blocks = weight.shape[:2]
+    types, rows = (subdivide(ids, blocks) for ids in (index.relation(), index.destination))
+    ptr, order = kernels_for(types).sort.counting_sort(types, relations * blocks)
+    return ptr, rows.index_select(0, order), order
+
+
+def _at_edges(terms: Tensor, index: PairIndex) -> tuple[Tensor, Tensor]:
+    """The key and the query."""
+    return kernels_for(terms).attention.take(terms, index.pair), terms[len(index.destination) :]
+
+
+def _for_each_score(values: Tensor, heads: int, scores: int) -> Tensor:
+    values = values.unflatten(1, (heads, -1))
+    return values if scores == heads else values.repeat_interleave(scores // heads, 1)
+
+
+def _times(numbers: Tensor, factors: Tensor | None) -> Tensor:
+    return numbers if factors is None else numbers * factors
+
+
+def _lifted(weights: Tensor, options: Options) -> Tensor:
+    return weights + (weights > 0) if options.lifts else weights
 
 
 _rgat = _Rgat("rgat_attention")
