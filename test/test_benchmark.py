@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch_geometric
 
 import pyg_lib
 
@@ -125,6 +126,23 @@ def test_the_models_are_checked_before_they_are_timed(script, monkeypatch, tmp_p
     assert "with grouped dicts" in capsys.readouterr().out
     with pytest.raises(AssertionError, match="only one of the models gives gradient 0"):
         models.verify("", [None], [torch.zeros(1)])
+
+
+@pytest.mark.slow
+def test_the_stock_model_is_timed_on_its_own_loop(script, monkeypatch, tmp_path):
+    def note(self, *arguments):
+        seen.add((torch_geometric.backend.use_segment_matmul, torch.is_autocast_enabled("cpu")))
+        return forward(self, *arguments)
+
+    models, layer = importlib.import_module("models"), torch_geometric.nn.HeteroLinear
+    seen, forward = set(), layer.forward
+    monkeypatch.setattr(layer, "forward", note)
+    arguments = ["--device", "cpu", "--out", str(tmp_path), "--autocast", "--share", "0.001"]
+    monkeypatch.setattr(sys, "argv", ["models.py", *arguments, "--suites", "mag_hgt"])
+    models.main()
+    assert seen == {(False, False), (False, True)}
+    assert torch_geometric.backend.use_segment_matmul is None
+    assert (tmp_path / "models_autocast.json").exists()
 
 
 @pytest.mark.slow

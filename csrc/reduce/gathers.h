@@ -1,4 +1,4 @@
-// The reductions over gathered rows that each library implements. reference/segment.py defines them.
+// Each library implements these reductions over gathered rows. reference/segment.py defines them.
 #pragma once
 
 #include "common/options.h"

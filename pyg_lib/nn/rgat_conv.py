@@ -74,7 +74,7 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
         if x is given and torch.is_grad_enabled():
             x = x.clone()  # As in PyG, it may change in place before backward.
         is_within = self.attention_mechanism == "within-relation"
-        graph = Graph.plan(edge_index, edge_type, self.num_relations, x.shape[0], is_within)
+        graph = Graph.arrange(edge_index, edge_type, self.num_relations, x.shape[0], is_within)
         term = None if edge_attr is None else graph.as_sorted(widened(self._term(edge_attr)))
         is_additive = self.attention_mode == "additive-self-attention"
         slope = float(self.negative_slope) if is_additive else None
@@ -103,11 +103,11 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
     def _factors(self, graph: Graph, x: Tensor) -> Tensor | None:
         """Of the weights."""
         if self.mod == "f-scaled":
-            return graph.degrees().index_select(0, graph.index.source).unsqueeze(1)
+            return graph.degrees().index_select(0, graph.plan.source).unsqueeze(1)
         if self.mod in ("additive", "f-additive") or not (self.training and self.dropout > 0):
             return None
         # In the caller's order, so that a seed drops the edges that it drops in PyG.
-        ones = x.new_ones(len(graph.index.pair), self.q.shape[1], dtype=wide_dtype(x.dtype))
+        ones = x.new_ones(len(graph.plan.pair), self.q.shape[1], dtype=wide_dtype(x.dtype))
         return graph.as_sorted(dropout(ones, self.dropout))
 
     def _finish(self, out: Tensor, graph: Graph, x: Tensor, weight: Tensor) -> Tensor:

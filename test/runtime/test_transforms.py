@@ -334,6 +334,8 @@ def test_opcheck(device):
     for op, arguments in [
         (pyg._dot_heads, (randn(5, 2, 3), randn(4, 2, 3), *edges)),
         (pyg._sum_heads, (randn(7, 2), randn(5, 2, 3), *edges)),
+        (pyg._dot_rows, (randn(5, 3), randn(4, 2, 3), *edges)),
+        (pyg._sum_rows, (randn(7, 2), randn(5, 3), *edges)),
         (pyg._leaky_scores, (randn(5, 2, 3), randn(4, 2, 3), randn(2, 3), *edges, 0.2)),
         (pyg.segment_matmul, (randn(7, 3), ptr, randn(3, 3, 2))),
         (pyg._segment_matmul, (randn(7, 3), ptr, randn(3, 3, 2), randn(3, 2))),

@@ -45,7 +45,7 @@ def han_attention(
 
 
 class _Call(NamedTuple):
-    index: PairIndex
+    plan: PairIndex
     edges: SortedEdges
     ends: SortedEdges
     pairs: Rivals
@@ -56,7 +56,7 @@ class _Call(NamedTuple):
 
 class _Han(Recomposed):
     def compose(self, call: _Call, *tensors: Any) -> tuple[Tensor, Tensor]:
-        (x, att, factors, weight, bias, query), index = tensors, call.index
+        (x, att, factors, weight, bias, query), index = tensors, call.plan
         x, counts = x.unflatten(1, att.shape[1:]), (len(index.destination), len(index.pair))
         relations = Segments(_OP, index.relation_ptr, counts[0])
         pairs = Segments(_OP, index.pair_ptr, counts[1])
@@ -87,7 +87,7 @@ class _Han(Recomposed):
         backend, x = kernels_for(x), x.view(x.shape[0], *att.shape[1:])
         kernels, typed = backend.attention, backend.typed_attention
         terms = kernels.dot_scores(x, att, call.ends)
-        weights = typed.additive_softmax(terms, call.index, call.slope, call.pairs)
+        weights = typed.additive_softmax(terms, call.plan, call.slope, call.pairs)
         used = weights if factors is None else weights * factors
         sums = kernels.weighted_sums(used, x, call.edges.by_group()).flatten(1)
         out, semantics = typed.semantic_attention(sums, call.relations, Scorer(*scorer))
@@ -106,7 +106,7 @@ class _Han(Recomposed):
         of_used, of_x = kernels.weighted_gradients(of_sums, used, x, call.edges)
         del of_sums
         of_terms = typed.additive_softmax_backward(
-            of_used, used, weights, terms, call.index, call.slope, call.pairs
+            of_used, used, weights, terms, call.plan, call.slope, call.pairs
         )
         del of_used
         of_x += kernels.weighted_sums(of_terms, att, call.ends.by_source())

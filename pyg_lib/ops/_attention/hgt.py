@@ -96,7 +96,7 @@ def _first_rows(x: Tensor, rows: int) -> Tensor:
 
 
 class _Call(NamedTuple):
-    index: PairIndex
+    plan: PairIndex
     edges: SortedEdges
     rivals: Rivals
     types: Tensor
@@ -114,10 +114,10 @@ class _Hgt(Recomposed):
 
         scores = dot_heads(key, mapped(query, tensors[3].mT), *call.edges)
         sums = sum_heads(softmax_among(_OP, scores, call.rivals), value, *call.edges)
-        return add_pairs(mapped(sums, tensors[4]).flatten(1), call.index)
+        return add_pairs(mapped(sums, tensors[4]).flatten(1), call.plan)
 
     def accepts(self, call: _Call, *tensors: Any) -> bool:
-        index, width = call.index, tensors[3].shape[1]
+        index, width = call.plan, tensors[3].shape[1]
         nodes, pairs = index.source_ptr.shape[0] - 1, index.destination.shape[0]
         maps = (index.relation_ptr.shape[0] - 1) * call.heads, width, width
         shapes = [(rows, call.heads * width) for rows in (nodes, pairs, nodes)] + [maps] * 2
@@ -138,7 +138,7 @@ class _Hgt(Recomposed):
         sums = kernels.weighted_sums(weights, value.unflatten(1, heads), edges.by_group())
         sums = sums.flatten(0, 1)
         terms = matmul.segment_matmul(sums, ptr, value_maps, None, order, order).view(query.shape)
-        out = backend.gather.gather_sum(terms, *call.index[9:])
+        out = backend.gather.gather_sum(terms, *call.plan[9:])
         return out, (mapped, weights, sums, ptr, order)
 
     def backward(
@@ -153,7 +153,7 @@ class _Hgt(Recomposed):
             return backend.matmul.segment_matmul_backward(*operands)[:2]
 
         of_sums, of_value_maps = unmap(
-            grad.index_select(0, call.index.destination), sums, value_maps
+            grad.index_select(0, call.plan.destination), sums, value_maps
         )
         of_weights, of_value = kernels.weighted_gradients(
             of_sums.view(mapped.shape), weights, value.unflatten(1, heads), edges

@@ -51,13 +51,13 @@ class Options(NamedTuple):
 class Graph(NamedTuple):
     """A flipped plan: a pair is a relation and a source. Numbers of edges are in its order."""
 
-    index: PairIndex
+    plan: PairIndex
     edges: SortedEdges
     ends: SortedEdges
     rivals: Rivals
 
     @staticmethod
-    def plan(
+    def arrange(
         edge_index: Tensor, edge_type: Tensor, relations: int, nodes: int, is_within: bool
     ) -> "Graph":
         index = plan_flipped(_OP, edge_index, edge_type, relations, nodes)
@@ -70,23 +70,23 @@ class Graph(NamedTuple):
         return Graph(index, SortedEdges(*index[:7]), ends, Rivals(ptr, order, group))
 
     def as_sorted(self, numbers: Tensor) -> Tensor:
-        return _take(numbers, self.index.edge_order)
+        return _take(numbers, self.plan.edge_order)
 
     def as_given(self, numbers: Tensor) -> Tensor:
-        return _take(numbers, _inverse(self.index.edge_order)).contiguous()
+        return _take(numbers, _inverse(self.plan.edge_order)).contiguous()
 
     def degrees(self) -> Tensor:
-        return self.index.source_ptr.diff()
+        return self.plan.source_ptr.diff()
 
     def values(self, x: Tensor, weight: Tensor) -> Tensor:
         """Each pair's node times its relation's matrix."""
         if weight.dim() == 4:
-            return _multiply_blocks(take_rows(x, to_pairs(self.index)), self.index, weight)
-        return matmul_into_pairs(weight.mT, x, *self.index[7:])
+            return _multiply_blocks(take_rows(x, to_pairs(self.plan)), self.plan, weight)
+        return matmul_into_pairs(weight.mT, x, *self.plan[7:])
 
     def plain_sums(self, x: Tensor, weight: Tensor, heads: int) -> Tensor:
         """Of the values, with no attention."""
-        ones = x.new_ones(self.index.pair.shape[0], heads, dtype=wide_dtype(x.dtype))
+        ones = x.new_ones(self.plan.pair.shape[0], heads, dtype=wide_dtype(x.dtype))
         return sum_heads_by_source(
             ones, self.values(x, weight).unflatten(1, (heads, -1)), *self.edges
         )
@@ -109,7 +109,7 @@ class _Call(NamedTuple):
 class _Rgat(Recomposed):
     def compose(self, call: _Call, *tensors: Any) -> tuple[Tensor, Tensor]:
         (x, weight, k, q, term, factors), (graph, options, _) = tensors, call
-        index, vectors = graph.index, _fold(weight, torch.cat([k, q], 1))
+        index, vectors = graph.plan, _fold(weight, torch.cat([k, q], 1))
         counts = index.destination.shape[0], index.pair.shape[0]
         key, query = dot_rows(x, vectors, *graph.ends).split_with_sizes(counts)
         key = Segments(_OP, index.pair_ptr, counts[1]).spread(key)
@@ -123,7 +123,7 @@ class _Rgat(Recomposed):
         return sum_heads_by_source(used, values, *graph.edges), weights
 
     def accepts(self, call: _Call, *tensors: Any) -> bool:
-        (x, weight, k, q, term, _), index = tensors, call.graph.index
+        (x, weight, k, q, term, _), index = tensors, call.graph.plan
         relations, *blocks, inner, outer = weight.shape
         count, edges, scores = math.prod(blocks), index.pair.shape[0], k.shape[-1]
         return (
