@@ -134,7 +134,9 @@ def test_autocast(case, compiled):
         assert rounded.keys() == exact.keys()
         return torch.cat([(rounded[key] - exact[key]).flatten() for key in exact]).norm()
 
-    errors = [sum(error(each, graph) for graph in case.graphs) for each in (model, case.stock)]
+    # One ReLU that rounding switches outweighs all other errors of a graph, in either model.
+    graphs = case.graphs + [workers.to(case.device, case.stock.draw(*size)) for size in SIZES * 2]
+    errors = [sum(error(each, graph) for graph in graphs) for each in (model, case.stock)]
     assert errors[0] <= 3 * errors[1]
 
 
