@@ -17,7 +17,7 @@ from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._typed import Batch, TypedAttention, checked_parameters, read_batch
 from pyg_lib.nn.linear import HeteroDictLinear, HeteroLinear
 from pyg_lib.ops._aggregate.flat_graph import join
-from pyg_lib.ops._attention.hgt import Linears, attend, finish, of_pairs, project
+from pyg_lib.ops._attention.hgt import Linears, attend, finish, project, split
 
 _OP = "HGTConv"
 
@@ -66,9 +66,8 @@ class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
         )
         if first is None:
             projected = self.kqv_lin(x_dict)
-            x, joined = None, join([projected[name] for name in batch.node_types])
-            key, query, value = joined.tensor_split(3, 1)
-            query = of_pairs(query, index)
+            x = None
+            key, query, value = split(join([projected[name] for name in batch.node_types]), index)
         else:
             x = join(batch.xs)
             key, query, value = project(x, input_ptr, first_relations, index, first)

@@ -15,7 +15,7 @@ from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments
+from pyg_lib.ops._attention.segments import Segments, softmax_among
 from pyg_lib.ops._graph.ends import list_ends
 from pyg_lib.ops._relational.matmul import add_pairs
 
@@ -59,9 +59,9 @@ class _Han(Recomposed):
         (x, att, factors, weight, bias, query), index = tensors, call.plan
         x, counts = x.unflatten(1, att.shape[1:]), (len(index.destination), len(index.pair))
         relations = Segments(_OP, index.relation_ptr, counts[0])
-        pairs = Segments(_OP, index.pair_ptr, counts[1])
         of_pairs, of_edges = dot_heads(x, att, *call.ends).split_with_sizes(counts)
-        weights = pairs.softmax(leaky_relu(pairs.spread(of_pairs) + of_edges, call.slope))
+        inner = Segments(_OP, index.pair_ptr, counts[1]).spread(of_pairs) + of_edges
+        weights = softmax_among(_OP, leaky_relu(inner, call.slope), call.pairs)
         weights = weights if factors is None else weights * factors
         rows = sum_heads(weights, x, *call.edges).flatten(1).relu()
 

@@ -20,13 +20,7 @@ from pyg_lib._runtime.modes import autocast_all, autocast_dtype
 from pyg_lib.ops._aggregate.outputs import Outputs
 from pyg_lib.ops._attention.heads import dot_heads, subdivide, sum_heads
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import (
-    Segments,
-    softmax_among,
-    softmax_gradient,
-    take_rows,
-    to_pairs,
-)
+from pyg_lib.ops._attention.segments import Segments, of_pairs, softmax_among, softmax_gradient
 from pyg_lib.ops._matmul.segment import segment_matmul
 from pyg_lib.ops._matmul.typed import typed_matmul
 from pyg_lib.ops._relational.matmul import add_pairs
@@ -52,9 +46,10 @@ def project(
     return key, of_pairs(segment_matmul(roots, ptr[: outputs + 1], *linear), index), value
 
 
-def of_pairs(x: Tensor, index: PairIndex) -> Tensor:
-    """The row of each pair's destination."""
-    return take_rows(_first_rows(x, index.destination_ptr.shape[0] - 1), to_pairs(index))
+def split(joined: Tensor, index: PairIndex) -> tuple[Tensor, Tensor, Tensor]:
+    """The same from a row of all three for each node."""
+    key, query, value = joined.tensor_split(3, 1)
+    return key, of_pairs(_first_rows(query, index.destination_ptr.shape[0] - 1), index), value
 
 
 def attend(index: PairIndex, matrices: Tensor, priors: Tensor, *operands: Tensor) -> Tensor:
@@ -152,9 +147,9 @@ class _Hgt(Recomposed):
             operands = grad.view(sums.shape), rows.reshape(sums.shape), ptr, maps, order, False
             return backend.matmul.segment_matmul_backward(*operands)[:2]
 
-        of_sums, of_value_maps = unmap(
-            grad.index_select(0, call.plan.destination), sums, value_maps
-        )
+        of_terms = grad.index_select(0, call.plan.destination)
+        of_sums, of_value_maps = unmap(of_terms, sums, value_maps)
+        del of_terms
         of_weights, of_value = kernels.weighted_gradients(
             of_sums.view(mapped.shape), weights, value.unflatten(1, heads), edges
         )

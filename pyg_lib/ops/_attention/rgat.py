@@ -25,13 +25,7 @@ from pyg_lib.ops._attention.heads import (
     sum_rows_by_source,
 )
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import (
-    Segments,
-    softmax_among,
-    softmax_gradient,
-    take_rows,
-    to_pairs,
-)
+from pyg_lib.ops._attention.segments import Segments, of_pairs, softmax_among, softmax_gradient
 from pyg_lib.ops._attention.steps import _inverse, _runs, _take
 from pyg_lib.ops._graph.ends import list_ends, plan_flipped
 from pyg_lib.ops._relational.forms import matmul_into_pairs
@@ -81,15 +75,14 @@ class Graph(NamedTuple):
     def values(self, x: Tensor, weight: Tensor) -> Tensor:
         """Each pair's node times its relation's matrix."""
         if weight.dim() == 4:
-            return _multiply_blocks(take_rows(x, to_pairs(self.plan)), self.plan, weight)
+            return _multiply_blocks(of_pairs(x, self.plan), self.plan, weight)
         return matmul_into_pairs(weight.mT, x, *self.plan[7:])
 
     def plain_sums(self, x: Tensor, weight: Tensor, heads: int) -> Tensor:
         """Of the values, with no attention."""
         ones = x.new_ones(self.plan.pair.shape[0], heads, dtype=wide_dtype(x.dtype))
-        return sum_heads_by_source(
-            ones, self.values(x, weight).unflatten(1, (heads, -1)), *self.edges
-        )
+        values = self.values(x, weight).unflatten(1, (heads, -1))
+        return sum_heads_by_source(ones, values, *self.edges)
 
     def attend(self, options: Options, *tensors: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sums [nodes, scores, width], and the weights. A head may have several scores.
@@ -166,10 +159,8 @@ class _Rgat(Recomposed):
         if options.slope is None:
             of_scores = softmax_gradient(weights, _times(of_used, factors), rivals)
             key, query = _at_edges(terms, index)
-            of_term, of_scores = (
-                of_scores * key * query if needs[4] else None,
-                _times(of_scores, term),
-            )
+            of_term = of_scores * key * query if needs[4] else None
+            of_scores = _times(of_scores, term)
             of_key = backend.gather.gather_sum(of_scores * query, index.pair_ptr, None)
             of_terms = torch.cat([of_key, of_scores * key])
         else:
@@ -179,31 +170,23 @@ class _Rgat(Recomposed):
             of_term = of_terms[values.shape[0] :] if needs[4] else None
         del of_used
 
-        of_values = backend.attention.weighted_sums(
-            _lifted(scaled, options), grad, edges.by_group()
-        )
+        used, matmul = _lifted(scaled, options), backend.matmul
+        of_values = backend.attention.weighted_sums(used, grad, edges.by_group())
         if scores != heads:
             of_values = of_values.unflatten(1, (heads, -1)).sum(2)
         (rows, matrices), of_x = _by_block(x, weight), None
         of_values = of_values.view(source.shape[0], matrices.shape[2])
         if needs[0]:
             of_x = sum_rows_by_source.run(of_terms, vectors, *ends)
-            of_pairs = backend.matmul.segment_matmul(
-                of_values, ptr, matrices.mT, None, place, place
-            )
-            backend.gather.gather_add(of_pairs.view(len(values), x.shape[1]), *index[9:], of_x)
-            del of_pairs
+            products = matmul.segment_matmul(of_values, ptr, matrices.mT, None, place, place)
+            backend.gather.gather_add(products.view(len(values), x.shape[1]), *index[9:], of_x)
+            del products
         if not any(needs[1:4]):
             return of_x, None, None, None, of_term, None
-        of_matrices, _ = backend.matmul.segment_outer(rows, ptr, of_values, False, source, place)
+        of_matrices, _ = matmul.segment_outer(rows, ptr, of_values, False, source, place)
         of_weight, of_both = _unfold(sum_rows.run(of_terms, x, *ends), weight, both)
-        return (
-            of_x,
-            of_weight.add_(of_matrices.view(weight.shape)),
-            *of_both.chunk(2, 1),
-            of_term,
-            None,
-        )
+        of_weight += of_matrices.view(weight.shape)
+        return of_x, of_weight, *of_both.chunk(2, 1), of_term, None
 
 
 def _fold(weight: Tensor, both: Tensor) -> Tensor:
