@@ -7,3 +7,4 @@
 #include "typed_attention/additive.h"
 #include "typed_attention/ends.h"
 #include "typed_attention/semantic.h"
+#include "typed_attention/vectors.h"

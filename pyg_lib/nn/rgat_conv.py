@@ -9,7 +9,7 @@ from torch.nn.functional import dropout
 from torch_geometric.typing import Adj, OptTensor, Size
 
 from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
-from pyg_lib._runtime.modes import are_plain, autocast_all, autocast_sum_dtype
+from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import _IDS, read_messages
@@ -47,6 +47,8 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
             return obstacles.SCALED
         if not (isinstance(x, Tensor) and are_plain((x,))):
             return obstacles.FEATURES
+        if autocast_dtype(x) != autocast_dtype(self.q):
+            return obstacles.FEATURES
         if (edge_index := read_edges(graph, x)) is None or type(edge_type) is not Tensor:
             return obstacles.TYPED_EDGES
         if isinstance(messages := read_messages(self, "sum", x, graph, None, size), Obstacle):
@@ -70,7 +72,8 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
 
     def _run(self, edge_index: Tensor, *arguments: Any) -> Any:
         given, edges, edge_type, edge_attr, _, with_weights = arguments
-        x, weight, k, q = autocast_all((given, self._weight(), self.k, self.q))
+        x = cast(given, autocast_dtype(given))
+        weight, k, q = map(widened, (self._weight(), self.k, self.q))
         if x is given and torch.is_grad_enabled():
             x = x.clone()  # As in PyG, it may change in place before backward.
         is_within = self.attention_mechanism == "within-relation"

@@ -274,6 +274,8 @@ def test_rgat_refuses_bad_input(device, graph, features):
         fused(x, edge_index, edge_type, features(1, 2))
     with pytest.raises(RuntimeError, match="'x' must have 6 features"):
         fused(x[:, 1:], edge_index, edge_type)
+    with pytest.raises(RuntimeError, match=r"[Ff]loat"):
+        fused(x.float(), edge_index, edge_type)
     with pytest.raises(RuntimeError, match="edge_type"):
         fused(x, edge_index, edge_type + 1)
     edge_index[1, 5] = 9
@@ -331,9 +333,10 @@ def crowded(name, device):
     x = torch.randn(300, K, dtype=torch.float64, device=device, requires_grad=True)
     ends = [edges(count, 300, 300, device) for count in (6000, 200, 1500)]
     ends[0][1, :3000] = ends[2][0, :1200] = 7
-    if name == "RGATConv":
-        edge_type = torch.randint(5, (7700,), device=device)
-        return twins(stock.RGATConv(K, 32, 6, heads=4), device), (x, torch.cat(ends, 1), edge_type)
+    if name.startswith("RGATConv"):
+        options = WITHIN | PRODUCT | {"num_blocks": 2, "dim": 2} if "blocks" in name else {}
+        pair = twins(stock.RGATConv(K, 32, 6, heads=4, **options), device)
+        return pair, (x, torch.cat(ends, 1), torch.randint(5, (7700,), device=device))
     types = [TYPES[0], TYPES[1], TYPES[3]]
     pair = layers(getattr(stock, name), device, out=128, types=types)
     return pair, ({"a": x, "b": x.detach().flip(0)}, dict(zip(types, ends, strict=True)))
@@ -343,7 +346,7 @@ each_name = pytest.mark.parametrize("name", ["HGTConv", "HANConv", "RGATConv"])
 
 
 @slow
-@each_name
+@pytest.mark.parametrize("name", ["HGTConv", "HANConv", "RGATConv", "RGATConv-blocks"])
 def test_hubs_on_every_backend(name, anywhere):
     (reference, fused), inputs = crowded(name, anywhere)
     agree(reference, fused, *inputs)

@@ -53,6 +53,9 @@ class Loops {
 PYG_EXPORT(list_ends, list_ends<Loops>)
 PYG_EXPORT(additive_softmax, additive_softmax<Loops>)
 PYG_EXPORT(additive_softmax_backward, additive_softmax_backward<Loops>)
+PYG_EXPORT(fold, fold<Loops>)
+PYG_EXPORT(fold_backward, fold_backward<Loops>)
+PYG_EXPORT(sum_over_heads, sum_over_heads<Loops>)
 PYG_EXPORT(semantic_attention, semantic_attention<Loops>)
 PYG_EXPORT(semantic_attention_backward, semantic_attention_backward<Loops>)
 

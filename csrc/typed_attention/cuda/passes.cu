@@ -38,6 +38,9 @@ class Launches {
 PYG_EXPORT(list_ends, list_ends<Launches>)
 PYG_EXPORT(additive_softmax, additive_softmax<Launches>)
 PYG_EXPORT(additive_softmax_backward, additive_softmax_backward<Launches>)
+PYG_EXPORT(fold, fold<Launches>)
+PYG_EXPORT(fold_backward, fold_backward<Launches>)
+PYG_EXPORT(sum_over_heads, sum_over_heads<Launches>)
 PYG_EXPORT(semantic_attention, semantic_attention<Launches>)
 PYG_EXPORT(semantic_attention_backward, semantic_attention_backward<Launches>)
 

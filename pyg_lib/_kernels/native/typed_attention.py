@@ -1,9 +1,12 @@
 """The small steps of attention over pairs. The kernels take only contiguous tensors."""
 
+import math
+
 from torch import Tensor
 
 from pyg_lib._kernels.native.matmul import Call
-from pyg_lib._kernels.types.edges import Rivals, SortedEdges
+from pyg_lib._kernels.types.edges import Rivals, SortedEdges, Walk
+from pyg_lib._kernels.types.folded import Folded
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
 
@@ -45,6 +48,24 @@ class TypedAttention:
             index.pair, index.pair_ptr, slope, *rivals, grad_terms,
         )  # fmt: skip
         return grad_terms
+
+    def fold(self, folded: Folded) -> Tensor:
+        weight, k, _ = folded
+        out = k.new_empty(2 * weight.shape[0], k.shape[1], math.prod(weight.shape[1:-1]))
+        self.call("fold", k, *map(_dense, folded), out)
+        return out
+
+    def fold_backward(self, grad: Tensor, folded: Folded, onto: Tensor) -> Folded:
+        grads = Folded(onto, grad.new_empty(folded.k.shape), grad.new_empty(folded.q.shape))
+        self.call("fold_backward", grad, _dense(grad), *map(_dense, folded), *grads)
+        return grads
+
+    def sum_over_heads(self, weights: Tensor, vectors: Tensor, walk: Walk) -> Tensor:
+        out = vectors.new_empty(walk.ptr.shape[0] - 1, vectors.shape[2])
+        if weights.shape[1] == 0:
+            return out.zero_()
+        self.call("sum_over_heads", out, _dense(weights), _dense(vectors), *walk, out)
+        return out
 
     def semantic_attention(
         self, sums: Tensor, relations: Relations, scorer: Scorer

@@ -4,7 +4,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from pyg_lib._kernels.types.edges import Rivals, SortedEdges
+from pyg_lib._kernels.types.edges import Rivals, SortedEdges, Walk
+from pyg_lib._kernels.types.folded import Folded
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
 
@@ -36,6 +37,16 @@ class TypedAttention(Protocol):
         rivals: Rivals,
     ) -> Tensor:
         """Of `terms`, from that of `used`, which are the `weights` times constants."""
+
+    def fold(self, folded: Folded) -> Tensor:
+        """``weight @ k`` for each relation and then ``weight @ q``, as [roles, scores, in]."""
+
+    def fold_backward(self, grad: Tensor, folded: Folded, onto: Tensor) -> Folded:
+        """That of the weight is added `onto` a contiguous tensor."""
+
+    def sum_over_heads(self, weights: Tensor, vectors: Tensor, walk: Walk) -> Tensor:
+        """For each node of a walk by source, the sum of ``weights[edge, h] * vectors[other, h]``
+        over its edges and all heads. Int32 must be able to count the `weights`."""
 
     def semantic_attention(
         self, sums: Tensor, relations: Relations, scorer: Scorer

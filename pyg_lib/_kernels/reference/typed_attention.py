@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu, linear
 
+from pyg_lib._kernels.reference.attention import weighted_sums
 from pyg_lib._kernels.reference.segment import gather_sum, softmax
 from pyg_lib._kernels.reference.sort import counting_sort
-from pyg_lib._kernels.types.edges import Rivals, SortedEdges
+from pyg_lib._kernels.types.edges import Rivals, SortedEdges, Walk
+from pyg_lib._kernels.types.folded import Folded
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
 
@@ -38,6 +40,22 @@ def additive_softmax_backward(
     return torch.cat([gather_sum(of_edges, index.pair_ptr, None), of_edges])
 
 
+def fold(folded: Folded) -> Tensor:
+    blocks, both = _as_blocks(folded)
+    return torch.einsum("rbio,ebos->ersbi", blocks, both).flatten(3).flatten(0, 1)
+
+
+def fold_backward(grad: Tensor, folded: Folded, onto: Tensor) -> Folded:
+    blocks, both = _as_blocks(folded)
+    grad = grad.reshape(2, len(blocks), grad.shape[1], *blocks.shape[1:3])
+    onto += torch.einsum("ersbi,ebos->rbio", grad, both).reshape(onto.shape)
+    return Folded(onto, *torch.einsum("ersbi,rbio->ebos", grad, blocks).flatten(1, 2))
+
+
+def sum_over_heads(weights: Tensor, vectors: Tensor, walk: Walk) -> Tensor:
+    return weighted_sums(weights, vectors, walk).sum(1)
+
+
 def semantic_attention(
     sums: Tensor, relations: Relations, scorer: Scorer
 ) -> tuple[Tensor, Semantics]:
@@ -63,6 +81,11 @@ def semantic_attention_backward(
     of_sums = (of_raw @ scorer.weight + shares[relation] * grad).masked_fill(rows <= 0, 0)
     of_query = (of_scores * means).sum(0).view(scorer.query.shape)
     return of_sums, Scorer(of_raw.T @ rows, of_bias, of_query)
+
+
+def _as_blocks(folded: Folded) -> tuple[Tensor, Tensor]:
+    blocks = folded.weight if folded.weight.dim() == 4 else folded.weight[:, None]
+    return blocks, torch.stack(folded[1:]).unflatten(1, (blocks.shape[1], -1))
 
 
 def _inner(terms: Tensor, index: PairIndex) -> Tensor:

@@ -1,6 +1,5 @@
 """Dot products along the edges and weighted sums over them, for each head."""
 
-import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
@@ -45,13 +44,6 @@ dot_heads = _form.define(0, _dot_heads)
 sum_heads_by_source = _form.define(1, _sum_heads_by_source)
 sum_heads = _form.define(2, _sum_heads, _both_gradients)
 
-
-def subdivide(ids: Tensor, parts: int) -> Tensor:
-    """The ids of the parts of each, if all have as many."""
-    first = torch.arange(parts, dtype=ids.dtype, device=ids.device)
-    return first.add(ids.unsqueeze(1), alpha=parts).flatten()
-
-
 # The same where all heads read the whole row of a source, and the groups are few and long.
 _rows_form = Form(
     "graph_attention",
@@ -71,13 +63,10 @@ def _dot_rows(x: Tensor, sums: Tensor, *edges: Tensor) -> Tensor:
 
 
 def _sum_rows_by_source(weights: Tensor, sums: Tensor, *edges: Tensor) -> Tensor:
-    """Each head of an edge is a term of its own."""
-    (*_, ptr, order, group), heads, kernels = edges, weights.shape[1], kernels_for(sums)
     if weights.numel() > MOST_IDS:
         check_count(_rows_form.op, "the number of scores", weights.numel(), is_final=True)
-    terms = subdivide(group, heads), kernels.attention.take(weights, order).flatten()
-    out = kernels.gather.gather_sum(widened(sums).flatten(0, 1), ptr * heads, *terms)
-    return cast(out, sums.dtype)
+    kernels, walk = kernels_for(sums).typed_attention, SortedEdges(*edges).by_source()
+    return cast(kernels.sum_over_heads(weights, widened(sums), walk), sums.dtype)
 
 
 def _sum_rows(weights: Tensor, x: Tensor, *edges: Tensor) -> Tensor:

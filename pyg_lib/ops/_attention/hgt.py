@@ -18,9 +18,15 @@ from pyg_lib._runtime.dtypes import cast
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import autocast_all, autocast_dtype
 from pyg_lib.ops._aggregate.outputs import Outputs
-from pyg_lib.ops._attention.heads import dot_heads, subdivide, sum_heads
+from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments, of_pairs, softmax_among, softmax_gradient
+from pyg_lib.ops._attention.segments import (
+    Segments,
+    of_pairs,
+    softmax_among,
+    softmax_gradient,
+    subdivide,
+)
 from pyg_lib.ops._matmul.segment import segment_matmul
 from pyg_lib.ops._matmul.typed import typed_matmul
 from pyg_lib.ops._relational.matmul import add_pairs

@@ -13,19 +13,20 @@ from torch.nn.functional import leaky_relu
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import Rivals, SortedEdges
+from pyg_lib._kernels.types.folded import Folded
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS
-from pyg_lib._runtime.dtypes import wide_dtype
+from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib.ops._attention.heads import (
-    dot_rows,
-    subdivide,
-    sum_heads_by_source,
-    sum_rows,
-    sum_rows_by_source,
-)
+from pyg_lib.ops._attention.heads import dot_rows, sum_heads_by_source, sum_rows, sum_rows_by_source
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments, of_pairs, softmax_among, softmax_gradient
+from pyg_lib.ops._attention.segments import (
+    Segments,
+    of_pairs,
+    softmax_among,
+    softmax_gradient,
+    subdivide,
+)
 from pyg_lib.ops._attention.steps import _inverse, _runs, _take
 from pyg_lib.ops._graph.ends import list_ends, plan_flipped
 from pyg_lib.ops._relational.forms import matmul_into_pairs
@@ -72,23 +73,26 @@ class Graph(NamedTuple):
     def degrees(self) -> Tensor:
         return self.plan.source_ptr.diff()
 
-    def values(self, x: Tensor, weight: Tensor) -> Tensor:
+    def values(self, x: Tensor, weight: Tensor, heads: int) -> Tensor:
         """Each pair's node times its relation's matrix."""
+        weight = cast(weight, x.dtype)
         if weight.dim() == 4:
-            return _multiply_blocks(of_pairs(x, self.plan), self.plan, weight)
-        return matmul_into_pairs(weight.mT, x, *self.plan[7:])
+            rows = _multiply_blocks(of_pairs(x, self.plan), self.plan, weight)
+        else:
+            rows = matmul_into_pairs(weight.mT, x, *self.plan[7:])
+        return rows.unflatten(1, (heads, -1))
 
     def plain_sums(self, x: Tensor, weight: Tensor, heads: int) -> Tensor:
         """Of the values, with no attention."""
         ones = x.new_ones(self.plan.pair.shape[0], heads, dtype=wide_dtype(x.dtype))
-        values = self.values(x, weight).unflatten(1, (heads, -1))
-        return sum_heads_by_source(ones, values, *self.edges)
+        return sum_heads_by_source(ones, self.values(x, weight, heads), *self.edges)
 
     def attend(self, options: Options, *tensors: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sums [nodes, scores, width], and the weights. A head may have several scores.
 
         It takes `x`, the matrices or blocks of the relations, `k`, `q`, the edges' term, and
-        constant factors for the weights. The last two may be None.
+        constant factors for the weights. The last two may be None. All but `x` are in the dtype of
+        sums, and the products take that of `x`.
         """
         return _rgat(_Call(self, options, []), *tensors)
 
@@ -102,7 +106,9 @@ class _Call(NamedTuple):
 class _Rgat(Recomposed):
     def compose(self, call: _Call, *tensors: Any) -> tuple[Tensor, Tensor]:
         (x, weight, k, q, term, factors), (graph, options, _) = tensors, call
-        index, vectors = graph.plan, _fold(weight, torch.cat([k, q], 1))
+        index, blocks = graph.plan, weight if weight.dim() == 4 else weight.unsqueeze(1)
+        both = torch.stack([k, q]).unflatten(1, (1, blocks.shape[1], -1))
+        vectors = cast((blocks @ both).flatten(2, 3).flatten(0, 1).mT, x.dtype)
         counts = index.destination.shape[0], index.pair.shape[0]
         key, query = dot_rows(x, vectors, *graph.ends).split_with_sizes(counts)
         key = Segments(_OP, index.pair_ptr, counts[1]).spread(key)
@@ -112,26 +118,28 @@ class _Rgat(Recomposed):
             scores = leaky_relu(key + query if term is None else key + query + term, options.slope)
         weights = softmax_among(_OP, scores, graph.rivals)
         used = _lifted(_times(weights, factors), options)
-        values = _for_each_score(graph.values(x, weight), options.heads, used.shape[1])
+        values = _for_each_score(graph.values(x, weight, options.heads), used.shape[1])
         return sum_heads_by_source(used, values, *graph.edges), weights
 
     def accepts(self, call: _Call, *tensors: Any) -> bool:
         (x, weight, k, q, term, _), index = tensors, call.graph.plan
         relations, *blocks, inner, outer = weight.shape
         count, edges, scores = math.prod(blocks), index.pair.shape[0], k.shape[-1]
+        form = wide_dtype(x.dtype), x.device
         return (
             (relations, count * inner) == (index.relation_ptr.shape[0] - 1, x.shape[1])
             and k.shape == q.shape == (count * outer, scores)
             and count * outer % call.options.heads == scores % call.options.heads == 0
             and count * max(x.shape[0], index.destination.shape[0]) <= MOST_IDS
-            and len({(each.dtype, each.device) for each in tensors[:4]}) == 1
-            and (term is None or (term.shape, term.dtype) == ((edges, scores), wide_dtype(x.dtype)))
+            and all((t.dtype, t.device) == form for t in tensors[1:5] if t is not None)
+            and (term is None or term.shape == (edges, scores))
         )
 
     def forward(self, call: _Call, *tensors: Any) -> tuple[Any, Arguments]:
         (x, weight, k, q, term, factors), (graph, options, _) = tensors, call
-        (index, edges, ends, rivals), backend, both = graph, kernels_for(x), torch.cat([k, q], 1)
-        terms = dot_rows.run(x, vectors := _fold(weight, both), *ends)
+        (index, edges, ends, rivals), backend = graph, kernels_for(x)
+        vectors = cast(backend.typed_attention.fold(Folded(weight, k, q)), x.dtype)
+        terms = dot_rows.run(x, vectors, *ends)
         if options.slope is None:
             key, query = _at_edges(terms, index)
             weights = backend.gather.softmax(_times(key * query, term), *rivals[:2])
@@ -140,22 +148,22 @@ class _Rgat(Recomposed):
                 terms[index.destination.shape[0] :].add_(term)
             weights = backend.typed_attention.additive_softmax(terms, index, options.slope, rivals)
         ptr, source, place = products = _products(index, weight)
-        rows, matrices = _by_block(x, weight)
+        rows, matrices = _by_block(x, weight), cast(weight, x.dtype).flatten(0, -3)
         values = backend.matmul.segment_matmul(rows, ptr, matrices, None, source, place)
-        values = values.view(index.destination.shape[0], k.shape[0])
+        values = values.view(index.destination.shape[0], options.heads, len(k) // options.heads)
         used = _lifted(_times(weights, factors), options)
-        each = _for_each_score(values, options.heads, k.shape[1])
+        each = _for_each_score(values, k.shape[1])
         out = backend.attention.weighted_sums(used, each, edges.by_source())
-        return (out, weights), (both, vectors, terms, weights, values, *products)
+        return (out, weights), (vectors, terms, weights, values, matrices, *products)
 
     def backward(
         self, needs: Arguments, call: _Call, tensors: Arguments, kept: Arguments, grad: Tensor
     ) -> Arguments:
-        (x, weight, _, _, term, factors), (graph, options, _) = tensors, call
-        both, vectors, terms, weights, values, ptr, source, place = kept
+        (x, weight, k, q, term, factors), (graph, options, _) = tensors, call
+        vectors, terms, weights, values, matrices, ptr, source, place = kept
         (index, edges, ends, rivals), backend, heads = graph, kernels_for(grad), options.heads
         scaled, scores = _times(weights, factors), weights.shape[1]
-        of_used = backend.attention.dot_scores(grad, _for_each_score(values, heads, scores), edges)
+        of_used = backend.attention.dot_scores(grad, _for_each_score(values, scores), edges)
         if options.slope is None:
             of_scores = softmax_gradient(weights, _times(of_used, factors), rivals)
             key, query = _at_edges(terms, index)
@@ -174,8 +182,7 @@ class _Rgat(Recomposed):
         of_values = backend.attention.weighted_sums(used, grad, edges.by_group())
         if scores != heads:
             of_values = of_values.unflatten(1, (heads, -1)).sum(2)
-        (rows, matrices), of_x = _by_block(x, weight), None
-        of_values = of_values.view(source.shape[0], matrices.shape[2])
+        of_values, of_x = of_values.view(source.shape[0], matrices.shape[2]), None
         if needs[0]:
             of_x = sum_rows_by_source.run(of_terms, vectors, *ends)
             products = matmul.segment_matmul(of_values, ptr, matrices.mT, None, place, place)
@@ -183,37 +190,23 @@ class _Rgat(Recomposed):
             del products
         if not any(needs[1:4]):
             return of_x, None, None, None, of_term, None
-        of_matrices, _ = matmul.segment_outer(rows, ptr, of_values, False, source, place)
-        of_weight, of_both = _unfold(sum_rows.run(of_terms, x, *ends), weight, both)
-        of_weight += of_matrices.view(weight.shape)
-        return of_x, of_weight, *of_both.chunk(2, 1), of_term, None
+        of_matrices, _ = matmul.segment_outer(
+            _by_block(x, weight), ptr, of_values, False, source, place
+        )
+        of_weight = widened(of_matrices if place is None else of_matrices.view(weight.shape))
+        of_vectors = widened(sum_rows.run(of_terms, x, *ends))
+        of_folded = backend.typed_attention.fold_backward(
+            of_vectors, Folded(weight, k, q), of_weight
+        )
+        return of_x, *of_folded, of_term, None
 
 
-def _fold(weight: Tensor, both: Tensor) -> Tensor:
-    """From `k` beside `q`, what each role multiplies its node by: [roles, scores, in]."""
-    folded = weight @ _beside_blocks(both, weight)
-    return folded.view(len(weight), -1, 2, both.shape[1] // 2).permute(2, 0, 3, 1).flatten(0, 1)
-
-
-def _unfold(grad: Tensor, weight: Tensor, both: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradients of `_fold`."""
-    grad = grad.view(2, len(weight), *grad.shape[1:]).permute(1, 3, 0, 2)
-    grad = grad.reshape(*weight.shape[:-1], both.shape[1])
-    return grad @ _beside_blocks(both, weight).mT, (weight.mT @ grad).sum(0).view(both.shape)
-
-
-def _beside_blocks(both: Tensor, weight: Tensor) -> Tensor:
-    return both if weight.dim() == 3 else both.unflatten(0, (weight.shape[1], -1))
-
-
-def _by_block(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    if weight.dim() == 3:
-        return x, weight
-    return x.reshape(x.shape[0] * weight.shape[1], weight.shape[2]), weight.flatten(0, 1)
+def _by_block(x: Tensor, weight: Tensor) -> Tensor:
+    return x if weight.dim() == 3 else x.reshape(x.shape[0] * weight.shape[1], weight.shape[2])
 
 
 def _products(index: PairIndex, weight: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-    """For the matrices of `_by_block`: offsets, the rows that they read, and those they fill."""
+    """Of all blocks: their offsets, the rows of `_by_block` that they read, and those they fill."""
     if weight.dim() == 3:
         return index.relation_ptr, index.destination, None
     relations, blocks = weight.shape[:2]
@@ -227,8 +220,8 @@ def _at_edges(terms: Tensor, index: PairIndex) -> tuple[Tensor, Tensor]:
     return kernels_for(terms).attention.take(terms, index.pair), terms[len(index.destination) :]
 
 
-def _for_each_score(values: Tensor, heads: int, scores: int) -> Tensor:
-    values = values.unflatten(1, (heads, -1))
+def _for_each_score(values: Tensor, scores: int) -> Tensor:
+    heads = values.shape[1]
     return values if scores == heads else values.repeat_interleave(scores // heads, 1)
 
 

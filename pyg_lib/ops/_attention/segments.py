@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
@@ -36,6 +37,12 @@ def of_pairs(x: Tensor, index: PairIndex) -> Tensor:
     """The row of each pair's destination. Unlike `index_select`, its gradient needs no atomics."""
     (ids, ptr, order), offsets = index[8:], _count(index.destination, 1)
     return sum_into_pairs(None, x, offsets, ids, offsets[:-1], ptr, order, order, False)
+
+
+def subdivide(ids: Tensor, parts: int) -> Tensor:
+    """The ids of the parts of each, if all have as many."""
+    first = torch.arange(parts, dtype=ids.dtype, device=ids.device)
+    return first.add(ids.unsqueeze(1), alpha=parts).flatten()
 
 
 def softmax_among(op: str, scores: Tensor, rivals: Rivals) -> Tensor:
