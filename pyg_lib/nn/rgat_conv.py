@@ -78,7 +78,7 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
             x = x.clone()  # As in PyG, it may change in place before backward.
         is_within = self.attention_mechanism == "within-relation"
         graph = Graph.arrange(edge_index, edge_type, self.num_relations, x.shape[0], is_within)
-        term = None if edge_attr is None else graph.as_sorted(widened(self._term(edge_attr)))
+        term = None if edge_attr is None else widened(self._term(edge_attr))
         is_additive = self.attention_mode == "additive-self-attention"
         slope = float(self.negative_slope) if is_additive else None
         options, factors = (

@@ -87,7 +87,7 @@ def finish(
         return outputs.split(segment_matmul(hidden, ptr, weight.mT, bias), rows)
     share = outputs.cat(skips, own).sigmoid()[:, None]
     out = segment_matmul(hidden, ptr, (weight * share[:, None]).mT, bias * share)
-    rest = Segments(_OP, ptr, out.shape[0]).spread(1 - share)
+    rest = 1 - share if len(rows) == 1 else Segments(_OP, ptr, out.shape[0]).spread(1 - share)
     return outputs.split(out + rest * _first_rows(x, out.shape[0]), rows)
 
 

@@ -64,8 +64,8 @@ class Graph(NamedTuple):
             group = torch.empty_like(run).scatter_(0, order.long(), run)
         return Graph(index, SortedEdges(*index[:7]), ends, Rivals(ptr, order, group))
 
-    def as_sorted(self, numbers: Tensor) -> Tensor:
-        return _take(numbers, self.plan.edge_order)
+    def as_sorted(self, constants: Tensor) -> Tensor:
+        return kernels_for(constants).attention.take(constants, self.plan.edge_order)
 
     def as_given(self, numbers: Tensor) -> Tensor:
         return _take(numbers, _inverse(self.plan.edge_order)).contiguous()
@@ -90,9 +90,9 @@ class Graph(NamedTuple):
     def attend(self, options: Options, *tensors: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sums [nodes, scores, width], and the weights. A head may have several scores.
 
-        It takes `x`, the matrices or blocks of the relations, `k`, `q`, the edges' term, and
-        constant factors for the weights. The last two may be None. All but `x` are in the dtype of
-        sums, and the products take that of `x`.
+        It takes `x`, the matrices or blocks of the relations, `k`, `q`, the edges' term in the
+        caller's order, and constant factors for the weights. The last two may be None. The products
+        take the dtype of `x`, and all the others come in that of sums.
         """
         return _rgat(_Call(self, options, []), *tensors)
 
@@ -112,6 +112,7 @@ class _Rgat(Recomposed):
         counts = index.destination.shape[0], index.pair.shape[0]
         key, query = dot_rows(x, vectors, *graph.ends).split_with_sizes(counts)
         key = Segments(_OP, index.pair_ptr, counts[1]).spread(key)
+        term = None if term is None else _take(term, index.edge_order)
         if options.slope is None:
             scores = _times(key * query, term)
         else:
@@ -140,6 +141,7 @@ class _Rgat(Recomposed):
         (index, edges, ends, rivals), backend = graph, kernels_for(x)
         vectors = cast(backend.typed_attention.fold(Folded(weight, k, q)), x.dtype)
         terms = dot_rows.run(x, vectors, *ends)
+        term = None if term is None else graph.as_sorted(term)
         if options.slope is None:
             key, query = _at_edges(terms, index)
             weights = backend.gather.softmax(_times(key * query, term), *rivals[:2])
@@ -168,7 +170,7 @@ class _Rgat(Recomposed):
             of_scores = softmax_gradient(weights, _times(of_used, factors), rivals)
             key, query = _at_edges(terms, index)
             of_term = of_scores * key * query if needs[4] else None
-            of_scores = _times(of_scores, term)
+            of_scores = of_scores if term is None else of_scores * graph.as_sorted(term)
             of_key = backend.gather.gather_sum(of_scores * query, index.pair_ptr, None)
             of_terms = torch.cat([of_key, of_scores * key])
         else:
@@ -176,6 +178,7 @@ class _Rgat(Recomposed):
                 of_used, scaled, weights, terms, index, options.slope, rivals
             )
             of_term = of_terms[values.shape[0] :] if needs[4] else None
+        of_term = None if of_term is None else index.as_given(of_term)
         del of_used
 
         used, matmul = _lifted(scaled, options), backend.matmul
