@@ -21,8 +21,6 @@ from pyg_lib.ops._aggregate.outputs import Outputs
 from pyg_lib.ops._attention.han import han_attention
 
 _OP = "HANConv"
-# Below this many multiply-adds the layer waits for the host, where torch's product costs less.
-_LEAST_WORK = 1 << 33
 
 
 class HANConv(TypedAttention, torch_geometric.nn.HANConv):
@@ -92,8 +90,7 @@ class HANConv(TypedAttention, torch_geometric.nn.HANConv):
         for name, x in x_dict.items():
             linear = self.proj[name]
             is_plain = name in batch.node_types and checked_parameters(_OP, name, linear, x)
-            is_large = is_plain and x.numel() * self.out_channels >= _LEAST_WORK
-            projected[name] = _dense.apply(linear, x) if is_large else linear(x)
+            projected[name] = _dense.apply(linear, x) if is_plain else linear(x)
         reaches, schema = [set[int]() for _ in batch.xs], batch.graph.schema
         for source, destination in zip(schema.sources, schema.destinations, strict=True):
             reaches[source].add(destination)
