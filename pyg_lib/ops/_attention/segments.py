@@ -1,17 +1,15 @@
-"""The small steps of attention across relations. Each is repeatable, and has every derivative."""
+"""The small steps of attention across relations. Each is repeatable."""
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._kernels.types.edges import Rivals
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib._runtime.flatten import Arguments
-from pyg_lib._runtime.modes import without_autocast
-from pyg_lib._runtime.shortcut import Shortcut
 from pyg_lib.ops._attention.steps import _count, _inverse, _take
-from pyg_lib.ops._reduce.primitives import softmax, softmax_backward, spread, total
+from pyg_lib.ops._reduce.primitives import softmax, spread, total
 from pyg_lib.ops._relational.forms import sum_into_pairs
 
 
@@ -29,72 +27,33 @@ class Segments(NamedTuple):
         return total(x, *self.grouping())
 
     def softmax(self, x: Tensor) -> Tensor:
-        with without_autocast():
-            return _softmax(self, x)
+        return softmax(x, *self.grouping())
 
     def grouping(self) -> tuple[Any, ...]:
         return self.ptr, self.rows, self.ptr.shape[0] - 1, False, self.op, "graph"
 
 
-def sort_valid(edge_index: Tensor, size: tuple[int, int], with_sources: bool) -> SortedEdges:
-    """Ids that come from a plan need no check, and so no wait."""
-    return kernels_for(edge_index).planner.group_by_destination(edge_index, size, with_sources)[0]
+def of_pairs(x: Tensor, index: PairIndex) -> Tensor:
+    """The row of each pair's destination. Unlike `index_select`, its gradient needs no atomics."""
+    (ids, ptr, order), offsets = index[8:], _count(index.destination, 1)
+    return sum_into_pairs(None, x, offsets, ids, offsets[:-1], ptr, order, order, False)
 
 
-def softmax_by_id(op: str, scores: Tensor, ids: Tensor, count: int) -> Tensor:
-    """Over the rows that have the same one of `count` ids, wherever they lie."""
-    order, ptr = sort_valid(ids.expand(2, -1), (count, count), with_sources=False)[:2]
-    return _take(Segments(op, ptr, ids.shape[0]).softmax(_take(scores, order)), _inverse(order))
+def subdivide(ids: Tensor, parts: int) -> Tensor:
+    """The ids of the parts of each, if all have as many."""
+    first = torch.arange(parts, dtype=ids.dtype, device=ids.device)
+    return first.add(ids.unsqueeze(1), alpha=parts).flatten()
 
 
-def lone_edges(ids: Tensor, ptr: Tensor, order: Tensor) -> SortedEdges:
-    """An edge from each of `ids` to its own place. `ptr` and `order` list the places of each id."""
-    offsets = _count(ids, 1)
-    places = offsets[:-1]
-    return SortedEdges(places, offsets, ids, places, ptr, order, order)
+def softmax_among(op: str, scores: Tensor, rivals: Rivals) -> Tensor:
+    segments, order = Segments(op, rivals.ptr, scores.shape[0]), rivals.order
+    if order is None:
+        return segments.softmax(scores)
+    return _take(segments.softmax(_take(scores, order)), _inverse(order))
 
 
-def to_pairs(index: PairIndex) -> SortedEdges:
-    """From each pair's destination to the pair."""
-    return lone_edges(index.destination, index.destination_ptr, index.destination_order)
-
-
-def take_rows(x: Tensor, edges: SortedEdges) -> Tensor:
-    """Along `lone_edges`. Unlike that of `index_select`, the gradient needs no atomics."""
-    return sum_into_pairs(None, x, *edges[1:], False)
-
-
-class _Softmax(Shortcut):
-    """Keeps its result, which the primitive computes again."""
-
-    refusals = ()
-
-    def compose(self, segments: Segments, x: Tensor) -> Tensor:
-        return softmax(x, *segments.grouping())
-
-    def accepts(self, segments: Segments, x: Tensor) -> bool:
-        return x.shape[0] == segments.rows and x.device == segments.ptr.device
-
-    def check(self, segments: Segments, x: Tensor) -> None:
-        """The offsets come from a plan."""
-
-    def run(self, needs: Arguments, segments: Segments, x: Tensor) -> tuple[Tensor, Arguments]:
-        op, ptr, _ = segments
-        out = kernels_for(x).groups.softmax((op, "graph"), x, ptr, ptr.shape[0] - 1)
-        return out, (out,)
-
-    def run_backward(
-        self, needs: Arguments, segments: Segments, saved: Arguments, *grads: Any
-    ) -> Arguments:
-        (_, ptr, rows), (out,), (grad,) = segments, saved, grads
-        kernels, weighted = kernels_for(grad).gather, out * grad
-        totals = kernels.spread(kernels.gather_sum(weighted, ptr, None), ptr, rows, False)
-        return (weighted.addcmul_(out, totals, value=-1),)
-
-    def compose_backward(
-        self, needs: Arguments, segments: Segments, saved: Arguments, *grads: Any
-    ) -> Arguments:
-        return (softmax_backward(saved[0], grads[0], *segments.grouping()),)
-
-
-_softmax = _Softmax("segment_softmax")
+def softmax_gradient(weights: Tensor, grad: Tensor, rivals: Rivals) -> Tensor:
+    """That of `softmax_among`, straight on the kernels: it has no derivative itself."""
+    kernels, weighted = kernels_for(grad), weights * grad
+    totals = kernels.gather.gather_sum(weighted, rivals.ptr, rivals.order)
+    return weighted.addcmul_(weights, kernels.attention.take(totals, rivals.group), value=-1)
