@@ -12,7 +12,8 @@ from pyg_lib.nn._neighborhoods import Neighborhoods
 from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
 from pyg_lib.nn.gat_conv import GATConv, GATv2Conv
 from pyg_lib.nn.transformer_conv import TransformerConv
-from pyg_lib.ops._attention.flat_attention import FlatAttention, Relation, Settings
+from pyg_lib.ops._attention.flat_attention import FlatAttention
+from pyg_lib.ops._attention.flat_layer import Relation, Settings
 from pyg_lib.ops._attention.flat_weights import Weights
 from pyg_lib.ops._attention.operands import Score
 from pyg_lib.ops._graph.record import BadGraph

@@ -14,7 +14,8 @@ from twins import assert_agree, edges, results, twins
 
 from pyg_lib._kernels import trace
 from pyg_lib.nn import report
-from pyg_lib.ops._attention import ends, flat_attention
+from pyg_lib.ops._aggregate import flat_graph
+from pyg_lib.ops._attention import ends, flat_forward, flat_pooled, flat_projected
 
 pytestmark = pytest.mark.filterwarnings("ignore:There exist node types")
 NODES = {"a": 9, "b": 14, "c": 5, "d": 6}
@@ -38,6 +39,13 @@ each_layer, slow = pytest.mark.parametrize("name", LAYERS), pytest.mark.slow
 @pytest.fixture
 def device(anywhere):
     return anywhere
+
+
+@pytest.fixture(autouse=True, params=["pooled", "projected"])
+def side(request, monkeypatch):
+    """Which comes first for the sources, where the layer allows both."""
+    monkeypatch.setattr(flat_forward, "pooling_pays", lambda *_: request.param == "pooled")
+    return request.param
 
 
 @pytest.fixture
@@ -148,7 +156,9 @@ def test_a_batch_may_lack_types_in_any_order(device, batch, name):
 @slow
 @each_layer
 def test_the_spare_pairs_of_a_cuda_graph_count_for_nothing(device, batch, name, monkeypatch):
-    monkeypatch.setattr(ends, "read_record", lambda *_: None)
+    for module in ends, flat_graph:
+        monkeypatch.setattr(module, "read_record", lambda *_: None)
+    monkeypatch.setattr(flat_pooled, "is_capturing", lambda _: True)
     assert_agree(*twins(Two(LAYERS[name]), device), *batch(), read=lambda out: out["a"])
 
 
@@ -304,12 +314,12 @@ def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
 def test_backward_frees_the_plan_while_the_loss_is_kept(device, batch, monkeypatch):
     vectors = []
 
-    def plan(*args, **kwargs):
-        found = ends.plan_ends(*args, **kwargs)
-        vectors.extend(weakref.ref(vector) for part in found for vector in part)
-        return found
+    def pairs_of(index, *args):
+        vectors.extend(map(weakref.ref, index))
+        return ends.pairs_of(index, *args)
 
-    monkeypatch.setattr(flat_attention, "plan_ends", plan)
+    for module in flat_forward, flat_projected:
+        monkeypatch.setattr(module, "pairs_of", pairs_of)
     loss = twins(conv(LAYERS["gat"]), device)[1](*batch())["b"].sum()
     loss.backward()
     assert vectors

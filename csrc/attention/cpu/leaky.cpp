@@ -1,5 +1,5 @@
 // The gradient of att · leaky_relu(own + other) at one end of the edges, and on request that of
-// `att`. The slopes are found again from the two rows.
+// `att`: with relations, each node's share of it. The slopes are found again from the two rows.
 #include <vector>
 
 #include "attention/cpu/terms.h"
@@ -20,10 +20,11 @@ struct LeakyOp {
 
   Terms<T> terms;
   Matrix<T> own, out;
-  const C* att;
+  Atts<C> atts;
   C slope;
   bool adds_to_out;
   double* tallies;  // Of the gradient of `att`: a row for each task. May be null.
+  C* shares;        // Or a row for each node.
 
   PYG_INLINE void reduce(const Piece& piece, Span span, Cell* cells) const {
     C mine[Span::kMostColumns], of_row[Span::kMostColumns], of_att[Span::kMostColumns];
@@ -39,8 +40,13 @@ struct LeakyOp {
 
   PYG_INLINE void finish(const Piece& piece, int64_t length, Span span, const Cell* cells) const {
     T* const row = out.at(piece.segment, span.left);
+    const C* const att = atts.of(piece.segment) + span.left;
     for (int64_t j = 0; j < span.columns; ++j) {
-      row[j] = T(att[span.left + j] * C(cells[j].of_row) + (adds_to_out ? C(row[j]) : 0));
+      row[j] = T(att[j] * C(cells[j].of_row) + (adds_to_out ? C(row[j]) : 0));
+    }
+    if (shares) {
+      C* const share = shares + piece.segment * out.columns + span.left;
+      for (int64_t j = 0; j < span.columns; ++j) share[j] = C(cells[j].of_att);
     }
     if (!tallies) return;
     double* const tally = tallies + task_of(piece, length, out.rows) * out.columns + span.left;
@@ -49,11 +55,12 @@ struct LeakyOp {
 };
 
 void leaky_gradient(const Options& options, Tensor own, Tensor others, Walk walk, Tensor grad,
-                    Tensor att, double slope, bool adds_to_out, Tensor out, Tensor grad_att) {
+                    Att att, double slope, bool adds_to_out, Tensor out, Tensor grad_att) {
   const int64_t edges = grad.size(0), width = out.size(1);
   if (width == 0) return;
   if (!adds_to_out) prefer_huge_pages(out);
-  const int64_t tasks = grad_att ? most_tasks(out.size(0), edges) : 0;
+  const bool adds_up_att = grad_att && !att.relation;
+  const int64_t tasks = adds_up_att ? most_tasks(out.size(0), edges) : 0;
   std::vector<double> tallies(tasks * width);
   with_floating_type(own.dtype(), [&](auto zero) {
     using T = decltype(zero);
@@ -61,12 +68,13 @@ void leaky_gradient(const Options& options, Tensor own, Tensor others, Walk walk
     const LeakyOp<T> op{{others, walk, grad},
                         matrix<T>(own),
                         matrix<T>(out),
-                        att.data<C>(),
+                        Atts<C>(att),
                         C(slope),
                         adds_to_out,
-                        grad_att ? tallies.data() : nullptr};
+                        adds_up_att ? tallies.data() : nullptr,
+                        adds_up_att ? nullptr : grad_att.data<C>()};
     SegmentReducer(op, Offsets(walk.ptr), edges, width).run(options.threads);
-    if (!grad_att) return;
+    if (!adds_up_att) return;
     for (int64_t task = 1; task < tasks; ++task) {
       for (int64_t j = 0; j < width; ++j) tallies[j] += tallies[task * width + j];
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "attention/attention.h"
+#include "attention/cpu/add_up.h"
 #include "common/cpu/pages.h"
 #include "common/cpu/parallel.h"
 #include "common/cpu/scalar.h"
@@ -15,31 +16,12 @@ using namespace cpu;
 
 constexpr int64_t kRun = 64;  // Of edges.
 
-// Separate sums let the compiler use vectors without changing the order of any addition.
-template <int kSums, class C, class Term>
-PYG_INLINE C add_up(int64_t first, int64_t end, Term term) {
-  C total = 0;
-  if (end - first >= kSums) {
-    C sums[kSums] = {};
-    for (; first + kSums <= end; first += kSums) {
-      for (int i = 0; i < kSums; ++i) sums[i] += term(first + i);
-    }
-#pragma GCC unroll 4
-    for (int half = kSums / 2; half > 0; half /= 2) {
-      for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
-    }
-    total = sums[0];
-  }
-  if constexpr (kSums > 1) total += add_up<kSums / 4, C>(first, end, term);
-  return total;
-}
-
 template <class T>
 struct Scores {
   using C = Compute<T>;
 
   Gathered<T> keys, queries;
-  const C* att;
+  Atts<C> atts;
   C slope;
   Matrix<C> out;
 
@@ -49,6 +31,7 @@ struct Scores {
     const int64_t width = keys.rows.columns / out.columns;
     for (int64_t edge = run * kRun; edge < std::min((run + 1) * kRun, out.rows); ++edge) {
       const T *const key = keys.read(edge), *const query = queries.rows.at(edge, 0);
+      const C* const att = atts.of(queries.row(edge));
       const auto product = [&](int64_t j) PYG_INLINE_LAMBDA { return C(key[j]) * C(query[j]); };
       const auto leaky = [&](int64_t j) PYG_INLINE_LAMBDA {
         const C inner = C(key[j]) + C(query[j]);
@@ -65,7 +48,7 @@ struct Scores {
 }  // namespace
 
 void edge_scores(const Options& options, Tensor key, Tensor source, Tensor query, Tensor group,
-                 Tensor att, double slope, Tensor out) {
+                 Att att, double slope, Tensor out) {
   if (out.size(1) == 0) return;
   prefer_huge_pages(out);
   const auto cycles = [width = key.size(1)](int64_t) { return kRun * (width / 2 + 40); };
@@ -73,7 +56,7 @@ void edge_scores(const Options& options, Tensor key, Tensor source, Tensor query
     using S = Scores<decltype(zero)>;
     using C = typename S::C;
     const S scores{
-        {key, source, Tensor()}, {query, group, Tensor()}, att.data<C>(), C(slope), matrix<C>(out)};
+        {key, source, Tensor()}, {query, group, Tensor()}, Atts<C>(att), C(slope), matrix<C>(out)};
     with_isa([&](auto isa) {
       parallel_for(ceil_div(out.size(0), kRun), options.threads, cycles,
                    [&](int64_t run) { decltype(isa)::template call<S::write>(scores, run); });

@@ -43,7 +43,7 @@ void weighted_sums(const Options& options, Tensor x, Walk walk, Tensor weights, 
 void weighted_gradients(const Options& options, Tensor grad, Tensor weights, Tensor x,
                         Tensor source, Tensor group, Walk by_source, Tensor grad_weights,
                         Tensor grad_x) {
-  edge_scores(options, x, source, grad, group, Tensor(), 0, grad_weights);
+  edge_scores(options, x, source, grad, group, Att(), 0, grad_weights);
   weighted_sums(options, grad, by_source, weights, grad_x);
 }
 

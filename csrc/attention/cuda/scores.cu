@@ -13,24 +13,28 @@ template <class C>
 struct Scores {
   Gathered keys, queries;
   Heads heads;
-  const C* att;
+  Atts<C> atts;
   C slope;
   int edges;
   C* out;
 };
 
-template <class V, bool kIsLeaky, class C = Compute<typename V::Element>>
+enum class Kind { kDot, kLeaky, kLeakyByRelation };
+
+template <class V, Kind kKind, class C = Compute<typename V::Element>>
 __global__ void __launch_bounds__(kThreads, 8)
     edge_scores_kernel(const __grid_constant__ Scores<C> problem, const Groups groups) {
-  const auto& [keys, queries, heads, att, slope, edges, out] = problem;
+  const auto& [keys, queries, heads, atts, slope, edges, out] = problem;
   const uint64_t task = warp_index() * groups.count() + groups.mine();
   const unsigned first = task / heads.count * kEdges, head = task % heads.count;
 
   unsigned sources[kEdges], destinations[kEdges];
+  unsigned relations[kEdges] = {};
 #pragma unroll
   for (int k = 0; k < kEdges; ++k) {
     const unsigned edge = min(first + k, edges - 1u);  // All lanes must reach the shuffles.
     sources[k] = keys.row(edge), destinations[k] = queries.row(edge);
+    if constexpr (kKind == Kind::kLeakyByRelation) relations[k] = atts.relation[destinations[k]];
   }
 
   C sums[kEdges] = {};
@@ -44,13 +48,16 @@ __global__ void __launch_bounds__(kThreads, 8)
       loaded_queries[k] = *queries.template at<V>(destinations[k], column);
     }
     Vector<C, V::kSize> factors;
-    if constexpr (kIsLeaky) factors = *reinterpret_cast<const decltype(factors)*>(att + column);
 #pragma unroll
     for (int k = 0; k < kEdges; ++k) {
+      if (kKind != Kind::kDot && (k == 0 || relations[k] != relations[k - 1])) {
+        const C* const att = atts.vectors + relations[k] * atts.width + column;
+        factors = *reinterpret_cast<const decltype(factors)*>(att);
+      }
       const V key = unpack<V>(loaded_keys[k]), query = unpack<V>(loaded_queries[k]);
 #pragma unroll
       for (int i = 0; i < V::kSize; ++i) {
-        if constexpr (kIsLeaky) {
+        if constexpr (kKind != Kind::kDot) {
           const C inner = C(key[i]) + C(query[i]);
           sums[k] += factors[i] * times_slope(inner, inner, slope);
         } else {
@@ -70,7 +77,7 @@ __global__ void __launch_bounds__(kThreads, 8)
 
 }  // namespace
 
-void edge_scores(const Options&, Tensor key, Tensor source, Tensor query, Tensor group, Tensor att,
+void edge_scores(const Options&, Tensor key, Tensor source, Tensor query, Tensor group, Att att,
                  double slope, Tensor out) {
   const Heads heads = Heads::of(key, out);
   heads.with_vector({key, query}, [&](auto vector) {
@@ -79,7 +86,7 @@ void edge_scores(const Options&, Tensor key, Tensor source, Tensor query, Tensor
     const Scores<C> problem{Gathered::of(key, source, Tensor()),
                             Gathered::of(query, group, Tensor()),
                             heads,
-                            att.data<C>(),
+                            Atts<C>(att),
                             C(slope),
                             int(out.size(0)),
                             out.data<C>()};
@@ -87,9 +94,10 @@ void edge_scores(const Options&, Tensor key, Tensor source, Tensor query, Tensor
     const int vectors = heads.width / V::kSize;
     const Groups groups = Groups::covering(vectors, vectors < 16 ? 4 : 8);
     const int64_t lanes = ceil_div(out.size(0), kEdges) * heads.count * groups.lanes();
-    Device(key.device())
-        .launch(att ? edge_scores_kernel<V, true> : edge_scores_kernel<V, false>,
-                ceil_div(lanes, kThreads), kThreads, 0, problem, groups);
+    const auto kernel = att.relation  ? edge_scores_kernel<V, Kind::kLeakyByRelation>
+                        : att.vectors ? edge_scores_kernel<V, Kind::kLeaky>
+                                      : edge_scores_kernel<V, Kind::kDot>;
+    Device(key.device()).launch(kernel, ceil_div(lanes, kThreads), kThreads, 0, problem, groups);
   });
 }
 

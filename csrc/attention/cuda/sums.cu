@@ -92,7 +92,7 @@ void weighted_gradients(const Options& options, Tensor grad, Tensor weights, Ten
     const Groups head_lanes = Groups::covering(heads.width / V::kSize, 32);
     const bool has_butterfly = head_lanes.lanes() * V::kSize == heads.width;
     if (!has_butterfly || !suits_stream<V>(by_source.other, grad_x)) {
-      edge_scores(options, x, source, grad, group, Tensor(), 0, grad_weights);
+      edge_scores(options, x, source, grad, group, Att(), 0, grad_weights);
       return weighted_sums(options, grad, by_source, weights, grad_x);
     }
     // Until its turn comes, the result holds the weights in the order of the walk.

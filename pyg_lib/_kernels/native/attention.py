@@ -1,12 +1,18 @@
 """Attention over edges. The kernels take the heads of a node as one row."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from pyg_lib._kernels.layout import by_rows
 from pyg_lib._kernels.native.matmul import Call
 from pyg_lib._kernels.types.edges import SortedEdges, Walk
+from pyg_lib._kernels.types.heads import Mixture, Relations
 from pyg_lib._runtime.dtypes import wide_dtype
+
+_MOST_PARTS = 32  # `GatheredParts::kMost`
 
 
 class Attention:
@@ -19,12 +25,19 @@ class Attention:
         return out
 
     def dot_scores(self, key: Tensor, query: Tensor, edges: SortedEdges) -> Tensor:
-        return self._scores(key, query, edges, None, 0.0)
+        return self._scores(key, query, edges, None, None, 0.0)
 
     def leaky_scores(
-        self, key: Tensor, query: Tensor, edges: SortedEdges, att: Tensor, slope: float
+        self,
+        key: Tensor,
+        query: Tensor,
+        edges: SortedEdges,
+        att: Tensor,
+        slope: float,
+        relations: Relations | None = None,
     ) -> Tensor:
-        return self._scores(key, query, edges, _aligned(att), slope)
+        of_queries = None if relations is None else relations.of_queries
+        return self._scores(key, query, edges, _aligned(att), of_queries, slope)
 
     def leaky_gradients(
         self,
@@ -35,15 +48,21 @@ class Attention:
         att: Tensor,
         slope: float,
         onto: Tensor | None = None,
+        relations: Relations | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         grad_key = key.new_empty(key.shape) if onto is None else onto
-        grad_query, grad_att = query.new_empty(query.shape), att.new_empty(att.shape)
-        keys, queries, rest = _rows(key), _rows(query), (grad.contiguous(), _aligned(att), slope)
-        for own, others, walk, *results in (
-            (keys, queries, edges.by_source(), onto is not None, grad_key.flatten(1), None),
-            (queries, keys, edges.by_group(), False, grad_query.flatten(1), grad_att),
-        ):
-            self.call("leaky_gradient", key, own, others, *walk, *rest, *results)
+        grad_query = query.new_empty(query.shape)
+        grad_att = att.new_empty((att if relations is None else query).shape)
+        keys, queries, both = _rows(key), _rows(query), (grad.contiguous(), _aligned(att))
+        of_keys, of_queries = relations or (None, None)
+        self.call(
+            "leaky_gradient", key, keys, queries, *edges.by_source(), *both, of_keys, slope,
+            onto is not None, grad_key.flatten(1), None,
+        )  # fmt: skip
+        self.call(
+            "leaky_gradient", key, queries, keys, *edges.by_group(), *both, of_queries, slope,
+            False, grad_query.flatten(1), grad_att,
+        )  # fmt: skip
         return grad_key, grad_query, grad_att
 
     def weighted_sums(self, weights: Tensor, x: Tensor, walk: Walk) -> Tensor:
@@ -62,17 +81,56 @@ class Attention:
         )  # fmt: skip
         return grad_weights, grad_x
 
+    def take_rows(self, parts: Sequence[Tensor], index: Tensor) -> Tensor:
+        out = parts[0].new_empty(index.shape[0], parts[0].shape[1])
+        self.call("take_rows", out, *_listed(parts), index, out)
+        return out
+
+    def pool_dots(
+        self, parts: Sequence[Tensor], source: Tensor, probes: Tensor, group: Tensor
+    ) -> Tensor:
+        out = probes.new_empty(source.shape[0], probes.shape[0], dtype=wide_dtype(probes.dtype))
+        self.call("pool_dots", probes, *_listed(parts), source, by_rows(probes), group, out)
+        return out
+
+    def pool(self, parts: Sequence[Tensor], source: Tensor, ptr: Tensor, weights: Tensor) -> Tensor:
+        out = parts[0].new_empty(weights.shape[1], ptr.shape[0] - 1, parts[0].shape[1])
+        self.call("pool", out, *_listed(parts), source, ptr, weights.contiguous(), out)
+        return out
+
+    def unpool(
+        self, mixtures: Sequence[Mixture], ptr: Tensor, order: Tensor, onto: Tensor | None
+    ) -> Tensor:
+        like, listed = mixtures[0].rows, list[Tensor]()
+        out = like.new_empty(ptr.shape[0] - 1, like.shape[2]) if onto is None else onto
+        for weights, rows, group in mixtures:
+            listed += weights.contiguous(), by_rows(rows), group
+        self.call("unpool", out, len(mixtures), *listed, ptr, order, onto is not None, out)
+        return out
+
     def _scores(
-        self, key: Tensor, query: Tensor, edges: SortedEdges, att: Tensor | None, slope: float
+        self,
+        key: Tensor,
+        query: Tensor,
+        edges: SortedEdges,
+        att: Tensor | None,
+        relation: Tensor | None,
+        slope: float,
     ) -> Tensor:
         out = key.new_empty(edges.source.shape[0], key.shape[1], dtype=wide_dtype(key.dtype))
-        operands = _rows(key), edges.source, _rows(query), edges.group, att, slope, out
+        operands = _rows(key), edges.source, _rows(query), edges.group, att, relation, slope, out
         self.call("edge_scores", key, *operands)
         return out
 
 
 def _rows(x: Tensor) -> Tensor:
     return by_rows(x.flatten(1))
+
+
+def _listed(parts: Sequence[Tensor]) -> tuple[Any, ...]:
+    if len(parts) > _MOST_PARTS:
+        return 1, by_rows(torch.cat(tuple(parts)))
+    return len(parts), *map(by_rows, parts)
 
 
 def _aligned(att: Tensor) -> Tensor:

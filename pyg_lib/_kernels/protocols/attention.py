@@ -1,10 +1,12 @@
 """Attention over edges."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from torch import Tensor
 
 from pyg_lib._kernels.types.edges import SortedEdges, Walk
+from pyg_lib._kernels.types.heads import Mixture, Relations
 
 
 class Attention(Protocol):
@@ -12,6 +14,9 @@ class Attention(Protocol):
 
     Those numbers and `att` are float32, or float64 beside rows of float64. No kernel makes a row
     for each edge.
+
+    Pooling reads rows that all heads share, from `parts` that count as laid end to end. What has
+    heads is then [heads, groups, width].
     """
 
     def take(self, numbers: Tensor, order: Tensor) -> Tensor:
@@ -21,9 +26,15 @@ class Attention(Protocol):
         """``key[source] · query[group]``."""
 
     def leaky_scores(
-        self, key: Tensor, query: Tensor, edges: SortedEdges, att: Tensor, slope: float
+        self,
+        key: Tensor,
+        query: Tensor,
+        edges: SortedEdges,
+        att: Tensor,
+        slope: float,
+        relations: Relations | None = None,
     ) -> Tensor:
-        """``att · leaky_relu(key[source] + query[group])``."""
+        """``att · leaky_relu(key[source] + query[group])``. With `relations`, `att` is a stack."""
 
     def leaky_gradients(
         self,
@@ -34,9 +45,10 @@ class Attention(Protocol):
         att: Tensor,
         slope: float,
         onto: Tensor | None = None,
+        relations: Relations | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Of `key`, `query` and `att`, from that of the scores. The first may be added `onto` a
-        contiguous tensor."""
+        contiguous tensor. With `relations`, the last is each query's share."""
 
     def weighted_sums(self, weights: Tensor, x: Tensor, walk: Walk) -> Tensor:
         """For each node of the walk, the sum of ``weights[edge] * x[other]``."""
@@ -45,3 +57,20 @@ class Attention(Protocol):
         self, grad: Tensor, weights: Tensor, x: Tensor, edges: SortedEdges
     ) -> tuple[Tensor, Tensor]:
         """Of `weights` and `x`, from that of their sums by group."""
+
+    def take_rows(self, parts: Sequence[Tensor], index: Tensor) -> Tensor:
+        """``parts[index]``, contiguous."""
+
+    def pool_dots(
+        self, parts: Sequence[Tensor], source: Tensor, probes: Tensor, group: Tensor
+    ) -> Tensor:
+        """``parts[source[e]] · probes[h, group[e]]``."""
+
+    def pool(self, parts: Sequence[Tensor], source: Tensor, ptr: Tensor, weights: Tensor) -> Tensor:
+        """For each head and segment, the sum of ``weights[e, h] * parts[source[e]]``."""
+
+    def unpool(
+        self, mixtures: Sequence[Mixture], ptr: Tensor, order: Tensor, onto: Tensor | None
+    ) -> Tensor:
+        """For each segment, the sum of one or two mixtures over its edges in `order`. It may be
+        added `onto` a contiguous matrix."""

@@ -1,4 +1,4 @@
-"""The usual attention as one autograd node. It keeps its weights, and works on them in place."""
+"""The usual attention as one autograd node. It keeps its weights."""
 
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import are_plain
 from pyg_lib._runtime.shortcut import Shortcut
 from pyg_lib.ops._aggregate.joined import check_forms, forms
+from pyg_lib.ops._attention import passes
 from pyg_lib.ops._attention.operands import Operands, Score
 from pyg_lib.ops._attention.steps import Steps
 
@@ -46,21 +47,7 @@ class _Eager(Shortcut):
         """Whoever sorted the edges has checked them."""
 
     def run(self, needs: Arguments, call: _Call, *tensors: Any) -> tuple[Tensor, Arguments]:
-        (op, edges, score, _), given = call, _operands(*tensors)
-        backend = kernels_for(given.value)
-        kernels = backend.attention
-        if score.kind == "dot":
-            scores = kernels.dot_scores(given.key, given.query, edges)
-        else:
-            key, query, att = given.as_gatv2()
-            scores = kernels.leaky_scores(key, query, edges, att, score.slope)
-        if score.scale is not None:
-            scores *= score.scale
-        if given.edge_score is not None:
-            scores += kernels.take(given.edge_score, edges.edge_order)
-        weights = backend.groups.softmax((op, "graph"), scores, edges.group_ptr, len(given.query))
-        del scores
-        out = kernels.weighted_sums(_used(weights, given, edges), given.value, edges.by_group())
+        out, weights = passes.forward(call.op, _operands(*tensors), call.edges, call.score)
         call.forms[:] = forms(saved := (*tensors, weights))
         return out, saved
 
@@ -69,30 +56,13 @@ class _Eager(Shortcut):
     ) -> Arguments:
         check_forms(call.op, saved, call.forms)
         (_, edges, score, _), (*tensors, weights), (grad,) = call, saved, grads
-        given, backend = _operands(*tensors), kernels_for(grad)
-        kernels, used = backend.attention, _used(weights, given, edges)
+        given = _operands(*tensors)
         if not (needs[0] or needs[1] or needs[3]):
-            return None, None, kernels.weighted_sums(used, grad, edges.by_source()), *[None] * 3
-
-        of_scores, of_value = kernels.weighted_gradients(grad, used, given.value, edges)
-        of_scores *= used
-        del used
-        totals = backend.gather.gather_sum(of_scores, edges.group_ptr, None)
-        of_scores.addcmul_(weights, kernels.take(totals, edges.group), value=-1)
-        if score.scale is not None:
-            of_scores *= score.scale
-
-        shared, of_att = of_value if tensors[2] is None else None, None
-        if score.kind == "dot":
-            of_key = kernels.weighted_sums(of_scores, given.query, edges.by_source())
-            of_key = of_key if shared is None else shared.add_(of_key)
-            of_query = kernels.weighted_sums(of_scores, given.key, edges.by_group())
-        else:
-            key, query, att = given.as_gatv2()
-            of_key, of_query, of_att = kernels.leaky_gradients(
-                of_scores, key, query, edges, att, score.slope, shared
-            )
-        return _in_order(tensors, of_query, of_key, of_value, of_att)
+            used = passes.used_weights(weights, given.edge_weight, edges)
+            of_value = kernels_for(grad).attention.weighted_sums(used, grad, edges.by_source())
+            return None, None, of_value, *[None] * 3
+        found = passes.backward(grad, given, weights, edges, score, tensors[2] is None)
+        return _in_order(tensors, *found)
 
     def compose_backward(
         self, needs: Arguments, call: _Call, saved: Arguments, *grads: Any
@@ -106,12 +76,6 @@ class _Eager(Shortcut):
 
 def _operands(query: Tensor, key: Tensor, value: Any, att: Any, *of_edges: Any) -> Operands:
     return Operands(query, key, key if value is None else value, att, None, None, *of_edges)
-
-
-def _used(weights: Tensor, given: Operands, edges: SortedEdges) -> Tensor:
-    if given.edge_weight is None:
-        return weights
-    return kernels_for(weights).attention.take(given.edge_weight, edges.edge_order).mul_(weights)
 
 
 def _in_order(tensors: Arguments, *grads: Any) -> Arguments:

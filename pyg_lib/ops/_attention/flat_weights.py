@@ -1,20 +1,15 @@
-"""The parameters of many attention layers, and the products that their scores are made of."""
+"""The parameters of many attention layers as stacks, and the gradients of those."""
 
-from collections.abc import Sequence
-from itertools import compress, cycle
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_lib._runtime.dispatch import unchecked_apply
-from pyg_lib.ops._aggregate.joined import Parts, unstack
-
-_LEAST_FACTOR = 2**-6  # A factor of 0 would hide the sign of its column from the gradient.
+from pyg_lib._runtime.dtypes import cast
 
 
 class Weights(NamedTuple):
-    """Of one relation as `Linear` holds them, or stacked. Any but the first may be None."""
+    """Of one relation, as `Linear` holds them. Any but the first may be None."""
 
     value: Any
     value_bias: Any = None
@@ -31,71 +26,42 @@ class Weights(NamedTuple):
     bias: Any = None
 
 
-Affine = tuple[Tensor, Tensor | None]
+class Stacks:
+    """A stack for each field of `Weights` that is given. Products take them in `dtype`."""
 
+    def __init__(self, stacks: dict[str, Tensor], dtype: torch.dtype, needs_grad: bool) -> None:
+        self.stacks, self.dtype, self.needs_grad = stacks, dtype, needs_grad
+        self.query = "query" if "query" in stacks else "value"
+        self.grads: dict[str, Tensor] = {}
 
-def keys_and_queries(score: str, stacked: Weights) -> tuple[Affine, Affine]:
-    """Each relation's `att` is folded into them, since a kernel takes only one for all edges."""
-    value = stacked.value, stacked.value_bias
-    query = value if stacked.query is None else (stacked.query, stacked.query_bias)
-    if score == "dot":
-        return (stacked.key, stacked.key_bias), query
-    if score == "additive":
-        return _times(stacked.att, value[0]), _times(stacked.query_att, query[0])
-    # A leaky ReLU lets positive factors through, and `att` is the difference of two of them. So
-    # each column is taken twice, and `signs` subtracts the second.
-    second = stacked.att.detach().clamp(max=0) * -2 + _LEAST_FACTOR
-    factors = torch.stack([stacked.att + second, second], 3).squeeze(1)
-    return _scaled(factors, *value), _scaled(factors, *query)
+    def weight(self, field: str) -> Tensor:
+        return cast(self.stacks[field], self.dtype)
 
+    def bias(self, field: str) -> Tensor | None:
+        """The one that goes with a weight."""
+        return self.weight(name) if (name := f"{field}_bias") in self.stacks else None
 
-def signs(heads: int, width: int, like: Tensor, dtype: torch.dtype) -> Tensor:
-    """The `att` that goes with the keys and queries of GATv2."""
-    att = like.new_ones(heads, 2 * width, dtype=dtype)
-    att[:, width:].neg_()
-    return att
+    def add_grad(self, field: str, grad: Tensor) -> None:
+        """It may change later, so it must have memory of its own."""
+        if field in self.grads:
+            self.grads[field] += grad
+        else:
+            self.grads[field] = cast(grad, self.stacks[field].dtype).contiguous()
 
+    def fold(self, att: str, field: str) -> Tensor:
+        """``att · (weight x)`` is ``(att weight) · x``, so it takes a probe: [H, relations, in]."""
+        vectors, weight = self._by_head(att, field)
+        probes = cast(torch.bmm(vectors, weight), self.dtype)
+        relations, _, heads, _ = self.stacks[att].shape
+        return probes.view(relations, heads, weight.shape[2]).transpose(0, 1)
 
-def _times(att: Tensor, weight: Tensor) -> Affine:
-    return (att.transpose(1, 2) @ weight.unflatten(1, att.shape[2:])).squeeze(2), None
+    def fold_backward(self, att: str, field: str, grad: Tensor) -> None:
+        vectors, weight = self._by_head(att, field)
+        grad = cast(grad, weight.dtype).transpose(0, 1).flatten(0, 1).unsqueeze(1)
+        self.add_grad(att, torch.bmm(grad, weight.mT).view_as(self.stacks[att]))
+        self.add_grad(field, (vectors.mT * grad).view_as(self.stacks[field]))
 
-
-def _scaled(factors: Tensor, weight: Tensor, bias: Tensor | None) -> Affine:
-    _, heads, _, width = factors.shape
-    return (
-        (factors.unsqueeze(4) * weight.unflatten(1, (heads, 1, width))).flatten(1, 3),
-        None if bias is None else (factors * bias.unflatten(1, (heads, 1, width))).flatten(1),
-    )
-
-
-class _Stack(torch.autograd.Function):
-    """A stack for each run of ``len(owners)`` tensors. Each gets a gradient only if its owner among
-    the `outputs` does."""
-
-    @staticmethod
-    def forward(ctx: Any, outputs: Parts, owners: Sequence[int], *tensors: Tensor) -> Any:
-        count, needs = len(owners), ctx.needs_input_grad[2:]
-        outputs.trained.update(compress(cycle(owners), needs))
-        ctx.outputs, ctx.owners = outputs, owners
-        ctx.set_materialize_grads(False)
-        runs = [slice(first, first + count) for first in range(0, len(tensors), count)]
-        stacks = [torch.stack(tensors[run]) for run in runs]
-        ctx.mark_non_differentiable(
-            *(each for each, run in zip(stacks, runs, strict=True) if not any(needs[run]))
-        )
-        return tuple(stacks)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        matters = [owner in ctx.outputs.used for owner in ctx.owners]
-        found: list[Tensor | None] = [None, None]
-        for grad in grads:
-            if grad is None:
-                found += [None] * len(matters)
-                continue
-            pieces = unstack(grad.contiguous())
-            found += [piece if does else None for piece, does in zip(pieces, matters, strict=True)]
-        return tuple(found)
-
-
-stack = unchecked_apply(_Stack)
+    def _by_head(self, att: str, field: str) -> tuple[Tensor, Tensor]:
+        (relations, _, heads, width), weight = self.stacks[att].shape, self.stacks[field]
+        vectors = self.stacks[att].view(relations * heads, 1, width)
+        return vectors, weight.view(relations * heads, width, weight.shape[2])
