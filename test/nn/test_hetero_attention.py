@@ -34,6 +34,7 @@ OPTIONS = {
     "transformer-bare": partial(stock.TransformerConv, K, K, 3, concat=False, bias=False),
 }
 each_layer, slow = pytest.mark.parametrize("name", LAYERS), pytest.mark.slow
+each_side = pytest.mark.usefixtures("side")
 
 
 @pytest.fixture
@@ -41,11 +42,10 @@ def device(anywhere):
     return anywhere
 
 
-@pytest.fixture(autouse=True, params=["pooled", "projected"])
+@pytest.fixture(params=["pooled", "projected"])
 def side(request, monkeypatch):
     """Which comes first for the sources, where the layer allows both."""
     monkeypatch.setattr(flat_forward, "pooling_pays", lambda *_: request.param == "pooled")
-    return request.param
 
 
 @pytest.fixture
@@ -76,6 +76,7 @@ def assert_together(model):
 
 
 @each_layer
+@each_side
 def test_one_layer(device, batch, name):
     models = twins(conv(LAYERS[name]), device)
     assert_agree(*models, *batch(), read=lambda out: out["b"])
@@ -85,6 +86,7 @@ def test_one_layer(device, batch, name):
 @slow
 @pytest.mark.parametrize("name", LAYERS | OPTIONS)
 @pytest.mark.parametrize("order", [1, 2])
+@each_side
 def test_what_cannot_reach_the_loss_has_no_gradient(device, batch, name, order):
     models = twins(Two((LAYERS | OPTIONS)[name]), device)
     for read in lambda out: out, lambda out: out["a"]:
@@ -104,6 +106,7 @@ def test_other_aggregations_across_edge_types(device, batch, name, aggr):
 @slow
 @pytest.mark.parametrize("kind", [stock.GATConv, stock.GATv2Conv])
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@each_side
 def test_self_loops_replace_those_of_the_edges(device, batch, kind, flow):
     models = twins(conv(partial(kind, K, 2, 2, flow=flow), WITHIN), device)
     for count, order in (40, 1), (7, 2), (0, 1):
@@ -121,6 +124,7 @@ def test_any_att_of_gatv2_gets_its_gradient(device, batch, value):
 
 @slow
 @each_layer
+@each_side
 def test_lazy_sizes_and_a_width_for_each_node_type(device, batch, name):
     types = [(s, f"{relation}_{i}", d) for s, relation, d in TYPES for i in range(2)]
     models = twins(conv(partial(KINDS[name], (-1, -1), 3, 2), types), device)
@@ -142,6 +146,7 @@ def test_mixed_with_other_layers_and_shared(device, batch):
 
 @slow
 @each_layer
+@each_side
 def test_a_batch_may_lack_types_in_any_order(device, batch, name):
     models, (xs, graphs) = twins(conv(LAYERS[name]), device), batch()
     assert_agree(*models, dict(reversed(xs.items())), {t: graphs[t] for t in reversed(TYPES[1:5])})
@@ -155,6 +160,7 @@ def test_a_batch_may_lack_types_in_any_order(device, batch, name):
 
 @slow
 @each_layer
+@each_side
 def test_the_spare_pairs_of_a_cuda_graph_count_for_nothing(device, batch, name, monkeypatch):
     for module in ends, flat_graph:
         monkeypatch.setattr(module, "read_record", lambda *_: None)
@@ -165,6 +171,7 @@ def test_the_spare_pairs_of_a_cuda_graph_count_for_nothing(device, batch, name, 
 @slow
 @each_layer
 @pytest.mark.parametrize("frozen", ["weight", "bias", "att", "to1", "convs"])
+@each_side
 def test_frozen_parameters_and_features(device, batch, name, frozen):
     models, (xs, graphs) = twins(conv(LAYERS[name]), device), batch()
     for model in models:
@@ -195,6 +202,7 @@ def test_watched_layers_and_rare_options_run_alone(device, batch):
 
 
 @slow
+@each_side
 def test_dropout_has_pygs_distribution(device, batch):
     models, inputs = twins(conv(partial(LAYERS["gat"], dropout=0.5)), device), batch()
     with torch.no_grad():
@@ -206,6 +214,53 @@ def test_dropout_has_pygs_distribution(device, batch):
 
 @slow
 @each_layer
+@each_side
+def test_a_recorded_backward_drops_the_same_edges(device, batch, name):
+    options = {"bias": False} if name == "transformer" else {"add_self_loops": True}
+    _, fused = twins(conv(partial(LAYERS[name], dropout=0.5, **options), WITHIN), device)
+    xs, graphs = batch(WITHIN)
+    loss, leaves = fused(xs, graphs)["a"].sin().sum(), [xs["a"], *fused.parameters()]
+    grad = partial(torch.autograd.grad, loss, leaves, allow_unused=True)
+    assert_close(grad(create_graph=True), grad())
+
+
+@slow
+@each_layer
+@each_side
+def test_wide_rows_hubs_and_many_node_types(device, features, name):
+    nodes = {f"n{i}": 300 if i < 2 else i for i in range(35)}
+    types = [(key, "to", f"n{i % 2}") for i, key in enumerate(nodes)]
+    xs = {key: features(rows, 72) for key, rows in nodes.items()}
+    graphs = {t: edges(10 * nodes[t[0]], nodes[t[0]], 300, device) for t in types}
+    models = twins(conv(partial(KINDS[name], 72, 16, 5), types), device)
+    for lists in graphs, {t: graphs[t] for t in types[:5]}:
+        assert_agree(*models, xs, lists, read=lambda out: out["n1"])
+
+
+@slow
+@pytest.mark.parametrize("name", ["gat", "transformer"])
+@pytest.mark.parametrize(("sources", "pools"), [(400, True), (20, False)])
+def test_only_a_sampled_batch_is_pooled(device, features, name, sources, pools, monkeypatch):
+    made = []
+    monkeypatch.setattr(flat_forward, "Pooled", lambda *a: made.append(a) or flat_pooled.Pooled(*a))
+    types = [("a", f"to{i}", "b") for i in range(2)]
+    xs = {"a": features(sources, 32), "b": features(20, 32)}
+    graphs = {t: edges(400, sources, 20, device) for t in types}
+    assert_agree(*twins(conv(partial(KINDS[name], 32, 8, 4), types), device), xs, graphs)
+    assert bool(made) == pools
+
+
+def test_a_parameter_changed_in_place_is_refused_where_it_is_read_again(device, batch):
+    _, fused = twins(conv(LAYERS["gat"]), device)
+    loss, att = fused(*batch())["b"].sum(), fused.convs[TYPES[0]].att_src
+    att.detach().neg_()
+    with pytest.raises(RuntimeError, match="a parameter has been modified by an inplace"):
+        torch.autograd.grad(loss, att, create_graph=True)
+
+
+@slow
+@each_layer
+@each_side
 def test_gradients_have_memory_of_their_own(device, batch, name):
     models, inputs = twins(conv(LAYERS[name]), device), batch()
     for model in models:
@@ -237,6 +292,7 @@ def test_torchs_tools(device, batch, name):
 
 @slow
 @pytest.mark.parametrize("name", LAYERS | OPTIONS)
+@each_side
 def test_autocast_gives_pygs_dtypes(device, batch, name):
     models, (xs, graphs) = twins(conv((LAYERS | OPTIONS)[name]), device), batch()
     xs = {key: x.detach().float().requires_grad_() for key, x in xs.items()}
@@ -261,6 +317,7 @@ def test_errors_name_the_edge_type(device, batch, row, value):
 
 @slow
 @each_layer
+@each_side
 def test_the_calls_do_not_grow_with_the_edge_types(device, batch, name):
     def count(repeats):
         types = [(s, f"{relation}_{i}", d) for s, relation, d in WITHIN for i in range(repeats)]
@@ -311,6 +368,7 @@ def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
     assert_agree(*models, *inputs, is_fused=None)
 
 
+@each_side
 def test_backward_frees_the_plan_while_the_loss_is_kept(device, batch, monkeypatch):
     vectors = []
 

@@ -60,13 +60,13 @@ def _results(
             continue
         ends = edges.source[start:end], plan.destinations.node[edges.group[start:end]]
         edge_index = torch.stack([ends[0] - first_input[source], ends[1] - first_root[owner]])
-        of_edges = [
+        mask, factor = (
             None if each is None else each[edges.edge_order[start:end]]
             for each in (plan.mask, factors)
-        ]
+        )
         own = operands[count + relation :: len(plan.lengths)]
         weights = Weights(**dict(zip(layer.fields, own, strict=True)))
-        given = inputs[source], roots[owner], weights, edge_index, *of_edges
+        given = inputs[source], roots[owner], weights, edge_index, mask, factor
         yield _alone(layer.op, layer.settings, *given), grads[owner]
 
 
