@@ -1,13 +1,14 @@
 """Finds the attention layers of many edge types that can run as one."""
 
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain, autocast_dtype, autocast_sum_dtype
 from pyg_lib.nn import _dense
+from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._neighborhoods import Neighborhoods
 from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
 from pyg_lib.nn.gat_conv import GATConv, GATv2Conv
@@ -20,13 +21,63 @@ from pyg_lib.ops._graph.record import BadGraph
 
 FORWARDS = {kind: kind.forward for kind in (GATConv, GATv2Conv, TransformerConv)}
 
+# With so many numbers along its edges, an edge type takes longer on a GPU than on the host.
+_LARGE = 1 << 27
+
+
+class _Member(NamedTuple):
+    relation: Relation
+    layer: Any
+    graph: int
+    is_pair: bool
+
+
+class _Group(FlatAttention):
+    """Large edge types that reach most of their nodes take turns. Joining would spare them no
+    product, and they would share the cache."""
+
+    def __init__(
+        self, op: str, settings: Settings, members: Sequence[_Member], are_ends_alike: bool
+    ) -> None:
+        super().__init__(op, settings, [each.relation for each in members], are_ends_alike)
+        self.members = members
+
+    def run(self, values: Sequence[Any]) -> Sequence[Tensor]:
+        if not self._is_large_and_dense(values):
+            return super().run(values)
+        totals: dict[Hashable, Tensor] = {}
+        for member in self.members:
+            out, key = self._alone(member, values), (member.relation.key, member.relation.root)
+            totals[key] = totals[key] + out if key in totals else out
+        return list(totals.values())
+
+    def _is_large_and_dense(self, values: Sequence[Any]) -> bool:
+        edges = sum([each.shape[1] for each in self.edges(values)])
+        if edges * self.settings.heads * self.settings.width < _LARGE * len(self.members):
+            return False
+        ends = ((values[each.x], values[each.root]) for each, *_ in self.members)
+        return edges >= 2 * sum(max(map(len, both)) for both in ends)
+
+    def _alone(self, member: _Member, values: Sequence[Any]) -> Tensor:
+        relation, layer, graph, is_pair = member
+        x, root, loops = values[relation.x], values[relation.root], self.settings.adds_loops
+        given = Neighborhoods(
+            x, root, is_pair, values[graph], values[relation.edge_index], None,
+            len(root), "sum", False, len(root) if loops else None,
+        )  # fmt: skip
+        obstacles.note(layer, None)
+        try:
+            return layer._alone(given)
+        except BadGraph as error:
+            raise BadGraph(f"{self.op}: in {relation.name}: {error}") from None
+
 
 class AttentionSiblings:
     """Layers share a call if their settings, and the forms of their tensors, are the same."""
 
     def __init__(self, op: str, place: Callable[[Tensor], int]) -> None:
         self.op, self.place = op, place
-        self.groups: dict[tuple[Settings, bool, Hashable], dict[int, Relation]] = {}
+        self.groups: dict[tuple[Settings, bool, Hashable], dict[int, _Member]] = {}
 
     def offer(
         self, number: int, name: object, layer: Any, args: Any, kwargs: Any, key: Hashable
@@ -55,13 +106,14 @@ class AttentionSiblings:
         relation = Relation(
             name, key, self.place(x), self.place(root), self.place(given.edge_index), places
         )
-        self.groups.setdefault((settings, ends[0] == ends[1], forms), {})[number] = relation
+        member = _Member(relation, layer, self.place(given.graph), given.is_pair)
+        self.groups.setdefault((settings, ends[0] == ends[1], forms), {})[number] = member
 
     def finish(self) -> tuple[list[FlatAttention], set[int]]:
         """With the numbers of the layers that they cover. One without a sibling is better alone."""
         groups = {key: group for key, group in self.groups.items() if len(group) > 1}
-        calls = [
-            FlatAttention(self.op, settings, list(group.values()), are_ends_alike)
+        calls: list[FlatAttention] = [
+            _Group(self.op, settings, list(group.values()), are_ends_alike)
             for (settings, are_ends_alike, _), group in groups.items()
         ]
         return calls, set().union(*groups.values())

@@ -13,8 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from twins import assert_agree, edges, results, twins
 
 from pyg_lib._kernels import trace
-from pyg_lib.nn import report
-from pyg_lib.ops._aggregate import flat_graph
+from pyg_lib.nn import _attention_siblings, report
 from pyg_lib.ops._attention import ends, flat_forward, flat_pooled, flat_projected
 
 pytestmark = pytest.mark.filterwarnings("ignore:There exist node types")
@@ -162,8 +161,7 @@ def test_a_batch_may_lack_types_in_any_order(device, batch, name):
 @each_layer
 @each_side
 def test_the_spare_pairs_of_a_cuda_graph_count_for_nothing(device, batch, name, monkeypatch):
-    for module in ends, flat_graph:
-        monkeypatch.setattr(module, "read_record", lambda *_: None)
+    monkeypatch.setattr(ends, "read_record", lambda *_: None)
     monkeypatch.setattr(flat_pooled, "is_capturing", lambda _: True)
     assert_agree(*twins(Two(LAYERS[name]), device), *batch(), read=lambda out: out["a"])
 
@@ -248,6 +246,22 @@ def test_only_a_sampled_batch_is_pooled(device, features, name, sources, pools, 
     graphs = {t: edges(400, sources, 20, device) for t in types}
     assert_agree(*twins(conv(partial(KINDS[name], 32, 8, 4), types), device), xs, graphs)
     assert bool(made) == pools
+
+
+@slow
+@pytest.mark.parametrize("name", [*LAYERS, "loops"])
+def test_large_dense_edge_types_take_turns(device, batch, name, monkeypatch):
+    monkeypatch.setattr(_attention_siblings, "_LARGE", 100)
+    make = LAYERS.get(name, partial(stock.GATConv, K, 2, 2, flow="target_to_source"))
+    types = WITHIN if name == "loops" else TYPES
+    models = twins(conv(make, types), device)
+    for count, are_joined in (17, True), (60, False), (17, True):
+        assert_agree(*models, *batch(types, count=count), read=lambda out: out["b"])
+        assert {row.why == "as one with its siblings" for row in report(models[1])} == {are_joined}
+    xs, graphs = batch(types, count=60)
+    graphs[types[3]][0, 2] = 99
+    with pytest.raises(IndexError, match=r"^HeteroConv: .*'to3'.* 2 is 99$"):
+        models[1](xs, graphs)
 
 
 def test_a_parameter_changed_in_place_is_refused_where_it_is_read_again(device, batch):

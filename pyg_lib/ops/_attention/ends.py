@@ -1,14 +1,17 @@
 """The ends of a flat graph's edges: each is a pair of a relation and a node."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._kernels.types.edges import EdgeList, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib.ops._graph.record import read_record
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, join, upload
+from pyg_lib.ops._attention.steps import _inverse
+from pyg_lib.ops._graph.record import fetch, read_record
 
 
 class Pairs(NamedTuple):
@@ -34,26 +37,71 @@ def segment_of(ptr: Tensor, rows: int) -> Tensor:
     return torch.searchsorted(ptr[1:], each, right=True, out_int32=True)
 
 
-def plan_sources(
-    op: str, edges: SortedEdges, edge_ptr: Tensor, nodes: int, most_pairs: int
-) -> tuple[PairIndex, SortedEdges]:
-    """The pairs at the sources, and the edges from those. It waits for a GPU.
+class Ends:
+    """Plans the pairs at the destinations, and on request those at the sources, within one wait."""
 
-    `edges` lead from the `nodes`, and `edge_ptr` cuts them into their relations.
-    """
+    def __init__(self, graph: FlatGraph, flipped: Schema) -> None:
+        """`flipped` has inputs for outputs."""
+        self.graph, self.edge_index = graph, join([*graph.edges, *graph._loops()], 1)
+        self.flipped = FlatGraph(flipped, graph.output_rows, graph.input_rows, graph.edges)
+        self.sources: PairIndex | None = None
+        if 0 in (sum(graph.input_rows), sum(graph.output_rows)):
+            graph._refuse_bad_ids()
 
-    def room_for(record: Tensor) -> int:
-        pairs = read_record(op, record, lambda: None)
-        return most_pairs if pairs is None else pairs
+    def plan(self, table: Tensor, counts_sources: bool, meanwhile: Callable[[], None]) -> PairIndex:
+        """Of the destinations. What `meanwhile` queues runs while it waits for a GPU."""
+        records: list[Tensor] = []
 
-    relation = segment_of(edge_ptr, edges.source.shape[0])
-    counts = edge_ptr.shape[0] - 1, edges.group_ptr.shape[0] - 1, nodes
-    flipped = kernels_for(relation).planner.group_by_pair(
-        torch.stack([edges.group, edges.source]), relation, counts, False, room_for
-    )
-    order = flipped.edge_order
-    source = torch.empty_like(order).scatter_(0, order.long(), flipped.pair)
-    return flipped, SortedEdges(
-        edges.edge_order, edges.group_ptr, source, edges.group,
-        flipped.pair_ptr, order, flipped.source,
-    )  # fmt: skip
+        def wait() -> None:
+            arrived = fetch(join(records))
+            meanwhile()
+            records[:] = arrived().view(-1, 2)
+
+        def room_for_destinations(record: Tensor) -> int:
+            records.append(record)
+            if counts_sources:  # That plan runs inside this one, and fetches the records of both.
+                self._plan_sources(room_for_sources)
+            else:
+                wait()
+            return self._room(records[0], self.graph)
+
+        def room_for_sources(record: Tensor) -> int:
+            records.append(record)
+            wait()
+            return self._room(records[1], self.flipped)
+
+        return _group(self.graph, self.edge_index, table, room_for_destinations)
+
+    def most_sources(self) -> int:
+        """Their pairs, or a bound if they were not counted."""
+        if self.sources is None:
+            return self.flipped._most_pairs()
+        return self.sources.destination.shape[0]
+
+    def from_sources(self, edges: SortedEdges) -> tuple[PairIndex, SortedEdges]:
+        """The pairs at the sources, and the planned `edges` as they lead from those. Pairs that
+        were not counted get room for the most that there can be, so nothing waits again."""
+        sources = self.sources or self._plan_sources(lambda _: self.most_sources())
+        order = sources.by_pair(_inverse(edges.edge_order))
+        source = torch.empty_like(order).scatter_(0, order.long(), sources.pair)
+        return sources, SortedEdges(
+            edges.edge_order, edges.group_ptr, source, edges.group,
+            sources.pair_ptr, order, edges.group.index_select(0, order),
+        )  # fmt: skip
+
+    def _plan_sources(self, room_for: Callable[[Tensor], int]) -> PairIndex:
+        (table,) = upload([self.flipped.table()], self.edge_index)
+        self.sources = _group(self.flipped, self.edge_index.flip(0), table, room_for)
+        return self.sources
+
+    def _room(self, record: Tensor, of: FlatGraph) -> int:
+        pairs = read_record(of.schema.op, record, self.graph._refuse_bad_ids)
+        return of._most_pairs() if pairs is None else pairs
+
+
+def _group(
+    graph: FlatGraph, edge_index: Tensor, table: Tensor, room_for: Callable[[Tensor], int]
+) -> PairIndex:
+    lists = table.view(-1, len(EdgeList._fields))
+    counts = len(graph.edges), sum(graph.input_rows), sum(graph.output_rows)
+    return kernels_for(edge_index).planner.group_by_pair(edge_index, lists, counts, False, room_for)

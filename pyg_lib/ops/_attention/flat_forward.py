@@ -16,7 +16,7 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._runtime.dtypes import cast, wide_dtype
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join, upload
-from pyg_lib.ops._attention.ends import pairs_of
+from pyg_lib.ops._attention.ends import Ends, pairs_of
 from pyg_lib.ops._attention.flat_layer import Kept, Layer, Plan
 from pyg_lib.ops._attention.flat_pooled import Pooled, can_pool, pooling_pays
 from pyg_lib.ops._attention.flat_projected import Projected
@@ -24,6 +24,8 @@ from pyg_lib.ops._attention.flat_weights import Stacks
 from pyg_lib.ops._attention.pair_rows import Nodes
 
 Side = Pooled | Projected
+# With at most so many edges for each node, as in a sampled batch, few edges share a source.
+_SPARSE = 2.5
 
 
 def forward(
@@ -46,11 +48,18 @@ def forward(
         nonlocal out
         out = _of_roots(layer, roots, stacks, ptr, sum(graph.output_rows))
 
-    index, _ = graph.plan(table, features[0], False, meanwhile=start_without_edges)
+    ends, may_pool = Ends(graph, layer.flipped), can_pool(layer, table)
+    counts_sources = not may_pool or sum(lengths) > _SPARSE * sum(x.rows)
+    index = ends.plan(table, counts_sources, meanwhile=start_without_edges)
     destinations = pairs_of(index, settings.score.kind != "dot")
     mask = _mask(layer, edges, sum(lengths)) if settings.adds_loops else None
     plan = Plan(SortedEdges(*index[:7]), destinations, edge_ptr, lengths, owners, mask)
-    side, sums = _attend(layer, plan, x, roots, stacks, kept)
+    if may_pool and pooling_pays(layer, plan, x.parts[0].shape[1], ends.most_sources()):
+        side: Side = Pooled(layer, plan)
+    else:
+        side = Projected(layer, plan, ends)
+    del ends
+    sums = _attend(side, x, roots, stacks, kept)
 
     gather = kernels_for(sums).gather
     if out is None:
@@ -89,11 +98,12 @@ def _mask(layer: Layer, edges: Sequence[Tensor], count: int) -> Tensor:
     return mask[:, None].expand(-1, layer.settings.heads)
 
 
-def _attend(
-    layer: Layer, plan: Plan, x: Nodes, roots: Nodes, stacks: Stacks, kept: Kept
-) -> tuple[Side, Tensor]:
+def _attend(side: Side, x: Nodes, roots: Nodes, stacks: Stacks, kept: Kept) -> Tensor:
     """A row for each pair of a relation and a destination."""
-    score, heads, width, concat, dropout, _, dtype, out_dtype = layer.settings
+    plan, (score, heads, width, concat, dropout, _, dtype, out_dtype) = (
+        side.plan,
+        side.layer.settings,
+    )
     if score.kind == "additive":
         kept["query_probes"] = stacks.fold("query_att", stacks.query)
         query = roots.score(plan.destinations, kept["query_probes"])
@@ -102,13 +112,7 @@ def _attend(
     if dropout:
         ones = query.new_ones(sum(plan.lengths), heads, dtype=wide_dtype(dtype))
         kept["factors"] = torch.dropout(ones, dropout, True)
-
-    most_sources = sum(map(min, plan.lengths, layer.schema.of_sources(x.rows)))
-    if can_pool(layer, plan) and pooling_pays(layer, plan, x.parts[0].shape[1], most_sources):
-        side: Side = Pooled(layer, plan)
-    else:
-        side = Projected(layer, plan, sum(x.rows), most_sources)
     sums = side.forward(x, query, stacks, kept)
     if concat:
-        return side, cast(sums, out_dtype)
-    return side, sums.unflatten(1, (heads, width)).mean(1, dtype=out_dtype)
+        return cast(sums, out_dtype)
+    return sums.unflatten(1, (heads, width)).mean(1, dtype=out_dtype)

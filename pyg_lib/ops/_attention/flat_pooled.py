@@ -18,13 +18,12 @@ from pyg_lib.ops._attention.flat_weights import Stacks
 from pyg_lib.ops._attention.pair_rows import Nodes
 
 
-def can_pool(layer: Layer, plan: Plan) -> bool:
+def can_pool(layer: Layer, like: Tensor) -> bool:
     """A bias of the values needs weights that add up to 1, which neither dropout nor the spare
     pairs of a CUDA graph leave."""
-    settings, pairs = layer.settings, plan.destinations.node
-    if "value_bias" in layer.fields and (settings.dropout or is_capturing(pairs)):
+    if "value_bias" in layer.fields and (layer.settings.dropout or is_capturing(like)):
         return False
-    return settings.score.kind != "gatv2" and settings.heads * pairs.shape[0] <= MOST_IDS
+    return layer.settings.score.kind != "gatv2"
 
 
 def pooling_pays(layer: Layer, plan: Plan, features: int, sources: int) -> bool:
@@ -35,7 +34,8 @@ def pooling_pays(layer: Layer, plan: Plan, features: int, sources: int) -> bool:
     product = features * out / 16  # Of a row, with both gradients.
     pooled = 0.6 * edges * features * (4 + heads) + pairs * (6 * heads * features + product)
     projected = 0.6 * edges * out * 3 + sources * (5 * (features + out) + product)
-    return pooled < projected and pairs * heads * features <= 1.5 * sources * out
+    fits = pairs * heads * features <= 1.5 * sources * out and pairs * heads <= MOST_IDS
+    return fits and pooled < projected
 
 
 class Pooled:

@@ -6,7 +6,7 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.heads import Relations
 from pyg_lib._runtime.dtypes import widened
 from pyg_lib.ops._attention import passes
-from pyg_lib.ops._attention.ends import pairs_of, plan_sources
+from pyg_lib.ops._attention.ends import Ends, pairs_of
 from pyg_lib.ops._attention.flat_layer import Kept, Layer, Plan
 from pyg_lib.ops._attention.flat_weights import Stacks
 from pyg_lib.ops._attention.operands import Operands
@@ -16,9 +16,9 @@ from pyg_lib.ops._attention.pair_rows import Nodes
 class Projected:
     """It then runs between pairs, as on one graph."""
 
-    def __init__(self, layer: Layer, plan: Plan, nodes: int, most_sources: int) -> None:
+    def __init__(self, layer: Layer, plan: Plan, ends: Ends) -> None:
         self.layer, self.plan, self.score = layer, plan, layer.settings.score
-        index, self.edges = plan_sources(layer.op, plan.edges, plan.edge_ptr, nodes, most_sources)
+        index, self.edges = ends.from_sources(plan.edges)
         self.sources, self.relations = pairs_of(index, self.score.kind != "dot"), None
         if self.score.kind == "gatv2":
             assert self.sources.relation is not None
