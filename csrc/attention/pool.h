@@ -1,14 +1,14 @@
 // Attention on rows that all heads share. protocols/attention.py defines its kernels.
 //
-// Those rows come in parts, which count as laid end to end. What has heads is a stack of matrices,
-// one for each head.
+// Those rows come in parts, which count as laid end to end. What has heads is
+// [groups, heads, width].
 #pragma once
 
 #include "common/export.h"
 
 namespace pyg::attention {
 
-// Gives an edge the sum over the heads of weights[edge, head] * rows[head, group[edge]].
+// Gives an edge the sum over the heads of weights[edge, head] * rows[group[edge], head].
 struct Mixture {
   Tensor weights, rows, group;
 

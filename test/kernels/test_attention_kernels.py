@@ -33,20 +33,20 @@ def test_pooling(device, name, heads, width, rows):
     parts = [precision.randn(count, width, device=device) for count in rows]
     parts[1] = precision.randn(rows[1], width + 8, device=device)[:, :width]
     parts[4] = parts[4][:1].expand_as(parts[4])
-    probes = precision.randn(GROUPS, heads, width, device=device).transpose(0, 1)
+    probes = precision.randn(GROUPS, heads, width, device=device)
     weights = torch.randn(EDGES, heads, device=device, dtype=wide_dtype(precision.dtype))
     kernels, x = kernels_for(weights).attention, torch.cat(parts)[edges.source]
     assert torch.equal(kernels.take_rows(parts, edges.source), x)
 
-    x, own = x.double()[:, None], probes.double().transpose(0, 1)[edges.group]
+    x, own = x.double()[:, None], probes.double()[edges.group]
     dots = kernels.pool_dots(parts, edges.source, probes, edges.group)
     assert_within(dots, (x * own).sum(2), precision.tolerance)
-    pooled = kernels.pool(parts, edges.source, edges.group_ptr, weights).transpose(0, 1)
+    pooled = kernels.pool(parts, edges.source, edges.group_ptr, weights)
     precision.assert_close(pooled, summed(weights[..., None] * x, edges.group, GROUPS))
 
     mixed = summed((weights[..., None] * own).sum(1), edges.source, NODES)
     first, by_source = Mixture(weights, probes, edges.group), edges[4:6]
-    second = Mixture(2 * weights, probes.flip(1), GROUPS - 1 - edges.group)
+    second = Mixture(2 * weights, probes.flip(0), GROUPS - 1 - edges.group)
     precision.assert_close(kernels.unpool([first], *by_source, None), mixed)
     onto = precision.randn(NODES, width, device=device)
     expected = onto + 3 * mixed

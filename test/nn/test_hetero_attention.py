@@ -386,9 +386,9 @@ def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
 def test_backward_frees_the_plan_while_the_loss_is_kept(device, batch, monkeypatch):
     vectors = []
 
-    def pairs_of(index, *args):
+    def pairs_of(index):
         vectors.extend(map(weakref.ref, index))
-        return ends.pairs_of(index, *args)
+        return ends.pairs_of(index)
 
     for module in flat_forward, flat_projected:
         monkeypatch.setattr(module, "pairs_of", pairs_of)

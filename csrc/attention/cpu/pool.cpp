@@ -15,20 +15,19 @@ namespace {
 
 using namespace cpu;
 
-// A matrix for each head, whose rows an index may pick.
+// The heads of each group, or of those that an index picks.
 template <class T>
 struct Heads {
-  Matrix<T> first;
-  int64_t count, stride;
+  Matrix<T> starts;
+  int64_t count;
 
-  explicit Heads(Tensor stack, Tensor index = Tensor())
-      : count(stack.size(0)), stride(stack.stride(0)) {
-    DLTensor one_head = stack.raw();
-    --one_head.ndim, ++one_head.shape, ++one_head.strides;
-    first = indexed_matrix<T>(Tensor(&one_head), index);
+  explicit Heads(Tensor stack, Tensor index = Tensor()) : count(stack.size(1)) {
+    DLTensor first_columns = stack.raw();
+    first_columns.ndim = 2;
+    starts = indexed_matrix<T>(Tensor(&first_columns), index);
   }
 
-  PYG_INLINE T* at(int64_t head, int64_t row) const { return first.at(row, 0) + head * stride; }
+  PYG_INLINE T* at(int64_t head, int64_t row) const { return starts.at(row, head); }
 };
 
 template <class T>
@@ -162,7 +161,7 @@ void pool(const Options& options, List<Tensor> parts, Tensor source, Tensor ptr,
     using T = decltype(zero);
     const std::vector<const T*> rows = find_rows<T>(parts, source);
     const PoolOp<T> op{{rows.data(), edges, width}, weights.data<Compute<T>>(), Heads<T>(out)};
-    SegmentReducer(op, Offsets(ptr), edges, out.size(0) * width).run(options.threads);
+    SegmentReducer(op, Offsets(ptr), edges, out.size(1) * width).run(options.threads);
   });
 }
 

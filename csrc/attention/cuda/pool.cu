@@ -24,15 +24,15 @@ __device__ __forceinline__ void first(int count, Body body) {
   }
 }
 
-// Entry e stands for row `index[e]` of each head's matrix.
+Matrix describe_heads(Tensor stack) { return describe_matrix(stack, 1, 0, 2); }
+
+// Entry e stands for the heads of group `index[e]`.
 struct GatheredHeads : Gathered {
   int count;
 
   static GatheredHeads of(Tensor stack, Tensor index) {
-    check(index.size(0) == 0 || stack.size(1) > 0,
-          "pyg_lib: a plan is damaged: it names rows of a matrix that has none");
-    return {{describe_matrix(stack, 0, 1, 2), index.data<int32_t>(), unsigned(stack.size(1) - 1)},
-            checked_size(stack.size(0))};
+    return {{describe_heads(stack), index.data<int32_t>(), pyg::last_row(stack, index)},
+            checked_size(stack.size(1))};
   }
 
   template <class V>
@@ -223,15 +223,13 @@ void pool_dots(const Options&, List<Tensor> parts, Tensor source, Tensor probes,
 void pool(const Options&, List<Tensor> parts, Tensor source, Tensor ptr, Tensor weights,
           Tensor out) {
   const GatheredParts x(parts, source);
-  const Matrix sums = describe_matrix(out, 0, 1, 2);
-  DLTensor one_head = out.raw();
-  --one_head.ndim, ++one_head.shape, ++one_head.strides;
+  const Matrix sums = describe_heads(out);
   with_vector_type(out.dtype(), std::min(x.vector_bytes, sums.vector_bytes), [&](auto vector) {
     using Op = PoolOp<decltype(vector)>;
-    const int heads = checked_size(out.size(0));
+    const int heads = checked_size(out.size(1));
     for (int head = 0; head < heads; head += kHeads) {
       const Op op{x, weights.data<typename Op::C>(), heads, head, sums};
-      reduce_segments(op, ptr, Label(), source, Tensor(&one_head));
+      reduce_segments(op, ptr, Label(), source, Transposed(out));  // A head sets the width.
     }
   });
 }
@@ -242,7 +240,7 @@ void unpool(const Options&, List<Mixture> mixtures, Tensor ptr, Tensor order, bo
   check(count <= kMostMixtures, "pyg_lib: a kernel got more than ", kMostMixtures, " mixtures");
   int bytes = describe_rows(out).vector_bytes;
   for (const Mixture& each : mixtures) {
-    bytes = std::min(bytes, describe_matrix(each.rows, 0, 1, 2).vector_bytes);
+    bytes = std::min(bytes, describe_heads(each.rows).vector_bytes);
   }
   with_vector_type(out.dtype(), bytes, [&](auto vector) {
     using Op = UnpoolOp<decltype(vector)>;

@@ -89,12 +89,12 @@ class Attention:
     def pool_dots(
         self, parts: Sequence[Tensor], source: Tensor, probes: Tensor, group: Tensor
     ) -> Tensor:
-        out = probes.new_empty(source.shape[0], probes.shape[0], dtype=wide_dtype(probes.dtype))
+        out = probes.new_empty(source.shape[0], probes.shape[1], dtype=wide_dtype(probes.dtype))
         self.call("pool_dots", probes, *_listed(parts), source, by_rows(probes), group, out)
         return out
 
     def pool(self, parts: Sequence[Tensor], source: Tensor, ptr: Tensor, weights: Tensor) -> Tensor:
-        out = parts[0].new_empty(weights.shape[1], ptr.shape[0] - 1, parts[0].shape[1])
+        out = parts[0].new_empty(ptr.shape[0] - 1, weights.shape[1], parts[0].shape[1])
         self.call("pool", out, *_listed(parts), source, ptr, weights.contiguous(), out)
         return out
 

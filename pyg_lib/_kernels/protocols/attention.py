@@ -15,8 +15,7 @@ class Attention(Protocol):
     Those numbers and `att` are float32, or float64 beside rows of float64. No kernel makes a row
     for each edge.
 
-    Pooling reads rows that all heads share, from `parts` that count as laid end to end. What has
-    heads is then [heads, groups, width].
+    Pooling reads rows that all heads share, from `parts` that count as laid end to end.
     """
 
     def take(self, numbers: Tensor, order: Tensor) -> Tensor:
@@ -64,10 +63,10 @@ class Attention(Protocol):
     def pool_dots(
         self, parts: Sequence[Tensor], source: Tensor, probes: Tensor, group: Tensor
     ) -> Tensor:
-        """``parts[source[e]] · probes[h, group[e]]``."""
+        """``parts[source[e]] · probes[group[e], h]``."""
 
     def pool(self, parts: Sequence[Tensor], source: Tensor, ptr: Tensor, weights: Tensor) -> Tensor:
-        """For each head and segment, the sum of ``weights[e, h] * parts[source[e]]``."""
+        """For each segment and head, the sum of ``weights[e, h] * parts[source[e]]``."""
 
     def unpool(
         self, mixtures: Sequence[Mixture], ptr: Tensor, order: Tensor, onto: Tensor | None

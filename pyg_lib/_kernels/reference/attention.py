@@ -89,21 +89,21 @@ def take_rows(parts: Sequence[Tensor], index: Tensor) -> Tensor:
 
 
 def pool_dots(parts: Sequence[Tensor], source: Tensor, probes: Tensor, group: Tensor) -> Tensor:
-    query = probes.detach().transpose(0, 1)
-    key = _joined(parts).unsqueeze(1).expand(-1, len(probes), -1)
+    query = probes.detach()
+    key = _joined(parts).unsqueeze(1).expand(-1, probes.shape[1], -1)
     return _scores(key, source, group, lambda k, group: k * query[group])
 
 
 def pool(parts: Sequence[Tensor], source: Tensor, ptr: Tensor, weights: Tensor) -> Tensor:
     x = _joined(parts)
-    return torch.stack([gather_sum(x, ptr, source, factors) for factors in weights.detach().T])
+    return torch.stack([gather_sum(x, ptr, source, factors) for factors in weights.detach().T], 1)
 
 
 def unpool(mixtures: Sequence[Mixture], ptr: Tensor, order: Tensor, onto: Tensor | None) -> Tensor:
     like = mixtures[0].rows
     sums = widened(like.new_zeros(len(ptr) - 1, like.shape[2]))
     for weights, rows, group in mixtures:
-        for factors, x in zip(weights.detach()[order].T, rows.detach(), strict=True):
+        for factors, x in zip(weights.detach()[order].T, rows.detach().unbind(1), strict=True):
             sums += gather_sum(widened(x), ptr, group[order], factors)
     return sums.to(like.dtype) if onto is None else onto.add_(sums)
 

@@ -13,7 +13,7 @@ class Relations(NamedTuple):
 
 
 class Mixture(NamedTuple):
-    """Gives edge e the sum of ``weights[e, h] * rows[h, group[e]]`` over the heads. `pool.h` has
+    """Gives edge e the sum of ``weights[e, h] * rows[group[e], h]`` over the heads. `pool.h` has
     its twin."""
 
     weights: Tensor

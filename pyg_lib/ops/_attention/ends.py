@@ -10,31 +10,24 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import EdgeList, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, join, upload
-from pyg_lib.ops._attention.steps import _inverse
+from pyg_lib.ops._attention.steps import _count, _inverse
 from pyg_lib.ops._graph.record import fetch, read_record
 
 
 class Pairs(NamedTuple):
-    """The last four vectors of a `PairIndex`, and one more."""
+    """The last four vectors of a `PairIndex`, and the relation of each pair."""
 
     relation_ptr: Tensor
     node: Tensor
     node_ptr: Tensor
     node_order: Tensor
-    relation: Tensor | None
-    """Of each pair, if the score needs it."""
+    relation: Tensor
 
 
-def pairs_of(index: PairIndex, with_relation: bool) -> Pairs:
+def pairs_of(index: PairIndex) -> Pairs:
     ptr, node = index.relation_ptr, index.destination
-    relation = segment_of(ptr, node.shape[0]) if with_relation else None
+    relation = torch.searchsorted(ptr[1:], _count(node), right=True, out_int32=True)
     return Pairs(ptr, node, index.destination_ptr, index.destination_order, relation)
-
-
-def segment_of(ptr: Tensor, rows: int) -> Tensor:
-    """Of each row."""
-    each = torch.arange(rows, dtype=torch.int32, device=ptr.device)
-    return torch.searchsorted(ptr[1:], each, right=True, out_int32=True)
 
 
 class Ends:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_lib._runtime.dtypes import cast
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._runtime.dtypes import cast, wide_dtype
 from pyg_lib.ops._aggregate.flat_graph import upload
-from pyg_lib.ops._aggregate.joined import unstack
 from pyg_lib.ops._attention.flat_forward import Side
 from pyg_lib.ops._attention.flat_layer import Kept, Layer
 from pyg_lib.ops._attention.flat_weights import Stacks
@@ -22,11 +22,14 @@ def backward(
 ) -> list[Tensor | None]:
     """Of each operand. What it gives one that no output with a gradient depends on is void."""
     layer, plan = side.layer, side.plan
-    settings, count = layer.settings, len(features)
+    settings, count, relations = layer.settings, len(features), len(plan.lengths)
     x, roots = layer.nodes(features, any(needs[:count]))
     stacks = Stacks({f: kept.pop(f) for f in layer.fields}, settings.dtype, any(needs[count:]))
 
-    of_query = side.backward(x, _of_pairs(side, roots, grads), stacks, kept)
+    parts = _with_zeros(grads, roots.rows)
+    if "bias" in layer.fields and "root" not in layer.fields and stacks.needs_grad:
+        stacks.add_grad("bias", _totals(parts, plan.ptr))
+    of_query = side.backward(x, _of_pairs(side, parts), stacks, kept)
     if settings.score.kind == "additive":
         fields = "query_att", stacks.query
         roots.score_backward(plan.destinations, kept["query_probes"], stacks, fields, of_query)
@@ -35,31 +38,41 @@ def backward(
     del of_query
     if "root" in layer.fields:
         _through_roots(layer, roots, features, stacks, grads)
-    elif "bias" in layer.fields and stacks.needs_grad:
-        _through_biases(stacks, grads)
 
     found: list[Tensor | None] = []
     for nodes in (x,) if x is roots else (roots, x):
         found += nodes.separate_grads(features[len(found)].dtype)
     for field in layer.fields:
         if (grad := stacks.grads.get(field)) is None:
-            found += [None] * len(plan.lengths)
-        elif field in ("root", "bias"):  # Clipping would scale a shared gradient twice.
-            found += unstack(grad.index_select(0, plan.owners))
-        else:
-            found += unstack(grad)
+            found += [None] * relations
+            continue
+        if field in ("root", "bias"):  # Clipping would scale a shared gradient twice.
+            grad = grad.index_select(0, plan.owners)
+        _, length, *rest = stacks.stacks[field].shape
+        found += grad.view(relations * length, *rest).unsafe_split_with_sizes([length] * relations)
     return found
 
 
-def _of_pairs(side: Side, roots: Nodes, grads: Sequence[Any]) -> Tensor:
+def _with_zeros(grads: Sequence[Any], rows: Sequence[int]) -> Sequence[Tensor]:
     """The outputs' gradients are never joined. A missing one is one row of zeros, repeated."""
-    settings, parts = side.layer.settings, grads
-    if any(grad is None for grad in grads):
-        like = next(grad for grad in grads if grad is not None)
-        zeros = like.new_zeros(like.shape[1])
-        pairs = zip(grads, roots.rows, strict=False)
-        parts = [zeros.expand(rows, -1) if grad is None else grad for grad, rows in pairs]
-    grad = roots.kernels.attention.take_rows(parts, side.plan.destinations.node)
+    if all(grad is not None for grad in grads):
+        return grads
+    like = next(grad for grad in grads if grad is not None)
+    zeros, pairs = like.new_zeros(like.shape[1]), zip(grads, rows, strict=False)
+    return [zeros.expand(count, -1) if grad is None else grad for grad, count in pairs]
+
+
+def _totals(parts: Sequence[Tensor], ptr: Tensor) -> Tensor:
+    """Of each part's rows, in launches that do not grow with the parts."""
+    rows = sum(part.shape[0] for part in parts)
+    each = torch.arange(rows, dtype=ptr.dtype, device=ptr.device)
+    ones = ptr.new_ones(rows, 1, dtype=wide_dtype(parts[0].dtype))
+    return kernels_for(ptr).attention.pool(parts, each, ptr, ones)
+
+
+def _of_pairs(side: Side, parts: Sequence[Tensor]) -> Tensor:
+    settings, node = side.layer.settings, side.plan.destinations.node
+    grad = kernels_for(node).attention.take_rows(parts, node)
     if settings.concat:
         return cast(grad, settings.dtype)
     return cast(grad.div_(settings.heads), settings.dtype).repeat(1, settings.heads)
@@ -87,9 +100,3 @@ def _through_roots(
     if terms is not None:
         pieces = list(compress(roots.separate_grads(dtype), used))
         torch._foreach_add_(pieces, terms.unsafe_split_with_sizes(grad.rows))
-
-
-def _through_biases(stacks: Stacks, grads: Sequence[Any]) -> None:
-    sums = [None if grad is None else grad.sum(0) for grad in grads]
-    void = next(each for each in sums if each is not None)
-    stacks.add_grad("bias", torch.stack([void if each is None else each for each in sums]))

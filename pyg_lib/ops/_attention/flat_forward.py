@@ -38,8 +38,15 @@ def forward(
     if settings.adds_loops:
         lengths = list(map(add, lengths, layer.schema.of_destinations(graph.output_rows)))
     offsets = ([0, *accumulate(each)] for each in (lengths, graph.output_rows))
-    table, edge_ptr, ptr, owner_ptr, owners = upload(
-        [graph.table(), *offsets, layer.owner_ptr, layer.schema.destinations], features[0]
+    table, edge_ptr, ptr, owner_ptr, owners, heads = upload(
+        [
+            graph.table(),
+            *offsets,
+            layer.owner_ptr,
+            layer.schema.destinations,
+            range(settings.heads),
+        ],
+        features[0],
     )
     kept = _stacked(layer, operands[len(features) :], owner_ptr)
     stacks, out = Stacks(dict(kept), settings.dtype, False), None
@@ -51,9 +58,9 @@ def forward(
     ends, may_pool = Ends(graph, layer.flipped), can_pool(layer, table)
     counts_sources = not may_pool or sum(lengths) > _SPARSE * sum(x.rows)
     index = ends.plan(table, counts_sources, meanwhile=start_without_edges)
-    destinations = pairs_of(index, settings.score.kind != "dot")
+    destinations = pairs_of(index)
     mask = _mask(layer, edges, sum(lengths)) if settings.adds_loops else None
-    plan = Plan(SortedEdges(*index[:7]), destinations, edge_ptr, lengths, owners, mask)
+    plan = Plan(SortedEdges(*index[:7]), destinations, edge_ptr, lengths, ptr, owners, heads, mask)
     if may_pool and pooling_pays(layer, plan, x.parts[0].shape[1], ends.most_sources()):
         side: Side = Pooled(layer, plan)
     else:
@@ -74,11 +81,13 @@ def _stacked(layer: Layer, parameters: Sequence[Tensor], owner_ptr: Tensor) -> K
     relations, stacks = len(layer.schema.names), {}
     for number, field in enumerate(layer.fields):
         each = tuple(parameters[number * relations : (number + 1) * relations])
-        shape = each[0].shape
-        stack = torch.cat(each).view(relations, shape.numel())  # `stack` would take a view of each.
+        stack, shape = torch.cat(each), each[0].shape  # `stack` would take a view of each.
         if field in ("root", "bias"):
-            stack = kernels_for(stack).gather.gather_sum(stack, owner_ptr, None)
-        stacks[field] = stack.view(stack.shape[0], *shape)
+            terms = stack.view(relations, shape.numel())
+            stack = kernels_for(terms).gather.gather_sum(terms, owner_ptr, None)
+            stacks[field] = stack.view(stack.shape[0], *shape)
+        else:
+            stacks[field] = stack.view(relations, *shape)
     return stacks
 
 

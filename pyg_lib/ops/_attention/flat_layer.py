@@ -104,8 +104,12 @@ class Plan(NamedTuple):
     edge_ptr: Tensor
     """The sorted edges of each relation."""
     lengths: list[int]
-    """Their numbers."""
+    """How many those are."""
+    ptr: Tensor
+    """The rows of each output."""
     owners: Tensor
     """The output of each relation."""
+    heads: Tensor
+    """Their numbers, from 0."""
     mask: Tensor | None
     """An `edge_score` against the edges' own loops, where loops are added."""

@@ -12,10 +12,11 @@ from pyg_lib._kernels.types.heads import Mixture
 from pyg_lib._runtime.checks import MOST_IDS
 from pyg_lib._runtime.modes import is_capturing
 from pyg_lib.ops._attention import passes
-from pyg_lib.ops._attention.ends import segment_of
 from pyg_lib.ops._attention.flat_layer import Kept, Layer, Plan
 from pyg_lib.ops._attention.flat_weights import Stacks
 from pyg_lib.ops._attention.pair_rows import Nodes
+
+_leaky_relu_backward = torch.ops.aten.leaky_relu_backward.default
 
 
 def can_pool(layer: Layer, like: Tensor) -> bool:
@@ -46,7 +47,7 @@ class Pooled:
         self.probe, self.probe_ptr = plan.edges.group, plan.edges.group_ptr
         if self.score.kind == "additive":
             self.probe_ptr = plan.edge_ptr
-            self.probe = segment_of(plan.edge_ptr, plan.edges.source.shape[0])
+            self.probe = plan.destinations.relation.index_select(0, plan.edges.group)
 
     def forward(self, x: Nodes, query: Tensor, stacks: Stacks, kept: Kept) -> Tensor:
         """The heads of each pair at a destination, side by side."""
@@ -78,7 +79,7 @@ class Pooled:
         used = passes.used_weights(kept["weights"], kept.get("factors"), edges)
         passes.softmax_backward(of_scores, kept["weights"], used, score, edges)
         if score.kind == "additive":
-            of_scores = of_scores.where(kept["inner"] > 0, of_scores * score.slope)
+            of_scores = _leaky_relu_backward(of_scores, kept["inner"], score.slope, False)
         if x.needs_grad:
             x.unpool(
                 [
@@ -106,39 +107,40 @@ class Pooled:
 
 
 class _HeadProducts:
-    """Between wide rows [heads, pairs, in] and narrow ones [pairs, heads * width], each with the
-    weights of its relation and head."""
+    """Between wide rows [pairs, heads, in] and narrow ones [pairs, heads * width]. Each head of a
+    pair is a row, whose type is that head of its relation."""
 
     def __init__(self, layer: Layer, plan: Plan) -> None:
-        ptr, self.pairs = plan.destinations.relation_ptr, plan.destinations.node.shape[0]
-        self.heads, self.width = layer.settings.heads, layer.settings.width
-        self.matmul, segments = kernels_for(ptr).matmul, self.heads * (ptr.shape[0] - 1)
-        count = torch.arange(max(self.pairs, self.heads + 1), dtype=ptr.dtype, device=ptr.device)
-        head = count[: self.heads + 1, None]
-        self.ptr = ptr[:-1].add(head, alpha=self.pairs).view(-1)[: segments + 1]
-        self.order = head[:-1].add(count[: self.pairs], alpha=self.heads).view(-1)
+        relation, heads = plan.destinations.relation, layer.settings.heads
+        self.pairs, self.heads, self.width = relation.shape[0], heads, layer.settings.width
+        self.types, kernels = len(plan.lengths) * heads, kernels_for(relation)
+        types = plan.heads.add(relation.unsqueeze(1), alpha=heads).view(-1)
+        self.matmul, (self.ptr, self.order) = (
+            kernels.matmul,
+            kernels.sort.counting_sort(types, self.types),
+        )
 
     def project(self, wide: Tensor, stacks: Stacks, field: str, bias: Tensor | None) -> Tensor:
-        weight = self._by_head(stacks.weight(field)).mT
-        bias = None if bias is None else self._by_head(bias)
-        rows = self.matmul.segment_matmul(
-            wide.flatten(0, 1), self.ptr, weight, bias, out_index=self.order
-        )
+        bias = None if bias is None else bias.view(self.types, self.width)
+        rows = self._times(wide.flatten(0, 1), self._weight(stacks, field).mT, bias)
         return rows.view(self.pairs, self.heads * self.width)
 
     def expand(self, narrow: Tensor, stacks: Stacks, field: str) -> Tensor:
-        weight = self._by_head(stacks.weight(field))
-        rows = self.matmul.segment_matmul(self._rows(narrow), self.ptr, weight, None, self.order)
-        return rows.view(self.heads, self.pairs, rows.shape[1])
+        rows = self._times(self._rows(narrow), self._weight(stacks, field), None)
+        return rows.view(self.pairs, self.heads, rows.shape[1])
 
     def add_grad(self, stacks: Stacks, field: str, narrow: Tensor, wide: Tensor) -> None:
-        grad, _ = self.matmul.segment_outer(
-            self._rows(narrow), self.ptr, wide.flatten(0, 1), False, self.order
+        operands = self._rows(narrow), self.ptr, wide.flatten(0, 1)
+        stacks.add_grad(
+            field, self.matmul.segment_outer(*operands, False, self.order, self.order)[0]
         )
-        stacks.add_grad(field, grad.unflatten(0, (self.heads, -1)).transpose(0, 1).flatten(1, 2))
 
-    def _by_head(self, stack: Tensor) -> Tensor:
-        return stack.unflatten(1, (self.heads, self.width)).transpose(0, 1).flatten(0, 1)
+    def _times(self, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return self.matmul.segment_matmul(rows, self.ptr, weight, bias, self.order, self.order)
+
+    def _weight(self, stacks: Stacks, field: str) -> Tensor:
+        weight = stacks.weight(field)
+        return weight.view(self.types, self.width, weight.shape[2])
 
     def _rows(self, narrow: Tensor) -> Tensor:
         return narrow.view(self.pairs * self.heads, self.width)

@@ -19,10 +19,8 @@ class Projected:
     def __init__(self, layer: Layer, plan: Plan, ends: Ends) -> None:
         self.layer, self.plan, self.score = layer, plan, layer.settings.score
         index, self.edges = ends.from_sources(plan.edges)
-        self.sources, self.relations = pairs_of(index, self.score.kind != "dot"), None
+        self.sources, self.relations = pairs_of(index), None
         if self.score.kind == "gatv2":
-            assert self.sources.relation is not None
-            assert plan.destinations.relation is not None
             self.relations = Relations(self.sources.relation, plan.destinations.relation)
 
     def forward(self, x: Nodes, query: Tensor, stacks: Stacks, kept: Kept) -> Tensor:
@@ -50,7 +48,7 @@ class Projected:
         if kind == "gatv2" and of_att is not None and stacks.needs_grad:
             ptr = self.plan.destinations.relation_ptr
             of_att = kernels_for(grad).gather.gather_sum(of_att.flatten(1), ptr, None)
-            stacks.add_grad("att", of_att.view_as(stacks.stacks["att"]))
+            stacks.add_grad("att", of_att)
         del of_att
         x.project_backward(sources, stacks, "value", of_value.flatten(1))
         del of_value

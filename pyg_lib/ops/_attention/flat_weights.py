@@ -42,26 +42,29 @@ class Stacks:
         return self.weight(name) if (name := f"{field}_bias") in self.stacks else None
 
     def add_grad(self, field: str, grad: Tensor) -> None:
-        """It may change later, so it must have memory of its own."""
-        if field in self.grads:
-            self.grads[field] += grad
-        else:
+        """It has the entries of the stack in their order, in any shape. They may change later."""
+        if (before := self.grads.get(field)) is None:
             self.grads[field] = cast(grad, self.stacks[field].dtype).contiguous()
+        else:
+            before.view_as(grad).add_(grad)
 
     def fold(self, att: str, field: str) -> Tensor:
-        """``att · (weight x)`` is ``(att weight) · x``, so it takes a probe: [H, relations, in]."""
-        vectors, weight = self._by_head(att, field)
-        probes = cast(torch.bmm(vectors, weight), self.dtype)
-        relations, _, heads, _ = self.stacks[att].shape
-        return probes.view(relations, heads, weight.shape[2]).transpose(0, 1)
+        """``att · (weight x)`` is ``(att weight) · x``, so it takes a probe: [relations, H, in]."""
+        (relations, _, heads, width), weight = self.stacks[att].shape, self._by_head(att, field)
+        probes = torch.bmm(self.stacks[att].view(relations * heads, 1, width), weight)
+        return cast(probes, self.dtype).view(relations, heads, weight.shape[2])
 
     def fold_backward(self, att: str, field: str, grad: Tensor) -> None:
-        vectors, weight = self._by_head(att, field)
-        grad = cast(grad, weight.dtype).transpose(0, 1).flatten(0, 1).unsqueeze(1)
-        self.add_grad(att, torch.bmm(grad, weight.mT).view_as(self.stacks[att]))
-        self.add_grad(field, (vectors.mT * grad).view_as(self.stacks[field]))
+        weight = self._by_head(att, field)
+        count, width, features = shape = weight.shape
+        vectors = self.stacks[att].view(count, width, 1)
+        grad = cast(grad, weight.dtype).view(count, 1, features)
+        self.add_grad(att, torch.bmm(weight, grad.mT))
+        if field in self.grads:
+            self.grads[field].view(shape).addcmul_(vectors, grad)
+        else:
+            self.grads[field] = vectors * grad
 
-    def _by_head(self, att: str, field: str) -> tuple[Tensor, Tensor]:
+    def _by_head(self, att: str, field: str) -> Tensor:
         (relations, _, heads, width), weight = self.stacks[att].shape, self.stacks[field]
-        vectors = self.stacks[att].view(relations * heads, 1, width)
-        return vectors, weight.view(relations * heads, width, weight.shape[2])
+        return weight.view(relations * heads, width, weight.shape[2])

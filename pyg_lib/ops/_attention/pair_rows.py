@@ -56,13 +56,11 @@ class Nodes:
 
     def score(self, pairs: Pairs, probes: Tensor) -> Tensor:
         """A number for each pair and head, from the probes of `Stacks.fold`."""
-        assert pairs.relation is not None
         return self.kernels.attention.pool_dots(self.parts, pairs.node, probes, pairs.relation)
 
     def score_backward(
         self, pairs: Pairs, probes: Tensor, stacks: Stacks, fields: tuple[str, str], grad: Tensor
     ) -> None:
-        assert pairs.relation is not None
         if stacks.needs_grad:
             of_probes = self.kernels.attention.pool(
                 self.parts, pairs.node, pairs.relation_ptr, grad
