@@ -213,13 +213,15 @@ def test_dropout_has_pygs_distribution(device, batch):
 @slow
 @each_layer
 @each_side
-def test_a_recorded_backward_drops_the_same_edges(device, batch, name):
+def test_each_backward_drops_the_same_edges(device, batch, name):
     options = {"bias": False} if name == "transformer" else {"add_self_loops": True}
     _, fused = twins(conv(partial(LAYERS[name], dropout=0.5, **options), WITHIN), device)
     xs, graphs = batch(WITHIN)
     loss, leaves = fused(xs, graphs)["a"].sin().sum(), [xs["a"], *fused.parameters()]
     grad = partial(torch.autograd.grad, loss, leaves, allow_unused=True)
-    assert_close(grad(create_graph=True), grad())
+    expected = grad(create_graph=True)
+    for retain_graph in True, False:
+        assert_close(grad(retain_graph=retain_graph), expected)
 
 
 @slow

@@ -38,15 +38,9 @@ def forward(
     if settings.adds_loops:
         lengths = list(map(add, lengths, layer.schema.of_destinations(graph.output_rows)))
     offsets = ([0, *accumulate(each)] for each in (lengths, graph.output_rows))
+    constants = layer.owner_ptr, layer.schema.destinations, range(settings.heads)
     table, edge_ptr, ptr, owner_ptr, owners, heads = upload(
-        [
-            graph.table(),
-            *offsets,
-            layer.owner_ptr,
-            layer.schema.destinations,
-            range(settings.heads),
-        ],
-        features[0],
+        [graph.table(), *offsets, *constants], features[0]
     )
     kept = _stacked(layer, operands[len(features) :], owner_ptr)
     stacks, out = Stacks(dict(kept), settings.dtype, False), None
@@ -109,10 +103,8 @@ def _mask(layer: Layer, edges: Sequence[Tensor], count: int) -> Tensor:
 
 def _attend(side: Side, x: Nodes, roots: Nodes, stacks: Stacks, kept: Kept) -> Tensor:
     """A row for each pair of a relation and a destination."""
-    plan, (score, heads, width, concat, dropout, _, dtype, out_dtype) = (
-        side.plan,
-        side.layer.settings,
-    )
+    score, heads, width, concat, dropout, _, dtype, out_dtype = side.layer.settings
+    plan = side.plan
     if score.kind == "additive":
         kept["query_probes"] = stacks.fold("query_att", stacks.query)
         query = roots.score(plan.destinations, kept["query_probes"])
