@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from twins import assert_agree, edges, results, twins
 
 from pyg_lib._kernels import trace
-from pyg_lib.nn import report
-from pyg_lib.ops._attention import ends, flat_attention
+from pyg_lib.nn import _attention_siblings, report
+from pyg_lib.ops._attention import ends, flat_forward, flat_pooled, flat_projected
 
 pytestmark = pytest.mark.filterwarnings("ignore:There exist node types")
 NODES = {"a": 9, "b": 14, "c": 5, "d": 6}
@@ -33,11 +33,18 @@ OPTIONS = {
     "transformer-bare": partial(stock.TransformerConv, K, K, 3, concat=False, bias=False),
 }
 each_layer, slow = pytest.mark.parametrize("name", LAYERS), pytest.mark.slow
+each_side = pytest.mark.usefixtures("side")
 
 
 @pytest.fixture
 def device(anywhere):
     return anywhere
+
+
+@pytest.fixture(params=["pooled", "projected"])
+def side(request, monkeypatch):
+    """Which comes first for the sources, where the layer allows both."""
+    monkeypatch.setattr(flat_forward, "pooling_pays", lambda *_: request.param == "pooled")
 
 
 @pytest.fixture
@@ -68,6 +75,7 @@ def assert_together(model):
 
 
 @each_layer
+@each_side
 def test_one_layer(device, batch, name):
     models = twins(conv(LAYERS[name]), device)
     assert_agree(*models, *batch(), read=lambda out: out["b"])
@@ -77,6 +85,7 @@ def test_one_layer(device, batch, name):
 @slow
 @pytest.mark.parametrize("name", LAYERS | OPTIONS)
 @pytest.mark.parametrize("order", [1, 2])
+@each_side
 def test_what_cannot_reach_the_loss_has_no_gradient(device, batch, name, order):
     models = twins(Two((LAYERS | OPTIONS)[name]), device)
     for read in lambda out: out, lambda out: out["a"]:
@@ -96,6 +105,7 @@ def test_other_aggregations_across_edge_types(device, batch, name, aggr):
 @slow
 @pytest.mark.parametrize("kind", [stock.GATConv, stock.GATv2Conv])
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@each_side
 def test_self_loops_replace_those_of_the_edges(device, batch, kind, flow):
     models = twins(conv(partial(kind, K, 2, 2, flow=flow), WITHIN), device)
     for count, order in (40, 1), (7, 2), (0, 1):
@@ -113,6 +123,7 @@ def test_any_att_of_gatv2_gets_its_gradient(device, batch, value):
 
 @slow
 @each_layer
+@each_side
 def test_lazy_sizes_and_a_width_for_each_node_type(device, batch, name):
     types = [(s, f"{relation}_{i}", d) for s, relation, d in TYPES for i in range(2)]
     models = twins(conv(partial(KINDS[name], (-1, -1), 3, 2), types), device)
@@ -134,6 +145,7 @@ def test_mixed_with_other_layers_and_shared(device, batch):
 
 @slow
 @each_layer
+@each_side
 def test_a_batch_may_lack_types_in_any_order(device, batch, name):
     models, (xs, graphs) = twins(conv(LAYERS[name]), device), batch()
     assert_agree(*models, dict(reversed(xs.items())), {t: graphs[t] for t in reversed(TYPES[1:5])})
@@ -147,14 +159,17 @@ def test_a_batch_may_lack_types_in_any_order(device, batch, name):
 
 @slow
 @each_layer
+@each_side
 def test_the_spare_pairs_of_a_cuda_graph_count_for_nothing(device, batch, name, monkeypatch):
     monkeypatch.setattr(ends, "read_record", lambda *_: None)
+    monkeypatch.setattr(flat_pooled, "is_capturing", lambda _: True)
     assert_agree(*twins(Two(LAYERS[name]), device), *batch(), read=lambda out: out["a"])
 
 
 @slow
 @each_layer
 @pytest.mark.parametrize("frozen", ["weight", "bias", "att", "to1", "convs"])
+@each_side
 def test_frozen_parameters_and_features(device, batch, name, frozen):
     models, (xs, graphs) = twins(conv(LAYERS[name]), device), batch()
     for model in models:
@@ -185,6 +200,7 @@ def test_watched_layers_and_rare_options_run_alone(device, batch):
 
 
 @slow
+@each_side
 def test_dropout_has_pygs_distribution(device, batch):
     models, inputs = twins(conv(partial(LAYERS["gat"], dropout=0.5)), device), batch()
     with torch.no_grad():
@@ -196,6 +212,71 @@ def test_dropout_has_pygs_distribution(device, batch):
 
 @slow
 @each_layer
+@each_side
+def test_each_backward_drops_the_same_edges(device, batch, name):
+    options = {"bias": False} if name == "transformer" else {"add_self_loops": True}
+    _, fused = twins(conv(partial(LAYERS[name], dropout=0.5, **options), WITHIN), device)
+    xs, graphs = batch(WITHIN)
+    loss, leaves = fused(xs, graphs)["a"].sin().sum(), [xs["a"], *fused.parameters()]
+    grad = partial(torch.autograd.grad, loss, leaves, allow_unused=True)
+    expected = grad(create_graph=True)
+    for retain_graph in True, False:
+        assert_close(grad(retain_graph=retain_graph), expected)
+
+
+@slow
+@each_layer
+@each_side
+def test_wide_rows_hubs_and_many_node_types(device, features, name):
+    nodes = {f"n{i}": 300 if i < 2 else i for i in range(35)}
+    types = [(key, "to", f"n{i % 2}") for i, key in enumerate(nodes)]
+    xs = {key: features(rows, 72) for key, rows in nodes.items()}
+    graphs = {t: edges(10 * nodes[t[0]], nodes[t[0]], 300, device) for t in types}
+    models = twins(conv(partial(KINDS[name], 72, 16, 5), types), device)
+    for lists in graphs, {t: graphs[t] for t in types[:5]}:
+        assert_agree(*models, xs, lists, read=lambda out: out["n1"])
+
+
+@slow
+@pytest.mark.parametrize("name", ["gat", "transformer"])
+@pytest.mark.parametrize(("sources", "pools"), [(400, True), (20, False)])
+def test_only_a_sampled_batch_is_pooled(device, features, name, sources, pools, monkeypatch):
+    made = []
+    monkeypatch.setattr(flat_forward, "Pooled", lambda *a: made.append(a) or flat_pooled.Pooled(*a))
+    types = [("a", f"to{i}", "b") for i in range(2)]
+    xs = {"a": features(sources, 32), "b": features(20, 32)}
+    graphs = {t: edges(400, sources, 20, device) for t in types}
+    assert_agree(*twins(conv(partial(KINDS[name], 32, 8, 4), types), device), xs, graphs)
+    assert bool(made) == pools
+
+
+@slow
+@pytest.mark.parametrize("name", [*LAYERS, "loops"])
+def test_large_dense_edge_types_take_turns(device, batch, name, monkeypatch):
+    monkeypatch.setattr(_attention_siblings, "_LARGE", 100)
+    make = LAYERS.get(name, partial(stock.GATConv, K, 2, 2, flow="target_to_source"))
+    types = WITHIN if name == "loops" else TYPES
+    models = twins(conv(make, types), device)
+    for count, are_joined in (17, True), (60, False), (17, True):
+        assert_agree(*models, *batch(types, count=count), read=lambda out: out["b"])
+        assert {row.why == "as one with its siblings" for row in report(models[1])} == {are_joined}
+    xs, graphs = batch(types, count=60)
+    graphs[types[3]][0, 2] = 99
+    with pytest.raises(IndexError, match=r"^HeteroConv: .*'to3'.* 2 is 99$"):
+        models[1](xs, graphs)
+
+
+def test_a_parameter_changed_in_place_is_refused_where_it_is_read_again(device, batch):
+    _, fused = twins(conv(LAYERS["gat"]), device)
+    loss, att = fused(*batch())["b"].sum(), fused.convs[TYPES[0]].att_src
+    att.detach().neg_()
+    with pytest.raises(RuntimeError, match="a parameter has been modified by an inplace"):
+        torch.autograd.grad(loss, att, create_graph=True)
+
+
+@slow
+@each_layer
+@each_side
 def test_gradients_have_memory_of_their_own(device, batch, name):
     models, inputs = twins(conv(LAYERS[name]), device), batch()
     for model in models:
@@ -227,6 +308,7 @@ def test_torchs_tools(device, batch, name):
 
 @slow
 @pytest.mark.parametrize("name", LAYERS | OPTIONS)
+@each_side
 def test_autocast_gives_pygs_dtypes(device, batch, name):
     models, (xs, graphs) = twins(conv((LAYERS | OPTIONS)[name]), device), batch()
     xs = {key: x.detach().float().requires_grad_() for key, x in xs.items()}
@@ -251,6 +333,7 @@ def test_errors_name_the_edge_type(device, batch, row, value):
 
 @slow
 @each_layer
+@each_side
 def test_the_calls_do_not_grow_with_the_edge_types(device, batch, name):
     def count(repeats):
         types = [(s, f"{relation}_{i}", d) for s, relation, d in WITHIN for i in range(repeats)]
@@ -301,15 +384,16 @@ def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
     assert_agree(*models, *inputs, is_fused=None)
 
 
+@each_side
 def test_backward_frees_the_plan_while_the_loss_is_kept(device, batch, monkeypatch):
     vectors = []
 
-    def plan(*args, **kwargs):
-        found = ends.plan_ends(*args, **kwargs)
-        vectors.extend(weakref.ref(vector) for part in found for vector in part)
-        return found
+    def pairs_of(index):
+        vectors.extend(map(weakref.ref, index))
+        return ends.pairs_of(index)
 
-    monkeypatch.setattr(flat_attention, "plan_ends", plan)
+    for module in flat_forward, flat_projected:
+        monkeypatch.setattr(module, "pairs_of", pairs_of)
     loss = twins(conv(LAYERS["gat"]), device)[1](*batch())["b"].sum()
     loss.backward()
     assert vectors

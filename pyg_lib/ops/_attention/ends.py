@@ -1,6 +1,6 @@
-"""Plans a flat graph by both ends of its edges: each end is a pair of a relation and a node."""
+"""The ends of a flat graph's edges: each is a pair of a relation and a node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,64 +9,92 @@ from torch import Tensor
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import EdgeList, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join
-from pyg_lib.ops._attention.steps import _inverse
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, join, upload
+from pyg_lib.ops._attention.steps import _count, _inverse
 from pyg_lib.ops._graph.record import fetch, read_record
 
 
 class Pairs(NamedTuple):
-    """The last four vectors of a `PairIndex`."""
+    """The last four vectors of a `PairIndex`, and the relation of each pair."""
 
     relation_ptr: Tensor
     node: Tensor
     node_ptr: Tensor
     node_order: Tensor
+    relation: Tensor
 
 
-class Ends(NamedTuple):
-    sources: Pairs
-    destinations: Pairs
-    edges: SortedEdges
-    """From the first pairs to the second."""
+def pairs_of(index: PairIndex) -> Pairs:
+    ptr, node = index.relation_ptr, index.destination
+    relation = torch.searchsorted(ptr[1:], _count(node), right=True, out_int32=True)
+    return Pairs(ptr, node, index.destination_ptr, index.destination_order, relation)
 
 
-def plan_ends(
-    graph: FlatGraph, flipped: FlatGraph, tables: Sequence[Tensor], meanwhile: Callable[[], None]
-) -> Ends:
-    """It waits for a GPU once, while what `meanwhile` queues runs. `flipped` has the same edge
-    lists, with inputs for outputs."""
-    edge_index, op = join([*graph.edges, *graph._loops()], 1), graph.schema.op
-    relations, inputs, outputs = len(graph.edges), sum(graph.input_rows), sum(graph.output_rows)
-    if 0 in (inputs, outputs):
-        graph._refuse_bad_ids()
-    group = kernels_for(edge_index).planner.group_by_pair
-    lists, flipped_lists = (table.view(-1, len(EdgeList._fields)) for table in tables)
-    records: list[Tensor] = []
-    plans: list[PairIndex] = []
+class Ends:
+    """Plans the pairs at the destinations, and on request those at the sources, within one wait."""
 
-    def room(record: Tensor, of: FlatGraph) -> int:
-        pairs = read_record(op, record, graph._refuse_bad_ids)
+    def __init__(self, graph: FlatGraph, flipped: Schema) -> None:
+        """`flipped` has inputs for outputs."""
+        self.graph, self.edge_index = graph, join([*graph.edges, *graph._loops()], 1)
+        self.flipped = FlatGraph(flipped, graph.output_rows, graph.input_rows, graph.edges)
+        self.sources: PairIndex | None = None
+        if 0 in (sum(graph.input_rows), sum(graph.output_rows)):
+            graph._refuse_bad_ids()
+
+    def plan(self, table: Tensor, counts_sources: bool, meanwhile: Callable[[], None]) -> PairIndex:
+        """Of the destinations. What `meanwhile` queues runs while it waits for a GPU."""
+        records: list[Tensor] = []
+
+        def wait() -> None:
+            arrived = fetch(join(records))
+            meanwhile()
+            records[:] = arrived().view(-1, 2)
+
+        def room_for_destinations(record: Tensor) -> int:
+            records.append(record)
+            if counts_sources:  # That plan runs inside this one, and fetches the records of both.
+                self._plan_sources(room_for_sources)
+            else:
+                wait()
+            return self._room(records[0], self.graph)
+
+        def room_for_sources(record: Tensor) -> int:
+            records.append(record)
+            wait()
+            return self._room(records[1], self.flipped)
+
+        return _group(self.graph, self.edge_index, table, room_for_destinations)
+
+    def most_sources(self) -> int:
+        """Their pairs, or a bound if they were not counted."""
+        if self.sources is None:
+            return self.flipped._most_pairs()
+        return self.sources.destination.shape[0]
+
+    def from_sources(self, edges: SortedEdges) -> tuple[PairIndex, SortedEdges]:
+        """The pairs at the sources, and the planned `edges` as they lead from those. Pairs that
+        were not counted get room for the most that there can be, so nothing waits again."""
+        sources = self.sources or self._plan_sources(lambda _: self.most_sources())
+        order = sources.by_pair(_inverse(edges.edge_order))
+        source = torch.empty_like(order).scatter_(0, order.long(), sources.pair)
+        return sources, SortedEdges(
+            edges.edge_order, edges.group_ptr, source, edges.group,
+            sources.pair_ptr, order, edges.group.index_select(0, order),
+        )  # fmt: skip
+
+    def _plan_sources(self, room_for: Callable[[Tensor], int]) -> PairIndex:
+        (table,) = upload([self.flipped.table()], self.edge_index)
+        self.sources = _group(self.flipped, self.edge_index.flip(0), table, room_for)
+        return self.sources
+
+    def _room(self, record: Tensor, of: FlatGraph) -> int:
+        pairs = read_record(of.schema.op, record, self.graph._refuse_bad_ids)
         return of._most_pairs() if pairs is None else pairs
 
-    # The second plan runs inside the first one's wait, and fetches the records of both.
-    def room_for_destinations(record: Tensor) -> int:
-        records.append(record)
-        counts = relations, outputs, inputs
-        plans.append(group(edge_index.flip(0), flipped_lists, counts, False, room_for_sources))
-        return room(records[0], graph)
 
-    def room_for_sources(record: Tensor) -> int:
-        arrived = fetch(torch.stack([*records, record]))
-        meanwhile()
-        records[:] = arrived()
-        return room(records[1], flipped)
-
-    index = group(edge_index, lists, (relations, inputs, outputs), False, room_for_destinations)
-    (by_source,) = plans
-    order = by_source.by_pair(_inverse(index.edge_order))
-    source = torch.empty_like(order).scatter_(0, order.long(), by_source.pair)
-    edges = SortedEdges(
-        *(index.edge_order, index.pair_ptr, source, index.pair),
-        *(by_source.pair_ptr, order, index.pair.index_select(0, order)),
-    )
-    return Ends(Pairs(*by_source[7:]), Pairs(*index[7:]), edges)
+def _group(
+    graph: FlatGraph, edge_index: Tensor, table: Tensor, room_for: Callable[[Tensor], int]
+) -> PairIndex:
+    lists = table.view(-1, len(EdgeList._fields))
+    counts = len(graph.edges), sum(graph.input_rows), sum(graph.output_rows)
+    return kernels_for(edge_index).planner.group_by_pair(edge_index, lists, counts, False, room_for)
