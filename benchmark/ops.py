@@ -10,7 +10,7 @@ from harness import command, measure, report
 from harness.op_case import OpCase
 from tqdm import tqdm
 
-SUITES = ("reductions", "points", "symmetric", "assembly")
+SUITES = ("reductions", "points", "symmetric", "assembly", "links")
 
 
 def run(case: OpCase, device: torch.device, bandwidth: float) -> dict[str, Any]:
@@ -40,12 +40,12 @@ def row(result: dict[str, Any]) -> dict[str, str]:
 def main() -> None:
     parser = command.parser(__doc__, SUITES)
     parser.add_argument("--match", default="", help="only the cases with this in their name")
-    parser.add_argument("--edges", type=Path, help="a graph to assemble, as layers.py reads it")
+    parser.add_argument("--edges", type=Path, help="the graph, as layers.py reads it")
     arguments = parser.parse_args()
     device = command.start(arguments)
 
     bandwidth = measure.copy_bandwidth(device)
-    inputs = {"assembly": [arguments.edges]}
+    inputs = {suite: [arguments.edges] for suite in ("assembly", "links")}
     cases = (
         case
         for suite in arguments.suites

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from oracle import Precision
 
 import pyg_lib
 
@@ -111,6 +112,16 @@ def test_the_floor_of_assembly_is_writing_its_values(script, device, tmp_path):
     values = case.ours().values()
     torch.testing.assert_close(values.flatten(1), case.peers["embedding_bag"]())
     assert case.moved_bytes == values.nbytes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", ["links"])
+def test_the_peers_on_a_graph_do_the_same_job(script, device, tmp_path, suite):
+    rows = [f"{i % 13}\t{i % 23}\t{i * i % 17}" for i in range(40)]
+    (tmp_path / "edges.tsv").write_text("\n".join(["head\trelation\ttail", *rows]))
+    for case in importlib.import_module(f"cases.{suite}").cases(device, tmp_path / "edges.tsv"):
+        for peer in case.peers.values():
+            Precision("float32").assert_close(case.ours().float(), peer())
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
+
+import torch
+from torch import Tensor
 
 from harness.measure import Call
 
@@ -11,3 +14,14 @@ class OpCase(NamedTuple):
     """The same job in plain torch or SciPy."""
     moved_bytes: int | None = None
     """What it must read and write, if memory sets its floor."""
+
+
+def both_passes(forward: Callable[[], Tensor], leaves: Sequence[Tensor]) -> Call:
+    """Forward and backward. The result serves as its own gradient, and is returned."""
+
+    def call() -> Tensor:
+        out = forward()
+        torch.autograd.grad(out, leaves, out.detach())
+        return out.detach()
+
+    return call

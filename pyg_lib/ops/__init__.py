@@ -11,6 +11,8 @@ from pyg_lib.ops._points.fps import fps
 from pyg_lib.ops._points.graclus import graclus_cluster
 from pyg_lib.ops._points.grid import grid_cluster
 from pyg_lib.ops._points.neighbors import knn, nearest, radius
+from pyg_lib.ops._prediction.ranking import link_ranks, top_links
+from pyg_lib.ops._prediction.scores import link_scores
 from pyg_lib.ops._reduce.coo import (
     gather_coo,
     segment_add_coo,
@@ -72,6 +74,8 @@ __all__ = [
     "grouped_matmul",
     "index_sort",
     "knn",
+    "link_ranks",
+    "link_scores",
     "nearest",
     "radius",
     "relational_matmul",
@@ -108,6 +112,7 @@ __all__ = [
     "softmax_csr",
     "spline_basis",
     "spline_weighting",
+    "top_links",
     "typed_matmul",
 ]
 

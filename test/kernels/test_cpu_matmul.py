@@ -194,6 +194,14 @@ def test_every_16_bit_value_rounds_as_in_torch(factor, dtype):
     torch.testing.assert_close(out, expected, rtol=0, atol=0, equal_nan=True)
 
 
+@every_isa
+@pytest.mark.parametrize("m", [1, 9, 40])
+def test_equal_rows_give_equal_bits_in_every_tile(m):
+    x, ptr, weight, *_ = problem([7], 50, m)
+    out = segment_matmul(x[:1].repeat(7, 1), ptr, weight, None)
+    assert torch.equal(out, out[:1].expand_as(out))
+
+
 def test_integers_are_exact():
     x, ptr, *others = problem([3, 0, 4], 5, 2)
     arguments = ((10 * x).long(), ptr, *((10 * tensor).long() for tensor in others))

@@ -5,7 +5,15 @@ from functools import partial
 
 import pytest
 import torch
-from oracle import loop_attention, loop_matmul, loop_outer, loop_relational, loop_typed, offsets
+from oracle import (
+    loop_attention,
+    loop_matmul,
+    loop_outer,
+    loop_relational,
+    loop_scores,
+    loop_typed,
+    offsets,
+)
 from torch import Tensor, func
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -16,6 +24,7 @@ from pyg_lib.ops import (
     batched_syrk,
     graph_attention,
     grouped_matmul,
+    link_scores,
     relational_matmul,
     segment_matmul,
     segment_outer,
@@ -63,6 +72,14 @@ def relational(edges: Tensor, x: Tensor, weight: Tensor, edge_weight: Tensor) ->
     return relational_matmul(x, plan, weight, edge_weight, "mean")
 
 
+def pairs(edges: Tensor, src: Tensor, dst: Tensor) -> Tensor:
+    return link_scores(src, dst, edges[:2])
+
+
+def triples(edges: Tensor, x: Tensor, relation: Tensor) -> Tensor:
+    return link_scores(x, x, edges[:2], relation, edges[2])
+
+
 def dot_attention(edges, q, k, v, e, attend=graph_attention):
     out = attend(q, k, v, edges[:2], edge_key=e, edge_value=e, return_weights=True)
     return torch.cat([out[0].flatten(1)[:, :2], out[1]])
@@ -86,7 +103,8 @@ ATTENTIONS = {
 PTR = offsets(SIZES)
 TYPES = torch.tensor([2, 0, 2, 2, 0, 2, 0])
 EDGES = torch.tensor([[0, 4, 4, 1, 2, 0, 1], [3, 1, 3, 3, 0, 3, 1], TYPES.tolist()])
-STRUCTURES = {typed: TYPES, relational: EDGES} | dict.fromkeys(ATTENTIONS, EDGES)  # Else `PTR`.
+ON_EDGES = relational, pairs, triples, *ATTENTIONS
+STRUCTURES = {typed: TYPES} | dict.fromkeys(ON_EDGES, EDGES)  # Else `PTR`.
 
 
 CASES = {
@@ -105,6 +123,8 @@ CASES = {
         [(5, 3), (3, 3, 2), (7,)],
         lambda x, w, e: loop_relational(x, EDGES[:2].to(x.device), TYPES, 4, w, e, "mean"),
     ),
+    pairs: ([(5, 3), (4, 3)], lambda src, dst: loop_scores(src, dst, EDGES[:2])),
+    triples: ([(5, 3), (3, 3)], lambda x, r: loop_scores(x, x, EDGES[:2], r, TYPES)),
     **{
         function: (shapes, partial(function, EDGES, attend=loop_attention))
         for function, shapes in ATTENTIONS.items()
@@ -345,6 +365,10 @@ def test_opcheck(device):
         (pyg._sort_types, ("typed_matmul", types, 3)),
         (pyg.typed_matmul, (randn(7, 3), types, randn(3, 3, 2), randn(3, 2))),
         (pyg._typed_outer_and_sums, (randn(7, 3), by_type[0], randn(7, 2), by_type[1])),
+        (pyg.link_scores, (randn(5, 3), randn(4, 3), edge_index, randn(3, 3), types)),
+        (pyg._link_ids, (edge_index, None, 5, 4, 1)),
+        (pyg._triple_dots, (randn(5, 3), randn(4, 3), None, *edges[2:4], None)),
+        (pyg._triple_sums, (randn(7), randn(5, 3), randn(4, 3), *edges[2:4], types.int(), 3)),
         (pyg._find_pairs, (edge_index, types, 3, 5, 4)),
         (pyg._relational_matmul, (randn(5, 3), plan, randn(3, 3, 2), randn(7), "mean")),
         (pyg._sum_into_pairs, (None, randn(5, 3), *plan[1:7], False)),

@@ -85,6 +85,17 @@ def attention(device, rows, width, dtype):
     }
 
 
+def links(device, rows, width, dtype):
+    ids = (torch.rand(3, 4 * rows, device=device) ** 4 * rows).long()
+    x, edges, types = torch.randn(rows, width, device=device).to(dtype) / 8, ids[:2], ids[2] % 4
+    return {
+        "pair scores": with_gradients(lambda x: ops.link_scores(x, x, edges), x),
+        "triple scores": with_gradients(
+            lambda x, relation: ops.link_scores(x, x, edges, relation, types), x, x[:4]
+        ),
+    }
+
+
 def points(device, rows, width, dtype):
     cloud = torch.rand(rows, min(width, 20), device=device).to(dtype)
     ptr = offsets([1, 0, rows // 3, rows - rows // 3 - 1], device)
@@ -113,7 +124,7 @@ def every_call(device, rows, width, dtype=torch.float32):
     """By name, functions without arguments that return tensors."""
     shape = device, rows, width, dtype
     calls = products(*shape) | reductions(*shape) | attention(*shape)
-    return calls | points(*shape) | graphs(device, rows)
+    return calls | links(*shape) | points(*shape) | graphs(device, rows)
 
 
 def same(results, expected):

@@ -129,6 +129,47 @@ def loop_relational(x, edge_index, edge_type, num_dst, weight, edge_weight=None,
     return messages.new_zeros(num_dst, weight.size(2)).index_add(0, destination, messages)
 
 
+def loop_scores(src, dst, edge_index, relation=None, edge_type=None):
+    """With rows for each edge."""
+    source, destination = edge_index.to(src.device).long()
+    factors = 1 if relation is None else relation[edge_type.to(source)]
+    return (src[source] * factors * dst[destination]).sum(1)
+
+
+def loop_rivals(src, dst, source, relation, edge_type, exclude, exclude_type):
+    """For each query, the scores of all destinations, and the set of those that are excluded."""
+
+    def types(ids, count):
+        return [0] * count if ids is None else ids.tolist()
+
+    known = [] if exclude is None else exclude.T.tolist()
+    known = list(zip(known, types(exclude_type, len(known)), strict=True))
+    for node, kind in zip(source.tolist(), types(edge_type, len(source)), strict=True):
+        query = src[node].double() * (1 if relation is None else relation[kind])
+        yield (query * dst).sum(1).tolist(), {d for (s, d), t in known if (s, t) == (node, kind)}
+
+
+def loop_ranks(src, dst, edge_index, relation=None, edge_type=None, exclude=None, types=None):
+    queries, ranks = loop_rivals(src, dst, edge_index[0], relation, edge_type, exclude, types), []
+    for own, (scores, excluded) in zip(edge_index[1].tolist(), queries, strict=True):
+        rivals = [score for d, score in enumerate(scores) if d != own and d not in excluded]
+        ranks.append(1 + sum(0.5 if s == scores[own] else not s < scores[own] for s in rivals))
+    return torch.tensor(ranks, dtype=torch.float64)
+
+
+def loop_top(src, dst, source, k, relation=None, edge_type=None, exclude=None, types=None):
+    best, found = [], []
+    for scores, excluded in loop_rivals(src, dst, source, relation, edge_type, exclude, types):
+        ranked = sorted(
+            (-s, d) for d, s in enumerate(scores) if s > -torch.inf and d not in excluded
+        )
+        for score, node in (ranked + [(torch.inf, -1)] * k)[:k]:
+            best.append(-score)
+            found.append(node)
+    results = torch.tensor(best, dtype=torch.float64), torch.tensor(found, dtype=torch.int64)
+    return tuple(result.view(len(source), k) for result in results)
+
+
 def loop_attention(query, key, value, edge_index, score="dot", scale=None, **rest):
     """With rows for each edge. Returns the weights too."""
     source, destination = edge_index.to(query.device)

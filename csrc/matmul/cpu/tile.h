@@ -23,6 +23,10 @@ PYG_INLINE void multiply_tile(const Operands<T>& operands, int64_t row, int64_t 
   const auto& [a, b, addend, out] = operands;
 
   Vector<T, kBytes> sums[kRows][kVectors] = {}, loaded[kVectors];
+  // Tuned for some CPUs, GCC does not fuse a lone chain of multiply-adds. With a second one, every
+  // tile rounds alike, so equal rows give equal bits and xᵀ · x is symmetric.
+  constexpr bool kIsLone = kRows * kVectors == 1;
+  [[maybe_unused]] Vector<T, kBytes> second = {};
   const T* left = a.data + row * a.row_stride;
   const T* right = b.data + column;
 #pragma GCC unroll 2
@@ -31,7 +35,9 @@ PYG_INLINE void multiply_tile(const Operands<T>& operands, int64_t row, int64_t 
     for (int i = 0; i < kRows; ++i) {
       for (int j = 0; j < kVectors; ++j) sums[i][j] += left[i * a.row_stride] * loaded[j];
     }
+    if constexpr (kIsLone) second += loaded[0] * loaded[0];
   }
+  if constexpr (kIsLone) asm volatile("" : : "m"(second));
 
   for (int i = 0; i < kRows; ++i) {
     for (int j = 0; j < kVectors; ++j) {

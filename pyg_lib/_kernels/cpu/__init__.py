@@ -20,6 +20,7 @@ from pyg_lib._kernels.cpu import (
 )
 from pyg_lib._kernels.cpu._call import call
 from pyg_lib._kernels.native.attention import Attention
+from pyg_lib._kernels.native.triples import Triples
 
 KERNELS = dataclasses.replace(
     reference.KERNELS,
@@ -37,4 +38,5 @@ KERNELS = dataclasses.replace(
     sampler=sampler,
     sort=sort,
     table=table,
+    triples=Triples(call, reference.triples.narrow_ids),
 )

@@ -17,9 +17,11 @@ from pyg_lib._kernels.cuda import (
     segment,
     sort,
     spline,
+    triples,
 )
 from pyg_lib._kernels.cuda._call import call
 from pyg_lib._kernels.native.attention import Attention
+from pyg_lib._kernels.native.triples import Triples
 
 KERNELS = dataclasses.replace(
     reference.KERNELS,
@@ -37,4 +39,5 @@ KERNELS = dataclasses.replace(
     sampler=sampler,
     sort=sort,
     spline=spline,
+    triples=Triples(call, triples.narrow_ids),
 )

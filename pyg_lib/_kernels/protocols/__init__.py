@@ -9,6 +9,7 @@ from pyg_lib._kernels.protocols.points import Points, Spline
 from pyg_lib._kernels.protocols.reduce import Gather, Groups
 from pyg_lib._kernels.protocols.sampler import Sampler, Table
 from pyg_lib._kernels.protocols.sort import Ids, Sort
+from pyg_lib._kernels.protocols.triples import Triples
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,3 +31,4 @@ class Kernels:
     sort: Sort
     spline: Spline
     table: Table
+    triples: Triples

@@ -17,6 +17,7 @@ from pyg_lib._kernels.reference import (
     sort,
     spline,
     table,
+    triples,
 )
 
 KERNELS = Kernels(
@@ -35,4 +36,5 @@ KERNELS = Kernels(
     sort=sort,
     spline=spline,
     table=table,
+    triples=triples,
 )

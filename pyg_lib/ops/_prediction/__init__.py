@@ -1,0 +1,1 @@
+"""Link prediction: the scores of pairs or triples, and the rankings that they give."""

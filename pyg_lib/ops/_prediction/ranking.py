@@ -1,0 +1,194 @@
+"""Ranks the destinations of links, and finds the best ones, with known links left out."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_lib._runtime import vmap
+from pyg_lib._runtime.checks import check_count, check_ids, check_range
+from pyg_lib._runtime.counts import as_count
+from pyg_lib._runtime.dispatch import Operator
+from pyg_lib._runtime.modes import is_capturing
+from pyg_lib.ops._prediction.arguments import (
+    EDGES,
+    check_edges,
+    check_embeddings,
+    check_links,
+    check_types,
+    count_rows,
+)
+from pyg_lib.ops._prediction.candidates import score_batches, score_dtype
+
+_EXCLUDED = "exclude", "exclude_type"
+
+
+def link_ranks(
+    src: Tensor,
+    dst: Tensor,
+    edge_index: Tensor,
+    relation: Tensor | None = None,
+    edge_type: Tensor | None = None,
+    exclude: Tensor | None = None,
+    exclude_type: Tensor | None = None,
+) -> Tensor:
+    """The rank of each edge's destination among all destinations, by their `link_scores`.
+
+    ``1 + (rivals that score higher) + (rivals that score the same) / 2``
+
+    A rival that scores NaN counts as higher, and an edge that scores NaN comes last. To rank the
+    sources, swap `src` and `dst`, and flip `edge_index` and `exclude`. Synchronises a GPU.
+
+    Args:
+        src: As for `link_scores`.
+        dst: As for `link_scores`.
+        edge_index: The edges to rank, [2, E].
+        relation: As for `link_scores`.
+        edge_type: As for `link_scores`.
+        exclude: Known edges, [2, X]. Their destinations are no rivals for an edge of the same
+            source and relation. They may repeat, and may hold the ranked edges.
+        exclude_type: Their relations, [X]. It comes with `exclude` and `relation`.
+
+    Returns:
+        The ranks in float64, [E]. The best is 1.
+    """
+    if not torch.jit.is_scripting():
+        return _ranks(*_detached(src, dst, edge_index, relation), edge_type, exclude, exclude_type)
+    return torch.ops.pyg._link_ranks(
+        src, dst, edge_index, relation, edge_type, exclude, exclude_type
+    ).detach()
+
+
+def top_links(
+    src: Tensor,
+    dst: Tensor,
+    source: Tensor,
+    k: int,
+    relation: Tensor | None = None,
+    edge_type: Tensor | None = None,
+    exclude: Tensor | None = None,
+    exclude_type: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """For each source, the `k` destinations with the highest `link_scores`, best first.
+
+    Among equal scores the lower id comes first. Synchronises a GPU.
+
+    Args:
+        src: As for `link_scores`.
+        dst: As for `link_scores`.
+        source: The sources to find destinations for, [Q].
+        k: How many to find for each.
+        relation: As for `link_scores`.
+        edge_type: The relation to find them under, [Q]. It comes with `relation`.
+        exclude: Known edges, which are never returned, [2, X]. They may repeat.
+        exclude_type: Their relations, [X]. It comes with `exclude` and `relation`.
+
+    Returns:
+        The scores, in float32 or float64 and without a gradient, and the destinations, both [Q, k].
+        One that scores NaN or -inf is never returned. Places that stay empty hold -inf and -1.
+    """
+    if not torch.jit.is_scripting():
+        given = *_detached(src, dst, source, relation), edge_type, exclude, exclude_type
+        return _top(*given, as_count("top_links", "k", k))
+    scores, found = torch.ops.pyg._top_links(
+        src, dst, source, relation, edge_type, exclude, exclude_type, k
+    )
+    return scores.detach(), found
+
+
+def _detached(*arguments: Any) -> list[Any]:
+    return [each.detach() if isinstance(each, Tensor) else each for each in arguments]
+
+
+class _Ranking(Operator):
+    """Takes `src`, `dst`, the queries, `relation`, `edge_type`, `exclude` and `exclude_type`."""
+
+    waits_for_gpu = True
+
+    def __init__(self, name: str, queries: str, rest: str) -> None:
+        super().__init__(
+            f"_{name}(Tensor src, Tensor dst, Tensor {queries}, Tensor? relation, "
+            f"Tensor? edge_type, Tensor? exclude, Tensor? exclude_type{rest}"
+        )
+        self.public_name = name
+        self.batch_with(vmap.one_by_one)
+
+    def check(self, *arguments: Any) -> None:
+        op, (src, dst, _, relation, _, exclude, exclude_type) = self.public_name, arguments[:7]
+        check_embeddings(op, src, dst, relation)
+        if exclude is not None:
+            check_edges(op, _EXCLUDED, exclude, exclude_type, src, relation)
+        elif exclude_type is not None:
+            raise ValueError(f"{op}: 'exclude' must be given with 'exclude_type', but it is None")
+
+    def prepare(self, *arguments: Any) -> Any:
+        op, (src, dst, _, relation, _, exclude, exclude_type) = self.public_name, arguments[:7]
+        if is_capturing(src):
+            raise RuntimeError(f"{op}: a CUDA graph cannot capture it, since it waits for the GPU")
+        counts = count_rows(src, dst, relation)
+        check_count(op, "the number of rows", max(counts), is_final=True)
+        if exclude is not None:
+            check_links(op, _EXCLUDED, exclude, exclude_type, counts)
+        return arguments
+
+
+class _Ranks(_Ranking):
+    def check(self, *arguments: Any) -> None:
+        super().check(*arguments)
+        src, _, edge_index, relation, edge_type, *_ = arguments
+        check_edges(self.public_name, EDGES, edge_index, edge_type, src, relation)
+
+    def run(self, *arguments: Any) -> Tensor:
+        src, dst, edge_index, relation, edge_type, *_ = arguments
+        check_links(self.public_name, EDGES, edge_index, edge_type, count_rows(src, dst, relation))
+        source, destination = edge_index.long()
+        ranks = self.allocate(*arguments)
+        for some, scores, excluded in score_batches(src, dst, source, *arguments[3:]):
+            own = destination[None, some]
+            score = scores.gather(0, own)
+            # Two points for a win and one for a draw. All that is no rival counts as beaten.
+            points = (scores < score).view(torch.uint8).add_((scores <= score).view(torch.uint8))
+            points.scatter_(0, own, 2)[excluded] = 2
+            ranks[some] = points.sum(0)
+        return len(dst) + 1 - ranks / 2
+
+    def allocate(self, src: Tensor, dst: Tensor, edge_index: Tensor, *_: Any) -> Tensor:
+        return src.new_empty(edge_index.shape[1], dtype=torch.float64)
+
+
+class _Top(_Ranking):
+    def check(self, *arguments: Any) -> None:
+        super().check(*arguments)
+        op, (src, _, source, relation, edge_type, *_, k) = self.public_name, arguments
+        check_ids(op, "source", source, ("queries",))
+        check_types(op, ("source", "edge_type"), source, edge_type, src, relation)
+        check_count(op, "k", k)
+
+    def run(self, *arguments: Any) -> tuple[Tensor, Tensor]:
+        src, dst, source, relation, edge_type, *_, k = arguments
+        check_range(self.public_name, "source", source, len(src))
+        if edge_type is not None:
+            check_range(self.public_name, "edge_type", edge_type, len(relation))
+        best, found = self.allocate(*arguments)
+        best.fill_(-torch.inf)
+        for some, scores, excluded in score_batches(*arguments[:-1]):
+            scores.nan_to_num_(-torch.inf, torch.inf, -torch.inf)[excluded] = -torch.inf
+            best[some, : len(dst)], found[some, : len(dst)] = _highest(scores.T.contiguous(), k)
+        return best, found.masked_fill_(best == -torch.inf, -1)
+
+    def allocate(self, *arguments: Any) -> tuple[Tensor, Tensor]:
+        src, dst, source, relation, *_, k = arguments
+        best = src.new_empty(source.shape[0], k, dtype=score_dtype(src, dst, relation))
+        return best, torch.empty_like(best, dtype=torch.int64)
+
+
+def _highest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk` breaks ties in no set way, so the rows that have one are sorted."""
+    best, found = scores.topk(min(k + 1, scores.shape[1]))
+    has_tie = ((best[:, 1:] == best[:, :-1]) & (best[:, 1:] > -torch.inf)).any(1)
+    found[has_tie] = scores[has_tie].argsort(descending=True, stable=True)[:, : k + 1]
+    return best[:, :k], found[:, :k]
+
+
+_ranks = _Ranks("link_ranks", "edge_index", ") -> Tensor")
+_top = _Top("top_links", "source", ", SymInt k) -> (Tensor, Tensor)")

@@ -1,0 +1,112 @@
+"""The scores of pairs or triples."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._runtime import vmap
+from pyg_lib._runtime.checks import check_alike, check_count
+from pyg_lib._runtime.dispatch import Operator, define_composite
+from pyg_lib._runtime.dtypes import cast
+from pyg_lib._runtime.modes import autocast_all, is_intercepted
+from pyg_lib.ops._graph.record import as_ids, read_record
+from pyg_lib.ops._graph.triples import dots
+from pyg_lib.ops._prediction.arguments import (
+    EDGES,
+    check_edges,
+    check_embeddings,
+    check_links,
+    count_rows,
+)
+
+_OP = "link_scores"
+
+
+def link_scores(
+    src: Tensor,
+    dst: Tensor,
+    edge_index: Tensor,
+    relation: Tensor | None = None,
+    edge_type: Tensor | None = None,
+) -> Tensor:
+    """The dot product of each edge's ends, or with `relation` its DistMult score.
+
+    ``(src[edge_index[0]] * relation[edge_type] * dst[edge_index[1]]).sum(1)``
+
+    Neither pass makes a row for each edge. It synchronises a GPU once, to raise for a bad id,
+    except in a CUDA graph.
+
+    Args:
+        src: The sources' embeddings, [S, K].
+        dst: The destinations' embeddings, [D, K]. It may be `src`.
+        edge_index: Sources and destinations, [2, E], in any order. An edge may repeat.
+        relation: The relations' embeddings, [R, K].
+        edge_type: Each edge's relation, [E]. It comes with `relation`.
+
+    Returns:
+        The scores, [E].
+    """
+    if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the test.
+        if not is_intercepted():
+            return _link_scores(src, dst, edge_index, relation, edge_type)
+    return torch.ops.pyg.link_scores(src, dst, edge_index, relation, edge_type)
+
+
+def _link_scores(
+    src: Tensor,
+    dst: Tensor,
+    edge_index: Tensor,
+    relation: Tensor | None = None,
+    edge_type: Tensor | None = None,
+) -> Tensor:
+    check_embeddings(_OP, src, dst, relation)
+    check_edges(_OP, EDGES, edge_index, edge_type, src, relation)
+    src, dst, relation = autocast_all((src, dst, relation))
+    check_alike(_OP, "dst", dst, "src", src)
+    if relation is not None:
+        check_alike(_OP, "relation", relation, "src", src)
+    ids = _narrow(edge_index, edge_type, *count_rows(src, dst, relation))
+    source, destination, *types = ids.unbind()
+    return cast(dots(src, dst, relation, source, destination, *(types or [None])), src.dtype)
+
+
+class _Narrow(Operator):
+    """Checked ids in int32, [2, E] or [3, E]. Being a copy, it outlasts edits before backward."""
+
+    waits_for_gpu = True
+
+    def check(self, *arguments: Any) -> None:
+        """`link_scores` has done so."""
+
+    def check_registered(self, edge_index: Tensor, edge_type: Tensor | None, *counts: int) -> None:
+        check_edges(_OP, EDGES, edge_index, edge_type, edge_index, edge_type)
+
+    def run(self, edge_index: Tensor, edge_type: Tensor | None, *counts: Any) -> Tensor:
+        for count in min(counts), max(edge_index.shape[1], *counts):
+            check_count(_OP, "the number of rows and of edges", count, is_final=True)
+        refuse = partial(check_links, _OP, EDGES, edge_index, edge_type, counts)
+        if 0 in counts:
+            refuse()
+        types = None if edge_type is None else as_ids(edge_type)
+        ids, record = kernels_for(edge_index).triples.narrow_ids(as_ids(edge_index), types, counts)
+        read_record(_OP, record, refuse)
+        return ids
+
+    def allocate(self, edge_index: Tensor, edge_type: Tensor | None, *counts: int) -> Tensor:
+        shape = 2 + (edge_type is not None), edge_index.shape[1]
+        return edge_index.new_empty(shape, dtype=torch.int32)
+
+
+_narrow = _Narrow(
+    "_link_ids(Tensor edge_index, Tensor? edge_type, SymInt num_src, SymInt num_dst, "
+    "SymInt num_relations) -> Tensor"
+)
+_narrow.batch_with(vmap.one_by_one)
+define_composite(
+    "link_scores(Tensor src, Tensor dst, Tensor edge_index, Tensor? relation=None, "
+    "Tensor? edge_type=None) -> Tensor",
+    _link_scores,
+)
