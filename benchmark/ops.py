@@ -10,7 +10,7 @@ from harness import command, measure, report
 from harness.op_case import OpCase
 from tqdm import tqdm
 
-SUITES = ("reductions", "points", "symmetric", "assembly", "links")
+SUITES = ("reductions", "points", "symmetric", "assembly", "links", "weights")
 
 
 def run(case: OpCase, device: torch.device, bandwidth: float) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def main() -> None:
     device = command.start(arguments)
 
     bandwidth = measure.copy_bandwidth(device)
-    inputs = {suite: [arguments.edges] for suite in ("assembly", "links")}
+    inputs = {suite: [arguments.edges] for suite in ("assembly", "links", "weights")}
     cases = (
         case
         for suite in arguments.suites

@@ -115,7 +115,7 @@ def test_the_floor_of_assembly_is_writing_its_values(script, device, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suite", ["links"])
+@pytest.mark.parametrize("suite", ["links", "weights"])
 def test_the_peers_on_a_graph_do_the_same_job(script, device, tmp_path, suite):
     rows = [f"{i % 13}\t{i % 23}\t{i * i % 17}" for i in range(40)]
     (tmp_path / "edges.tsv").write_text("\n".join(["head\trelation\ttail", *rows]))

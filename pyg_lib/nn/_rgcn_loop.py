@@ -52,7 +52,10 @@ class RGCNLoop(Passing, torch_geometric.nn.RGCNConv):
         factors = self._factors(edge_weight, edge_type.size(0), size[1])
         out = self.weight.new_zeros(size[1], self.out_channels)
         for relation in range(self.num_relations):
-            matrix = weight[relation]
+            if self.comp is not None and not x.is_floating_point():  # `weight` holds the bases.
+                matrix = (self.comp[relation] @ weight.flatten(1)).view(weight.shape[1:])
+            else:
+                matrix = weight[relation]
             sources = x if x.is_floating_point() else matrix[x]
             reduced = self._reduce(sources, edge_index, edge_type == relation, factors, size)
             if matrix.dim() == 3:

@@ -15,6 +15,7 @@ from pyg_lib.nn._observers import is_exporting_to_onnx
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import Passing
 from pyg_lib.ops import RelationPlan, relational_matmul
+from pyg_lib.ops._relational.bases import look_up_in_bases
 
 
 class FastRGCNConv(Passing, torch_geometric.nn.FastRGCNConv):
@@ -42,19 +43,22 @@ class FastRGCNConv(Passing, torch_geometric.nn.FastRGCNConv):
         if obstacle is not None:
             return self._stock.forward(self, x, edge_index, edge_type)
 
-        weight = self.weight
-        if self.num_bases is not None:
-            weight = (self.comp @ weight.flatten(1)).unflatten(1, weight.shape[1:])
         if not source.is_floating_point():  # PyG picks a row by the node's position, not its id.
             source = torch.arange(source.shape[0], device=source.device)
         edges = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
-        plan = RelationPlan(edges, edge_type, weight.shape[0], (source.shape[0], root.shape[0]))
-        out = relational_matmul(
-            source, plan, weight, None, "mean" if self.aggr == "mean" else "sum"
-        )
+        plan = RelationPlan(edges, edge_type, self.num_relations, (source.shape[0], root.shape[0]))
+        out = self._convolve(source, plan, "mean" if self.aggr == "mean" else "sum")
         if self.root is not None:
             out = out + (root @ self.root if root.is_floating_point() else self.root[root])
         return out if self.bias is None else out + self.bias
+
+    def _convolve(self, x: Tensor, plan: RelationPlan, reduce: str) -> Tensor:
+        weight = self.weight
+        if self.num_bases is not None and not x.is_floating_point():
+            return look_up_in_bases(x, plan, weight, self.comp, None, reduce)
+        if self.num_bases is not None:
+            weight = (self.comp @ weight.flatten(1)).unflatten(1, weight.shape[1:])
+        return relational_matmul(x, plan, weight, None, reduce)
 
     def _obstacle(self, source: Any, root: Any, edge_index: Any, edge_type: Any) -> Obstacle | None:
         if self._explain:

@@ -21,6 +21,7 @@ from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._rgcn_loop import RGCNLoop, as_long
 from pyg_lib.ops import RelationPlan, relational_matmul
 from pyg_lib.ops._graph.replan import replan
+from pyg_lib.ops._relational.bases import look_up_in_bases
 
 
 class RGCNConv(RGCNLoop):
@@ -85,7 +86,7 @@ class RGCNConv(RGCNLoop):
                 f"RGCNConv: with 'num_blocks', 'x' must hold features, but it is {x_src.dtype}"
             )
         weight = self.weight
-        if self.comp is not None:
+        if self.comp is not None and x_src.is_floating_point():  # Ids pick from the bases.
             weight = (self.comp @ weight.flatten(1)).unflatten(1, weight.shape[1:])
         size = x_src.size(0), x_dst.size(0)
         out = self._convolve(x_src, edge_index, edge_type, edge_weight, weight, size)
@@ -157,6 +158,9 @@ class RGCNConv(RGCNLoop):
         factors = self._factors(edge_weight, plan.num_edges, plan.size[1])
         if factors is not None:
             factors = factors.to(self.weight.dtype)
+        comp = self.comp
+        if comp is not None and not x.is_floating_point():
+            return look_up_in_bases(x, plan, weight, comp, factors, reduce).to(self.weight.dtype)
         return relational_matmul(x, plan, weight, factors, reduce).to(self.weight.dtype)
 
     def _plan(self, edge_index: Tensor, edge_type: Tensor, size: tuple[int, int]) -> RelationPlan:

@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 
 import pytest
 import torch
-from oracle import using_threads
+from oracle import assert_within, using_threads
 
-from pyg_lib._kernels import loader
+from pyg_lib._kernels import cpu, loader, reference
 from pyg_lib._kernels.cpu.matmul import segment_matmul, segment_outer
 
 # For 16 bits, one rounding: half a unit in the last place.
@@ -200,6 +200,22 @@ def test_equal_rows_give_equal_bits_in_every_tile(m):
     x, ptr, weight, *_ = problem([7], 50, m)
     out = segment_matmul(x[:1].repeat(7, 1), ptr, weight, None)
     assert torch.equal(out, out[:1].expand_as(out))
+
+
+@pytest.mark.slow
+@every_isa
+@every_dtype
+@pytest.mark.parametrize(
+    "shape", [(3, 2, 2), (2, 7, 4), (5, 5, 5), (2, 3, 8), (2, 9, 33), (2, 130, 3)]
+)
+def test_small_and_large_blocks(shape, dtype):
+    count, k, m = shape
+    x, ptr, *_ = problem([1, 0, 50, 4000], count * k, 1, dtype)
+    x, weight, grad = x.view(-1, count, k), torch.randn(4, *shape), torch.randn(len(x), count, m)
+    for name, other in ("block_matmul", weight.to(dtype)), ("block_outer", grad.to(dtype)):
+        expected = getattr(reference.blocks, name)(x.double(), ptr, other.double())
+        actual = getattr(cpu.KERNELS.blocks, name)(x, ptr.int(), other)
+        assert_within(actual.flatten(1), expected.flatten(1), TOLERANCE[dtype])
 
 
 def test_integers_are_exact():

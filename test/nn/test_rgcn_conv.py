@@ -52,6 +52,37 @@ def test_featureless(as_the_loop, device, edges, options, aggr):
         as_the_loop(layer, x, *edges)
 
 
+@pytest.mark.parametrize("aggr", ["mean", "max", "mul"])
+def test_featureless_with_far_fewer_bases_than_relations(as_the_loop, device, aggr):
+    layer = stock.RGCNConv(NODES, 6, 9, num_bases=2, aggr=aggr).to(device)
+    ids = torch.randint(NODES, (NODES,), device=device)
+    for x in None, ids - NODES:
+        as_the_loop(layer, x, *random_edges(60, 9, (NODES, NODES), device))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("aggr", ["mean", "max"])
+@pytest.mark.parametrize("tool", ["compile", "export", "script", "trace"])
+def test_few_bases_under_torchs_tools(stock_loops, device, aggr, tool):
+    reference = stock.RGCNConv(NODES, 6, 9, num_bases=2, aggr=aggr).to(device)
+    layer, ids = nn.accelerate(copy.deepcopy(reference)), torch.arange(NODES, device=device)
+    first, second = ((ids, *random_edges(n, 9, (NODES, NODES), device)) for n in (60, 300))
+    torch.compiler.reset()
+    shapes = None, {1: (edges := torch.export.Dim("edges"))}, {0: edges}
+    model = {
+        "compile": lambda: torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager"),
+        "export": lambda: torch.export.export(layer, first, dynamic_shapes=shapes).module(),
+        "script": lambda: torch.jit.script(layer),
+        "trace": lambda: torch.jit.trace(layer, first),
+    }[tool]()
+    for inputs in first, second:
+        outs = model(*inputs), reference(*inputs)
+        assert_close(*outs)
+        owners = zip(outs, (model, reference), strict=True)
+        assert_close(*(torch.autograd.grad(y.sin().sum(), (m.weight, m.comp)) for y, m in owners))
+
+
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
 def test_bipartite(as_the_loop, device, features, edges, options):
     layer = stock.RGCNConv((8, 3), 6, RELATIONS, **options).to(device)

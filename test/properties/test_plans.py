@@ -92,12 +92,16 @@ def assert_assembles(matrix, plan, weight, edge_weight, reduce, diagonal=False):
     assert_matches(product, expected.flatten(), scale=expected.norm() + x.norm())
 
 
-@given(st.data(), floats, reductions, st.sampled_from([(), (), (1,), (3,), "one-hot"]))
+@given(st.data(), floats, reductions, st.sampled_from([(), (), (1,), (3,), "diagonal", "one-hot"]))
 def test_relational_matmul(anywhere, data, dtype, reduce, blocks):
     graph = Graph(data, anywhere, dtype)
     edges, (num_src, num_dst) = (graph.edge_index, graph.edge_type), graph.size
     assert_close(graph.plan.edges(), [ids.long() for ids in edges])
-    weight, edge_weight = graph.weight(() if blocks == "one-hot" else blocks), graph.edge_weight()
+    if blocks == "diagonal":
+        weight = graph.new(graph.relations, data.draw(widths), 1, 1)
+    else:
+        weight = graph.weight(() if blocks == "one-hot" else blocks)
+    edge_weight = graph.edge_weight()
     width = math.prod(weight.shape[1:-1])
 
     ids = rows = x = None
@@ -248,6 +252,8 @@ def test_damaged_vectors_in_the_steps_of_relational_matmul(anywhere, data):
         (pyg._dot_along_edges, x, sums, *by_edge),
         (pyg._matmul_into_destinations, weight, sums, *by_pair),
         (pyg._matmul_into_pairs, weight, out, *by_pair),
+        (pyg._block_matmul, graph.new(graph.relations, 2, 1, 3), sums[..., None], *by_pair[::3]),
+        (pyg._block_outer, sums[..., None], sums[..., None], *by_pair[::3]),
         (pyg._outer_into_relations, sums, out, *by_pair),
     ]:
         if (result := unless_refused("relational_matmul", op, *arguments)) is not None:

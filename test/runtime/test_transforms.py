@@ -72,6 +72,21 @@ def relational(edges: Tensor, x: Tensor, weight: Tensor, edge_weight: Tensor) ->
     return relational_matmul(x, plan, weight, edge_weight, "mean")
 
 
+def blocks(edges: Tensor, x: Tensor, weight: Tensor, edge_weight: Tensor) -> Tensor:
+    plan = RelationPlan(edges[:2], edges[2], 3, size=(x.size(0), 4))
+    return relational_matmul(x, plan, weight, edge_weight)
+
+
+def diagonals(edges: Tensor, x: Tensor, weight: Tensor, edge_weight: Tensor) -> Tensor:
+    return relational(edges, x, weight[:, :, None, None], edge_weight)
+
+
+def loop_blocks(x, weight, edge_weight, reduce="sum"):
+    dense = torch.einsum("rbkm,bc->rbkcm", weight, torch.eye(weight.size(1)).to(weight))
+    dense = dense.flatten(3).flatten(1, 2)
+    return loop_relational(x, EDGES[:2].to(x.device), TYPES, 4, dense, edge_weight, reduce)
+
+
 def pairs(edges: Tensor, src: Tensor, dst: Tensor) -> Tensor:
     return link_scores(src, dst, edges[:2])
 
@@ -103,7 +118,7 @@ ATTENTIONS = {
 PTR = offsets(SIZES)
 TYPES = torch.tensor([2, 0, 2, 2, 0, 2, 0])
 EDGES = torch.tensor([[0, 4, 4, 1, 2, 0, 1], [3, 1, 3, 3, 0, 3, 1], TYPES.tolist()])
-ON_EDGES = relational, pairs, triples, *ATTENTIONS
+ON_EDGES = relational, blocks, diagonals, pairs, triples, *ATTENTIONS
 STRUCTURES = {typed: TYPES} | dict.fromkeys(ON_EDGES, EDGES)  # Else `PTR`.
 
 
@@ -122,6 +137,11 @@ CASES = {
     relational: (
         [(5, 3), (3, 3, 2), (7,)],
         lambda x, w, e: loop_relational(x, EDGES[:2].to(x.device), TYPES, 4, w, e, "mean"),
+    ),
+    blocks: ([(5, 4), (3, 2, 2, 3), (7,)], loop_blocks),
+    diagonals: (
+        [(5, 3), (3, 3), (7,)],
+        lambda x, w, e: loop_blocks(x, w[..., None, None], e, "mean"),
     ),
     pairs: ([(5, 3), (4, 3)], lambda src, dst: loop_scores(src, dst, EDGES[:2])),
     triples: ([(5, 3), (3, 3)], lambda x, r: loop_scores(x, x, EDGES[:2], r, TYPES)),
@@ -313,9 +333,10 @@ def test_lazily_negated_views(case):
 
 def test_meta_tensors(case):
     inputs = [tensor.to("meta") for tensor in case.inputs]
-    if case.function is relational:  # Only the values tell how large a plan is.
+    if case.function in (relational, blocks, diagonals):  # Only values tell how large a plan is.
         plan = RelationPlan(EDGES[:2], TYPES, 3, size=(5, 4)).to("meta")
-        out = relational_matmul(inputs[0], plan, *inputs[1:])
+        weight = inputs[1][..., None, None] if case.function is diagonals else inputs[1]
+        out = relational_matmul(inputs[0], plan, weight, inputs[2])
     else:
         out = case.function(case.ptr.to("meta"), *inputs)
     assert out.is_meta
@@ -373,6 +394,7 @@ def test_opcheck(device):
         (pyg._relational_matmul, (randn(5, 3), plan, randn(3, 3, 2), randn(7), "mean")),
         (pyg._sum_into_pairs, (None, randn(5, 3), *plan[1:7], False)),
         (pyg._dot_along_edges, (randn(5, 3), randn(len(plan[8]), 3), *plan[1:7], True)),
+        (pyg._block_matmul, (randn(3, 2, 3, 2), randn(len(plan[8]), 2, 3), *plan[7::3])),
         (pyg._matmul_into_pairs, (randn(3, 3, 2), randn(4, 2), *plan[7:])),
     ]:
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}

@@ -48,6 +48,8 @@ def products(device, rows, width, dtype):
         ),
         "grouped_matmul": with_gradients(grouped, x, weight, bias),
         "relational_matmul": with_gradients(relational, x, weight, edge_weight),
+        "diagonals": with_gradients(relational, x, bias[..., None, None], edge_weight),
+        "blocks": with_gradients(relational, x.repeat(1, 3), randn(4, width, 3, 3), edge_weight),
         "segment_syrk": lambda: [ops.segment_syrk(x, ptr)],
         "batched_syrk": lambda: [ops.batched_syrk(weight.mT, ops.batched_syrk(weight), 2, 3, 4)],
         "assemble": lambda: [ops.assemble(small, weight.float(), reduce="mean").values()],

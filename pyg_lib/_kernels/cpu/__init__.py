@@ -20,12 +20,14 @@ from pyg_lib._kernels.cpu import (
 )
 from pyg_lib._kernels.cpu._call import call
 from pyg_lib._kernels.native.attention import Attention
+from pyg_lib._kernels.native.blocks import Blocks
 from pyg_lib._kernels.native.triples import Triples
 
 KERNELS = dataclasses.replace(
     reference.KERNELS,
     assembly=assembly,
     attention=Attention(call),
+    blocks=Blocks(call),
     gather=segment,
     grouped=grouped,
     groups=groups.Groups(ids, sort, segment),

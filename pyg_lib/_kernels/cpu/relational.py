@@ -10,14 +10,16 @@ from pyg_lib._kernels.native import relational as native
 from pyg_lib._kernels.reference import relational as reference
 from pyg_lib._kernels.types.pairs import PairIndex
 
+diagonal_matmul = partial(native.diagonal_matmul, call)
+diagonal_matmul_backward = partial(native.diagonal_matmul_backward, call)
 relational_matmul_backward = partial(native.relational_matmul_backward, call)
 
 
 def relational_matmul(
     x: Tensor, weight: Tensor, edge_weight: Tensor | None, index: PairIndex, mean: bool
 ) -> tuple[Tensor, Tensor]:
-    _, k, m = weight.shape
-    if k > BLAS_SIDE and suits_blas(x, k, m):
+    k = weight.shape[1]
+    if k > BLAS_SIDE and weight.dim() == 3 and suits_blas(x, k, weight.shape[2]):
         return reference.relational_matmul(
             x, weight, edge_weight, index, mean, segment.gather_sum, matmul.segment_matmul
         )

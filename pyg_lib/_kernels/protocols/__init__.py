@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pyg_lib._kernels.protocols.attention import Attention
 from pyg_lib._kernels.protocols.graph import Assembly, Matching, Planner
-from pyg_lib._kernels.protocols.matmul import Grouped, Matmul, Relational
+from pyg_lib._kernels.protocols.matmul import Blocks, Grouped, Matmul, Relational
 from pyg_lib._kernels.protocols.points import Points, Spline
 from pyg_lib._kernels.protocols.reduce import Gather, Groups
 from pyg_lib._kernels.protocols.sampler import Sampler, Table
@@ -18,6 +18,7 @@ class Kernels:
 
     assembly: Assembly
     attention: Attention
+    blocks: Blocks
     gather: Gather
     grouped: Grouped
     groups: Groups

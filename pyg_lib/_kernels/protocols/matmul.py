@@ -78,8 +78,19 @@ class Grouped(Protocol):
         """The three lists of gradients. Without `xs`, the last two are empty."""
 
 
+class Blocks(Protocol):
+    """The segment products for each of B blocks. `ptr` is valid and int32."""
+
+    def block_matmul(self, x: Tensor, ptr: Tensor, weight: Tensor) -> Tensor:
+        """Rows of `x` [N, B, K] times their type's `weight` [T, B, K, M]: [N, B, M]."""
+
+    def block_outer(self, a: Tensor, ptr: Tensor, b: Tensor) -> Tensor:
+        """Per type and block, aᵀb [T, B, K, M] of `a` [N, B, K] and `b` [N, B, M]."""
+
+
 class Relational(Protocol):
-    """`edge_weight` is in the order that the plan was given the edges."""
+    """`weight` holds matrices or their blocks. `edge_weight` is in the order that the plan was
+    given the edges."""
 
     def relational_matmul(
         self, x: Tensor, weight: Tensor, edge_weight: Tensor | None, index: PairIndex, mean: bool
@@ -96,5 +107,22 @@ class Relational(Protocol):
         index: PairIndex,
         mean: bool,
         with_x: bool,
+        weight_shape: tuple[int, ...],
     ) -> Gradients:
         """Of `x`; of the weight if there are `sums`; of `edge_weight` if there is an `x`."""
+
+    def diagonal_matmul(
+        self, x: Tensor, weight: Tensor, edge_weight: Tensor | None, index: PairIndex, mean: bool
+    ) -> Tensor:
+        """The result for a `weight` of [R, K, 1, 1]."""
+
+    def diagonal_matmul_backward(
+        self,
+        grad: Tensor,
+        x: Tensor | None,
+        weight: Tensor | None,
+        edge_weight: Tensor | None,
+        index: PairIndex,
+        mean: bool,
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Of `x` if there is a `weight`, and of the weight if there is an `x`."""

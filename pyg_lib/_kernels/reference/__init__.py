@@ -4,6 +4,7 @@ from pyg_lib._kernels.protocols import Kernels
 from pyg_lib._kernels.reference import (
     assembly,
     attention,
+    blocks,
     grouped,
     groups,
     ids,
@@ -23,6 +24,7 @@ from pyg_lib._kernels.reference import (
 KERNELS = Kernels(
     assembly=assembly,
     attention=attention,
+    blocks=blocks,
     gather=segment,
     grouped=grouped,
     groups=groups.ScatteredGroups(ids),

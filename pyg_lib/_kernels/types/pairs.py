@@ -29,6 +29,18 @@ class PairIndex(NamedTuple):
         pairs = torch.arange(self.destination.shape[0], dtype=torch.int32, device=self.pair.device)
         return torch.searchsorted(self.relation_ptr, pairs, right=True) - 1
 
+    def of_edges(self) -> tuple[Tensor, Tensor]:
+        """The destination and the relation of each edge."""
+        relation = self.relation().int()
+        return self.destination.index_select(0, self.pair), relation.index_select(0, self.pair)
+
+    def weights(self, factors: Tensor | None, mean: bool, dtype: torch.dtype) -> Tensor | None:
+        """What multiplies each edge: its factor, and for a mean its share of its pair."""
+        if not mean:
+            return None if factors is None else factors.to(dtype)
+        lengths = self.pair_ptr.diff().to(dtype).index_select(0, self.pair)
+        return lengths.reciprocal() if factors is None else factors.to(dtype) / lengths
+
     def by_pair(self, of_edges: Tensor) -> Tensor:
         """A value for each of the caller's edges, in the order of `source` and `pair`."""
         return of_edges.index_select(0, self.edge_order)

@@ -43,6 +43,9 @@ _MULTIPLY_ADDS: dict[str, Callable[..., int]] = {
     "_matmul_into_destinations": _pairs_times_weights,
     "_matmul_into_pairs": _pairs_times_weights,
     "_outer_into_relations": lambda x, out, *_: math.prod(x) * out[1],
+    "_block_matmul": lambda weight, x, *_: math.prod(x) * weight[3],
+    "_block_matmul_back": lambda weight, out, *_: math.prod(out) * weight[2],
+    "_block_outer": lambda x, out, *_: math.prod(x) * out[2],
     "segment_syrk": lambda x, _: math.prod(x) * x[1],
     "_batched_syrk": lambda a, *_: math.prod(a) * a[1],
 }

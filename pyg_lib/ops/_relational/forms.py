@@ -81,3 +81,31 @@ def _outer_into_relations(x: Tensor, out: Tensor, *structure: Any) -> Tensor:
 outer_into_relations = _pairs.define(0, _outer_into_relations)
 matmul_into_pairs = _pairs.define(1, _matmul_into_pairs)
 matmul_into_destinations = _pairs.define(2, _matmul_into_destinations)
+
+# The sum over pairs and blocks of x[p, b] @ weight[relation of p, b] @ out[p, b].
+_blocks = Form(
+    _OP,
+    [
+        Operand("weight", ("relations", "blocks", "in / blocks", "out / blocks")),
+        Operand("x", ("pairs", "blocks", "in / blocks")),
+        Operand("out", ("pairs", "blocks", "out / blocks")),
+    ],
+    ("relation_ptr", "destination_order"),  # The second only counts the pairs.
+)
+
+
+def _block_outer(x: Tensor, out: Tensor, ptr: Tensor, _: Tensor) -> Tensor:
+    return kernels_for(x).blocks.block_outer(x, ptr, out)
+
+
+def _block_matmul_back(weight: Tensor, out: Tensor, ptr: Tensor, _: Tensor) -> Tensor:
+    return kernels_for(out).blocks.block_matmul(out, ptr, weight.mT)
+
+
+def _block_matmul(weight: Tensor, x: Tensor, ptr: Tensor, _: Tensor) -> Tensor:
+    return kernels_for(x).blocks.block_matmul(x, ptr, weight)
+
+
+block_outer = _blocks.define(0, _block_outer)
+block_matmul_back = _blocks.define(1, _block_matmul_back)
+block_matmul = _blocks.define(2, _block_matmul)

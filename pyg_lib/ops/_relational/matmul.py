@@ -1,5 +1,6 @@
 """The product over the edges of a graph with relations."""
 
+import math
 from typing import Any
 
 import torch
@@ -17,21 +18,22 @@ from pyg_lib._runtime.checks import (
     is_known,
 )
 from pyg_lib._runtime.dispatch import define_composite
+from pyg_lib._runtime.dtypes import FLOATS
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import are_plain, autocast_all, has_values, is_jit_tracing
 from pyg_lib._runtime.shortcut import Shortcut
-from pyg_lib.ops._aggregate.passes import REDUCTIONS
+from pyg_lib.ops._aggregate.passes import EXTREMES, REDUCTIONS
 from pyg_lib.ops._aggregate.reduce import reduce_edges
 from pyg_lib.ops._graph.per_head import per_head
 from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, check_bounds, check_values, name_vectors
 from pyg_lib.ops._matmul.products import operands_fit
-from pyg_lib.ops._matmul.typed import typed_matmul
 from pyg_lib.ops._relational import forms
+from pyg_lib.ops._relational.diagonal import diagonal_gradients, is_diagonal, multiply_diagonals
 from pyg_lib.ops._sort.ids import checked_ids, count_up, sort_types
 from pyg_lib.ops.plans import RelationPlan
 
 _OP = "relational_matmul"
-_Graph = tuple[PairIndex, str]  # With the reduction.
+_Graph = tuple[PairIndex, str, Any]  # With the reduction, and the shape of the weight.
 
 
 def relational_matmul(
@@ -50,7 +52,7 @@ def relational_matmul(
             then taken over the rows that they pick of each matrix.
         plan: The graph, on the device of `x`.
         weight: One matrix for each relation, [R, K, M]. Or the B blocks on the diagonal of each,
-            [R, B, K / B, M / B].
+            [R, B, K / B, M / B]. A diagonal matrix is K blocks of one entry, [R, K, 1, 1].
         edge_weight: A factor for each edge, [E], in the order that the plan was given them. Or
             [E, H] for H heads, each of which has the next M / H columns of the result.
         reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``. A mean divides by the number of those
@@ -62,18 +64,18 @@ def relational_matmul(
     if not torch.jit.is_scripting():
         if not isinstance(plan, RelationPlan):
             raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
-        return _eager((PairIndex(*plan._tensors), reduce), x, weight, edge_weight)[0]
+        shape = getattr(weight, "shape", ())
+        eager = _eager_diagonal if is_diagonal(shape) else _eager
+        return eager((PairIndex(*plan._tensors), reduce, shape), x, weight, edge_weight)[0]
     return torch.ops.pyg._relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
 
 
 def _relational_matmul(
     x: Tensor, plan: list[Tensor], weight: Tensor, edge_weight: Tensor | None, reduce: str
 ) -> Tensor:
-    if reduce not in REDUCTIONS:
-        raise ValueError(f"{_OP}: 'reduce' must be one of {REDUCTIONS}, but it is {reduce!r}")
     index = PairIndex(*plan)
     x, weight, edge_weight = autocast_all((x, weight, edge_weight))
-    is_one_hot, has_blocks = _check(x, index, weight, edge_weight)
+    is_one_hot, has_blocks = check(x, index, weight, edge_weight, reduce)
     if edge_weight is not None and edge_weight.dim() == 2:
         return _with_heads(x, index, weight, edge_weight, reduce)
     if edge_weight is not None:
@@ -81,6 +83,9 @@ def _relational_matmul(
 
     if is_one_hot:
         return add_pairs(_look_up(x, index, weight, edge_weight, reduce), index)
+    if is_diagonal(weight.shape) and reduce not in EXTREMES:
+        diagonals = weight.flatten(1)
+        return multiply_diagonals(x, index.source, index, diagonals, edge_weight, reduce == "mean")
     sums = reduce_edges(x, SortedEdges(*index[:7]), edge_weight, reduce)
     if has_blocks:
         return add_pairs(_multiply_blocks(sums, index, weight), index)
@@ -115,11 +120,11 @@ class _Eager(Shortcut):
         return (op(x, list(graph[0]), weight, edge_weight, graph[1]),)
 
     def accepts(self, graph: _Graph, x: Tensor, weight: Tensor, edge_weight: Tensor | None) -> bool:
-        index, reduce = graph
+        index, reduce, _ = graph
         return (
             reduce in ("sum", "mean")
             and are_plain(index[:1])
-            and operands_fit(x, weight, None, index.source)
+            and _fit(x, weight, index.source)
             and x.shape[0] + 1 == index.source_ptr.shape[0]
             and weight.shape[0] + 1 == index.relation_ptr.shape[0]
             and (edge_weight is None or _is_like(edge_weight, index.source.shape, x))
@@ -131,7 +136,7 @@ class _Eager(Shortcut):
     def run(
         self, needs: Arguments, graph: _Graph, x: Tensor, weight: Tensor, edge_weight: Tensor | None
     ) -> tuple[Any, Arguments]:
-        (index, reduce), (of_x, of_weight, of_edges) = graph, needs
+        (index, reduce, _), (of_x, of_weight, of_edges) = graph, needs
         out, sums = kernels_for(x).relational.relational_matmul(
             x, weight, edge_weight, index, reduce == "mean"
         )
@@ -146,23 +151,23 @@ class _Eager(Shortcut):
     def run_backward(
         self, needs: Arguments, graph: _Graph, saved: Arguments, *grads: Any
     ) -> Arguments:
-        (index, reduce), (x, sums, weight, edge_weight), (grad, grad_sums) = graph, saved, grads
-        if grad_sums is not None or not _still_fit(index, grad, *saved):
+        (index, reduce, shape), (x, sums, weight, edge_weight) = graph, saved
+        grad, grad_sums = grads
+        if grad_sums is not None or not _still_fit(index, shape, grad, saved):
             return self.compose_backward(needs, graph, saved, *grads)
         return kernels_for(grad).relational.relational_matmul_backward(
-            grad, x, sums, weight, edge_weight, index, reduce == "mean", needs[0]
+            grad, x, sums, weight, edge_weight, index, reduce == "mean", needs[0], shape
         )
 
     def compose_backward(
         self, needs: Arguments, graph: _Graph, saved: Arguments, *grads: Any
     ) -> Arguments:
-        (index, reduce), (x, sums, weight, edge_weight), (grad, grad_sums) = graph, saved, grads
-        edges, pairs = (*index[1:7], reduce == "mean"), index[7:]
-        grad_x = grad_weight = grad_edges = None
-        if grad is not None and sums is not None:
-            grad_weight = forms.outer_into_relations(sums, grad, *pairs)
-        if grad is not None and weight is not None:
-            term = forms.matmul_into_pairs(weight, grad, *pairs)
+        (index, reduce, shape), (x, sums, weight, edge_weight) = graph, saved
+        (grad, grad_sums), edges = grads, (*index[1:7], reduce == "mean")
+        grad_x = grad_weight = grad_edges = term = None
+        if grad is not None:
+            grad_weight, term = _gradients_of_products(grad, sums, weight, index, shape)
+        if term is not None:
             grad_sums = term if grad_sums is None else grad_sums + term
         if needs[0]:
             factors = None if edge_weight is None else index.by_pair(edge_weight)
@@ -172,23 +177,48 @@ class _Eager(Shortcut):
         return grad_x, grad_weight, grad_edges
 
 
+class _EagerDiagonal(_Eager):
+    """It has no sums."""
+
+    def run(
+        self, needs: Arguments, graph: _Graph, x: Tensor, weight: Tensor, edge_weight: Tensor | None
+    ) -> tuple[Any, Arguments]:
+        (index, reduce, _), (of_x, of_weight, of_edges) = graph, needs
+        kernel = kernels_for(x).relational.diagonal_matmul
+        saved = x if of_weight or of_edges else None, weight if of_x or of_edges else None
+        return (kernel(x, weight, edge_weight, index, reduce == "mean"),), (*saved, edge_weight)
+
+    def run_backward(
+        self, needs: Arguments, graph: _Graph, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        (index, reduce, shape), (x, weight, edge_weight), (grad,) = graph, saved, grads
+        if needs[2] or not _still_fit(index, shape, grad, (x, None, weight, edge_weight)):
+            return self.compose_backward(needs, graph, saved, grad)
+        kernel = kernels_for(grad).relational.diagonal_matmul_backward
+        return *kernel(grad, x, weight, edge_weight, index, reduce == "mean"), None
+
+    def compose_backward(
+        self, needs: Arguments, graph: _Graph, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        return diagonal_gradients(needs, graph[0], graph[1] == "mean", saved, *grads)
+
+
+def _fit(x: Tensor, weight: Tensor, index: Tensor) -> bool:
+    if x is None or weight is None or weight.dim() != 4:
+        return operands_fit(x, weight, None, index)
+    _, blocks, k, _ = weight.shape
+    fits = _is_like(x, (*x.shape[:1], blocks * k), weight)
+    return fits and x.dtype in FLOATS and x.device == index.device
+
+
 def _still_fit(
-    index: PairIndex, grad: Tensor, x: Any, sums: Any, weight: Any, edge_weight: Any
+    index: PairIndex, weight_shape: tuple[int, ...], grad: Tensor, saved: Arguments
 ) -> bool:
     """A hook or `.data` can change a saved operand unnoticed. The primitives then say how."""
-    like = sums if weight is None else weight
-    if like.dim() < 2:
-        return False
-    k, dtype, device = like.shape[1], grad.dtype, grad.device
-    for saved, shape in (
-        (weight, (index.relation_ptr.shape[0] - 1, k, grad.shape[1])),
-        (sums, (index.destination.shape[0], k)),
-        (x, (index.source_ptr.shape[0] - 1, k)),
-        (edge_weight, index.source.shape),
-    ):
-        if saved is not None and (
-            saved.shape != shape or saved.dtype is not dtype or saved.device != device
-        ):
+    k = math.prod(weight_shape[1:-1])
+    rows = (index.source_ptr.shape[0] - 1, k), (index.destination.shape[0], k)
+    for tensor, shape in zip(saved, (*rows, weight_shape, index.source.shape), strict=True):
+        if tensor is not None and not _is_like(tensor, shape, grad):
             return False
     return True
 
@@ -197,17 +227,20 @@ def _is_like(tensor: Tensor, shape: tuple[int, ...], like: Tensor) -> bool:
     return tensor.shape == shape and tensor.dtype is like.dtype and tensor.device == like.device
 
 
-def _registered(x: Tensor, plan: list[Tensor], *rest: Any) -> Tensor:
+def checked_plan(plan: list[Tensor]) -> list[Tensor]:
+    """Anyone can call a registered op."""
     vectors = name_vectors(_OP, PAIR_VECTORS, plan)
     if all(map(has_values, plan)):
         kernels_for(plan[0]).ids.vet(check_values, _OP, vectors)
-    return _relational_matmul(x, list(vectors.values()), *rest)
+    return list(vectors.values())
 
 
-def _check(
-    x: Tensor, index: PairIndex, weight: Tensor, edge_weight: Tensor | None
+def check(
+    x: Tensor, index: PairIndex, weight: Tensor, edge_weight: Tensor | None, reduce: str
 ) -> tuple[bool, bool]:
     """Whether `x` is one-hot and `weight` has blocks."""
+    if reduce not in REDUCTIONS:
+        raise ValueError(f"{_OP}: 'reduce' must be one of {REDUCTIONS}, but it is {reduce!r}")
     is_one_hot = isinstance(x, Tensor) and x.dim() == 1 and not x.is_floating_point()
     has_blocks = isinstance(weight, Tensor) and weight.dim() == 4 and not is_one_hot
     # From this an exporter learns that the two lengths are one, before it guards on either.
@@ -253,26 +286,43 @@ def _look_up(
 
 
 def _multiply_blocks(sums: Tensor, index: PairIndex, weight: Tensor) -> Tensor:
-    """Each block of each relation is a type of its own."""
-    pairs, (_, blocks, in_width, out_width) = sums.shape[0], weight.shape
-    types = index.relation().unsqueeze(1) * blocks + count_up(blocks, sums)
-    rows = sums.reshape(pairs * blocks, in_width)
-    products = typed_matmul(rows, types.flatten(), weight.flatten(0, 1))
-    return products.reshape(pairs, blocks * out_width)
+    rows = sums.unflatten(1, weight.shape[1:3])
+    return forms.block_matmul(weight, rows, index.relation_ptr, index.destination_order).flatten(1)
+
+
+def _gradients_of_products(
+    grad: Tensor, sums: Any, weight: Any, index: PairIndex, shape: tuple[int, ...]
+) -> Arguments:
+    """That of the weight if there are `sums`, and that of the sums if there is a `weight`."""
+    outer, matmul = forms.outer_into_relations, forms.matmul_into_pairs
+    pairs: Arguments = index[7:]
+    if len(shape) == 4:
+        outer, matmul, pairs = forms.block_outer, forms.block_matmul_back, index[7::3]
+        grad = forms.sum_into_pairs(None, grad, *_to_pairs(index))
+        grad = grad.view(grad.shape[0], *shape[1::2])  # A batch of gradients has no `unflatten`.
+        sums = None if sums is None else sums.unflatten(1, shape[1:3])
+    rows = index.destination.shape[0], math.prod(shape[1:-1])
+    return (
+        None if sums is None else outer(sums, grad, *pairs),
+        None if weight is None else matmul(weight, grad, *pairs).view(rows),
+    )
 
 
 def add_pairs(products: Tensor, index: PairIndex) -> Tensor:
     """Sums by destination: the way back along edges that lead from there to each pair."""
-    pairs, order = products.shape[0], index.destination_order
+    return forms.sum_into_sources(None, products, *_to_pairs(index))
+
+
+def _to_pairs(index: PairIndex) -> Arguments:
+    order = index.destination_order
+    pairs = order.shape[0]
     by_pair = count_up(pairs + 1, order), index.destination, count_up(pairs, order)
-    return forms.sum_into_sources(
-        None, products, *by_pair, index.destination_ptr, order, order, False
-    )
+    return *by_pair, index.destination_ptr, order, order, False
 
 
-_eager = _Eager(_OP)
+_eager, _eager_diagonal = _Eager(_OP), _EagerDiagonal(_OP)
 define_composite(
     "_relational_matmul(Tensor x, Tensor[] plan, Tensor weight, Tensor? edge_weight, str reduce) "
     "-> Tensor",
-    _registered,
+    lambda x, plan, *rest: _relational_matmul(x, checked_plan(plan), *rest),
 )
