@@ -7,10 +7,10 @@ from itertools import accumulate, pairwise
 
 import pytest
 import torch
-from oracle import assert_within, using_threads
+from oracle import assert_within, loop_outer, using_threads
 
 from pyg_lib._kernels import cpu, loader, reference
-from pyg_lib._kernels.cpu.matmul import segment_matmul, segment_outer
+from pyg_lib._kernels.cpu.matmul import segment_matmul, segment_outer, segment_syrk
 
 # For 16 bits, one rounding: half a unit in the last place.
 TOLERANCE = {
@@ -216,6 +216,17 @@ def test_small_and_large_blocks(shape, dtype):
         expected = getattr(reference.blocks, name)(x.double(), ptr, other.double())
         actual = getattr(cpu.KERNELS.blocks, name)(x, ptr.int(), other)
         assert_within(actual.flatten(1), expected.flatten(1), TOLERANCE[dtype])
+
+
+@pytest.mark.slow
+@every_isa
+@every_dtype
+@pytest.mark.parametrize("width", [7, 37, 139, 397])
+def test_syrk_is_symmetric_whether_or_not_it_mirrors(width, dtype):
+    x, ptr, *_ = problem([5, 0, 63, 64, 96, 2100], width, 1, dtype)
+    out = segment_syrk(x, ptr)
+    assert torch.equal(out, out.mT)
+    assert_within(out, loop_outer(x.double(), ptr, x.double()), TOLERANCE[dtype])
 
 
 def test_integers_are_exact():

@@ -65,6 +65,7 @@ struct Steps {
 
 template <class C, int kBytes>
 PYG_INLINE void multiply_blocks(Operands<C> operands, const Steps steps) {
+  operands.diagonal = kEveryColumn;  // As a constant, it costs nothing.
   for (int64_t block = 0; block < steps.blocks; ++block) {
     multiply_tiles<C, kBytes>(operands, 0);
     if (block + 1 == steps.blocks) return;

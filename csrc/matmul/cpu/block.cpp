@@ -56,6 +56,7 @@ class BlockMultiplier {
     const Matrix<T> a = product.a, b = product.b, bias = product.bias;
     const Matrix<Out> out = product.out, column_sums = product.column_sums;
     const bool is_long = b.rows > kSpan;
+    diagonal_ = product.diagonal;
     if constexpr (std::is_same_v<Out, C>) {
       if (!is_long && !out.is_indexed() && out.columns % kLanes == 0)
         return multiply(a, b, bias, out, column_sums);
@@ -95,7 +96,7 @@ class BlockMultiplier {
     for (int64_t k = 0; k == 0 || k < b.rows; k += kStep) {
       const Matrix<C> left = left_operand(a.slice_columns(k, kStep));
       const Matrix<C> right = right_operand(b.slice_rows(k, kStep), out.rows);
-      multiply_step({left, right, k ? out : start, out});
+      multiply_step({left, right, k ? out : start, out, diagonal_});
       if (column_sums.rows) multiply_step({ones, right, k ? column_sums : zeros, column_sums});
     }
   }
@@ -143,6 +144,7 @@ class BlockMultiplier {
   }
 
   Scratch<C>& scratch_ = Scratch<C>::of_this_thread();
+  int64_t diagonal_ = 0;
 };
 
 }  // namespace
@@ -151,9 +153,13 @@ template <class T, class Out>
 void multiply_block(const Product<T, Out>& product, int64_t row, int64_t column) {
   const auto rows = [&](auto matrix) { return matrix.slice_rows(row, kBlockRows); };
   const auto columns = [&](auto matrix) { return matrix.slice_columns(column, kBlockColumns); };
-  const auto& [a, b, bias, out, column_sums] = product;
-  const Product<T, Out> block{rows(a), columns(b), columns(bias), rows(columns(out)),
-                              columns(column_sums).slice_rows(0, row == 0)};
+  const auto& [a, b, bias, out, column_sums, diagonal] = product;
+  const Product<T, Out> block{rows(a),
+                              columns(b),
+                              columns(bias),
+                              rows(columns(out)),
+                              columns(column_sums).slice_rows(0, row == 0),
+                              diagonal + row - column};
   with_isa([&](auto isa) { BlockMultiplier<decltype(isa), T>().run(block); });
 }
 

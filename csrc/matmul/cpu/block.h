@@ -11,6 +11,7 @@ namespace pyg::cpu {
 
 constexpr int64_t kBlockRows = 264;  // Whole tiles, and enough for a width of 256.
 constexpr int64_t kBlockColumns = 128;
+constexpr int64_t kEveryColumn = INT64_MIN / 2;
 
 // out = a · b + bias, and column_sums = 1ᵀ · b. The rows of the results are contiguous. `bias` and
 // `column_sums` have one row, or none if absent.
@@ -18,6 +19,8 @@ template <class T, class Out = T>
 struct Product {
   Matrix<T> a, b, bias;
   Matrix<Out> out, column_sums;
+  // Row i is wanted only from column `i + diagonal` on. What lies before that is left undefined.
+  int64_t diagonal = kEveryColumn;
 };
 
 // Computes the block that starts at this row and column of the output.

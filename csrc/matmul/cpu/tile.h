@@ -3,6 +3,7 @@
 
 #include "common/cpu/isa.h"
 #include "common/cpu/matrix.h"
+#include "matmul/cpu/block.h"
 
 namespace pyg::cpu {
 
@@ -15,12 +16,13 @@ constexpr int kTileVectors = 2;
 template <class T>
 struct Operands {
   Matrix<T> a, b, addend, out;
+  int64_t diagonal = kEveryColumn;  // Row i is wanted only from column `i + diagonal` on.
 };
 
 template <class T, int kBytes, int kRows, int kVectors>
 PYG_INLINE void multiply_tile(const Operands<T>& operands, int64_t row, int64_t column) {
   constexpr int kLanes = kBytes / sizeof(T);
-  const auto& [a, b, addend, out] = operands;
+  const auto& [a, b, addend, out, diagonal] = operands;
 
   Vector<T, kBytes> sums[kRows][kVectors] = {}, loaded[kVectors];
   // Tuned for some CPUs, GCC does not fuse a lone chain of multiply-adds. With a second one, every
@@ -53,7 +55,7 @@ PYG_INLINE void multiply_tiles(const Operands<T> operands, int64_t row) {
   constexpr int kLanes = kBytes / sizeof(T);
   const Matrix<T>& out = operands.out;
   for (; row + kRows <= out.rows; row += kRows) {
-    int64_t column = 0;
+    int64_t column = std::max<int64_t>(row + operands.diagonal, 0) / kLanes * kLanes;
     for (; column + kLanes < out.columns; column += kTileVectors * kLanes) {
       multiply_tile<T, kBytes, kRows, kTileVectors>(operands, row, column);
     }

@@ -13,8 +13,6 @@ from pyg_lib._kernels.reference import matmul as reference
 
 # BLAS adds up its blocks one after another, so the error of a much longer sum would grow.
 _BLAS_SUM_ROWS = 16_384
-# A strip of this many rows stays in the cache while it is transposed.
-_MIRROR_ROWS = 64
 
 typed_matmul = partial(native.typed_matmul, call)
 batched_syrk = reference.batched_syrk
@@ -81,12 +79,9 @@ def segment_matmul_backward(
 
 
 def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
-    out = segment_outer(x, ptr, x, False)[0]
-    for start in range(0, x.size(1), _MIRROR_ROWS):
-        strip, rest = slice(start, start + _MIRROR_ROWS), slice(start + _MIRROR_ROWS, None)
-        out[:, strip, strip] = reference.mirrored(out[:, strip, strip])
-        out[:, rest, strip] = out[:, strip, rest].mT
-    return out
+    if not x.is_floating_point():
+        return reference.segment_syrk(x, ptr)
+    return native.segment_syrk(call, x, ptr)
 
 
 def _long_types(ptr: Tensor) -> Iterator[tuple[int, slice]]:

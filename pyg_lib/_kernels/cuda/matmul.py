@@ -12,12 +12,7 @@ segment_matmul = partial(native.segment_matmul, call)
 segment_outer = partial(native.segment_outer, call)
 typed_matmul = partial(native.typed_matmul, call)
 segment_matmul_backward = partial(native.segment_matmul_backward, call)
-
-
-def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
-    out = x.new_empty(ptr.shape[0] - 1, x.shape[1], x.shape[1])
-    call("segment_syrk", x, by_rows(x), ptr, out)
-    return out
+segment_syrk = partial(native.segment_syrk, call)
 
 
 def batched_syrk(a: Tensor, c: Tensor | None, alpha: float, beta: float, shift: float) -> Tensor:

@@ -48,6 +48,12 @@ def segment_outer(
     return out, sums
 
 
+def segment_syrk(call: Call, x: Tensor, ptr: Tensor) -> Tensor:
+    out = x.new_empty(ptr.shape[0] - 1, x.shape[1], x.shape[1])
+    call("segment_syrk", x, by_rows(x), ptr, out)
+    return out
+
+
 def typed_matmul(
     call: Call, x: Tensor, types: Tensor, weight: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
