@@ -20,12 +20,15 @@ from pyg_lib._kernels.cpu import (
 )
 from pyg_lib._kernels.cpu._call import call
 from pyg_lib._kernels.native.attention import Attention
+from pyg_lib._kernels.native.blocks import Blocks
+from pyg_lib._kernels.native.triples import Triples
 from pyg_lib._kernels.native.typed_attention import TypedAttention
 
 KERNELS = dataclasses.replace(
     reference.KERNELS,
     assembly=assembly,
     attention=Attention(call),
+    blocks=Blocks(call),
     gather=segment,
     grouped=grouped,
     groups=groups.Groups(ids, sort, segment),
@@ -39,4 +42,5 @@ KERNELS = dataclasses.replace(
     sort=sort,
     table=table,
     typed_attention=TypedAttention(call),
+    triples=Triples(call, reference.triples.narrow_ids),
 )

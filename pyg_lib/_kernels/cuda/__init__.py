@@ -17,15 +17,19 @@ from pyg_lib._kernels.cuda import (
     segment,
     sort,
     spline,
+    triples,
 )
 from pyg_lib._kernels.cuda._call import call
 from pyg_lib._kernels.native.attention import Attention
+from pyg_lib._kernels.native.blocks import Blocks
+from pyg_lib._kernels.native.triples import Triples
 from pyg_lib._kernels.native.typed_attention import TypedAttention
 
 KERNELS = dataclasses.replace(
     reference.KERNELS,
     assembly=assembly,
     attention=Attention(call),
+    blocks=Blocks(call),
     gather=segment,
     grouped=grouped,
     groups=groups.Groups(ids, sort, segment),
@@ -39,4 +43,5 @@ KERNELS = dataclasses.replace(
     sort=sort,
     spline=spline,
     typed_attention=TypedAttention(call),
+    triples=Triples(call, triples.narrow_ids),
 )

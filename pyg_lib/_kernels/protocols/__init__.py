@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from pyg_lib._kernels.protocols.attention import Attention
 from pyg_lib._kernels.protocols.graph import Assembly, Matching, Planner
-from pyg_lib._kernels.protocols.matmul import Grouped, Matmul, Relational
+from pyg_lib._kernels.protocols.matmul import Blocks, Grouped, Matmul, Relational
 from pyg_lib._kernels.protocols.points import Points, Spline
 from pyg_lib._kernels.protocols.reduce import Gather, Groups
 from pyg_lib._kernels.protocols.sampler import Sampler, Table
 from pyg_lib._kernels.protocols.sort import Ids, Sort
+from pyg_lib._kernels.protocols.triples import Triples
 from pyg_lib._kernels.protocols.typed_attention import TypedAttention
 
 
@@ -18,6 +19,7 @@ class Kernels:
 
     assembly: Assembly
     attention: Attention
+    blocks: Blocks
     gather: Gather
     grouped: Grouped
     groups: Groups
@@ -32,3 +34,4 @@ class Kernels:
     spline: Spline
     table: Table
     typed_attention: TypedAttention
+    triples: Triples

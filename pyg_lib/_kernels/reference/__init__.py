@@ -4,6 +4,7 @@ from pyg_lib._kernels.protocols import Kernels
 from pyg_lib._kernels.reference import (
     assembly,
     attention,
+    blocks,
     grouped,
     groups,
     ids,
@@ -17,12 +18,14 @@ from pyg_lib._kernels.reference import (
     sort,
     spline,
     table,
+    triples,
     typed_attention,
 )
 
 KERNELS = Kernels(
     assembly=assembly,
     attention=attention,
+    blocks=blocks,
     gather=segment,
     grouped=grouped,
     groups=groups.ScatteredGroups(ids),
@@ -37,4 +40,5 @@ KERNELS = Kernels(
     spline=spline,
     table=table,
     typed_attention=typed_attention,
+    triples=triples,
 )
