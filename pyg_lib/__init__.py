@@ -39,11 +39,12 @@ stored_names.publish(__name__)
 
 # A type checker that saw `__getattr__` would know nothing of `nn`, and accept any misspelt name.
 if TYPE_CHECKING:
+    from pyg_lib import loader as loader
     from pyg_lib import nn as nn
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        # `nn` needs PyG, which imports us while it is half initialised.
-        if name == "nn":
-            return importlib.import_module("pyg_lib.nn")
+        # These need PyG, which imports us while it is half initialised.
+        if name in ("loader", "nn"):
+            return importlib.import_module(f"pyg_lib.{name}")
         raise AttributeError(f"module 'pyg_lib' has no attribute {name!r}")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pyg_lib._kernels.protocols.attention import Attention
+from pyg_lib._kernels.protocols.features import Features
 from pyg_lib._kernels.protocols.graph import Assembly, Matching, Planner
 from pyg_lib._kernels.protocols.matmul import Grouped, Matmul, Relational
 from pyg_lib._kernels.protocols.points import Points, Spline
@@ -17,6 +18,7 @@ class Kernels:
 
     assembly: Assembly
     attention: Attention
+    features: Features
     gather: Gather
     grouped: Grouped
     groups: Groups

@@ -4,6 +4,7 @@ from pyg_lib._kernels.protocols import Kernels
 from pyg_lib._kernels.reference import (
     assembly,
     attention,
+    features,
     grouped,
     groups,
     ids,
@@ -22,6 +23,7 @@ from pyg_lib._kernels.reference import (
 KERNELS = Kernels(
     assembly=assembly,
     attention=attention,
+    features=features,
     gather=segment,
     grouped=grouped,
     groups=groups.ScatteredGroups(ids),

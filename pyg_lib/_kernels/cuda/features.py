@@ -1,0 +1,24 @@
+"""Takes the rows of many tensors in one launch, from the GPU's memory or the host's."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pyg_lib._kernels import loader
+
+# These keep the bus full. More would only hold SMs that the model can use meanwhile.
+_HOST_BLOCKS = 32
+
+
+def take_rows(outs: Sequence[Tensor], sources: Sequence[Tensor], ids: Sequence[Tensor]) -> None:
+    count = len(outs)
+    loader.load("cuda").take_rows(_HOST_BLOCKS, count, *outs, count, *sources, count, *ids)
+
+
+def lock_pages(device: torch.device, address: int, size: int) -> bool:
+    return bool(loader.load("cuda").lock_pages(device.index, address, size))
+
+
+def unlock_pages(device: torch.device, address: int) -> None:
+    loader.load("cuda").unlock_pages(device.index, address)

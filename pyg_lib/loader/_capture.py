@@ -1,0 +1,127 @@
+"""A CUDA graph of a function of a batch, and a record of all that it has built in."""
+
+import functools
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_map_only
+
+from pyg_lib._runtime.pick import picker
+from pyg_lib.loader._assembly import Graph
+from pyg_lib.loader._leaves import leaves_in, tensors_in
+
+_BY_VALUE = (bool, int, float, str)
+
+
+def leaves_of(batch: Graph) -> list[Any]:
+    return leaves_in(chain.from_iterable(store._mapping.values() for store in batch.stores))
+
+
+def is_input(leaf: Any) -> bool:
+    """Whether a replay can take another one."""
+    return isinstance(leaf, Tensor) and leaf.is_cuda
+
+
+class Watch:
+    """Tells when a graph no longer stands for a call. Walking a model would outlast the replay."""
+
+    def __init__(self, model: Module, optimizer: Optimizer | None) -> None:
+        self._optimizer, self._modules = optimizer, list(model.modules())
+        self._children = [each._modules for each in self._modules if each._modules]
+        tensors = map(attrgetter("_parameters", "_buffers"), self._modules)
+        self._tensors = [each for each in chain.from_iterable(tensors) if each]
+
+    def form(self, leaves: list[Any]) -> list[Any]:
+        """It is equal for two calls only if one graph serves both."""
+        tensors = [each for each in _values(self._tensors) if each is not None]
+        form = [
+            [(each.shape, each.dtype) if is_input(each) else _mark(each) for each in leaves],
+            list(map(id, _values(self._children))),
+            list(map(attrgetter("training"), self._modules)),
+            list(map(Tensor.data_ptr, tensors)),
+            list(map(attrgetter("requires_grad"), tensors)),
+            torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
+        ]
+        if self._optimizer is not None:
+            for group in self._optimizer.param_groups:
+                form += len(group["params"]), list(map(_mark, _options(group)))
+            form.append(list(map(id, self._optimizer.state.values())))
+        return form
+
+    def held(self, leaves: list[Any]) -> list[Any]:
+        """What must outlive a graph, so that no other takes its address or its id."""
+        held = [*(each for each in leaves if not is_input(each)), *self._modules]
+        held += [each.detach() for each in tensors_in(self._tensors)]
+        if self._optimizer is not None:
+            states = list(self._optimizer.state.values())
+            held += states, tensors_in(states), list(map(_options, self._optimizer.param_groups))
+        return held
+
+
+class Capture:
+    """Nothing runs during the capture. `batch` becomes its own, and each replay overwrites that."""
+
+    def __init__(self, function: Callable[[Graph], Any], batch: Graph) -> None:
+        leaves, places = leaves_of(batch), defaultdict(list)
+        for place, leaf in enumerate(leaves):
+            if is_input(leaf):
+                places[leaf.dtype].append(place)  # One launch copies many tensors of one dtype.
+                self._device = leaf.device
+        self._inputs = [(list(pick(leaves)), pick) for pick in map(picker, places.values())]
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.device(self._device):
+            capture = torch.cuda.graph(
+                self._graph, stream=_capture_stream(self._device), capture_error_mode="thread_local"
+            )
+            with capture, _refusing_to_wait():
+                self._result = function(batch)
+
+    def replay(self, leaves: list[Any]) -> Any:
+        for inputs, pick in self._inputs:
+            torch._foreach_copy_(inputs, list(pick(leaves)))
+        self._graph.replay()
+        return tree_map_only(Tensor, Tensor.clone, self._result)
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """Torch's own lies on whichever GPU was captured first."""
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Torch then raises before CUDA does, which would leave the capture beyond repair."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It calls itself a prototype.
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
+def _values(dicts: list[dict[str, Any]]) -> Iterator[Any]:
+    return chain.from_iterable(map(dict.values, dicts))
+
+
+def _options(group: dict[str, Any]) -> list[Any]:
+    return leaves_in(
+        value for name, value in group.items() if name not in ("params", "param_names")
+    )
+
+
+def _mark(value: Any) -> Any:
+    if isinstance(value, Tensor) and value.is_cpu and value.numel() == 1:
+        return value.item()
+    return value if isinstance(value, _BY_VALUE) else (id(value),)

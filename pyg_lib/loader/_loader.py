@@ -1,0 +1,188 @@
+"""What the loaders share. PyG's classes still read the arguments, and torch's draw the seeds."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain, islice, repeat
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, SequentialSampler, get_worker_info
+from torch_geometric.sampler import BaseSampler
+
+from pyg_lib.loader._assembly import Assembler, Gathered, Graph
+from pyg_lib.loader._padding import Room
+from pyg_lib.loader._placement import CPU, Placement
+from pyg_lib.loader._prefetch import prefetched
+from pyg_lib.loader._ranks import share_out
+from pyg_lib.loader._sample import Output, Sample, from_output
+from pyg_lib.loader._sampler import Finish, NeighborSampler
+from pyg_lib.loader._schema import Schema, Source
+
+Index = Tensor | Sequence[int]
+Started = Sample | Callable[[], Sample]
+
+_TRIALS = 32  # Batches from which the padding is estimated.
+_OF_WORKERS = (
+    "num_workers",
+    "persistent_workers",
+    "prefetch_factor",
+    "timeout",
+    "multiprocessing_context",
+)
+
+
+class Loader(DataLoader[Any]):
+    """Stands before PyG's `NodeLoader` or `LinkLoader`, whose arguments are `options`."""
+
+    data: Source
+    custom_cls: type[Graph] | None
+    filter_per_worker: bool
+    transform: Callable[[Graph], Any] | None
+    transform_sampler_output: Callable[[Output], Output] | None
+
+    def __init__(
+        self,
+        schema: Schema,
+        placement: Placement,
+        graph_sampler: BaseSampler,
+        seeds: int,
+        pad: bool,
+        distributed: bool,
+        options: dict[str, Any],
+    ) -> None:
+        self._schema, self._placement, self._graph_sampler = schema, placement, graph_sampler
+        self._ranks = share_out(schema.op, seeds, options) if distributed else None
+        if self._ranks is not None:
+            options["sampler"] = self._ranks
+        if self._is_ours and graph_sampler.device != CPU and options.get("num_workers", 0) > 0:
+            options = {name: value for name, value in options.items() if name not in _OF_WORKERS}
+        if placement.device not in (None, CPU):
+            options |= {"filter_per_worker": False, "pin_memory": False}
+        super().__init__(**options)
+        del self.collate_fn  # A bound method, whose cycle would keep the graph until the next GC.
+
+        self._room: Room | None = None
+        if pad:
+            with torch.random.fork_rng(devices=[]):
+                trials = [self._start(index)(None).real for index in self._trial_seeds()]
+            self._room = Room.estimate(schema, trials)
+        self._assembler: Assembler | None = None
+        self._seen: list[tuple[Any, ...]] = []
+        self._refresh()
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self._refresh()
+        if self._ranks is not None:
+            self._ranks.set_epoch(self._ranks.epoch + 1)
+        return self._batches(super().__iter__())
+
+    def __call__(self, index: Index) -> Any:
+        """The batch of the seeds at these positions."""
+        self._refresh()
+        return self.filter_fn(self._start(index)(self._room))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers that are not forked get this. For a GPU they only sample."""
+        if get_spawning_popen() is None or not self._placement.gpu:
+            return vars(self)
+        return vars(self) | dict.fromkeys(["data", "_assembler", "_items"])
+
+    def collate_fn(self, index: Index) -> Any:
+        finish = self._start(index)
+        if self._placement.gpu and get_worker_info() is None:
+            return functools.partial(finish, self._room)
+        sample = finish(self._room)
+        return self.filter_fn(sample) if self.filter_per_worker else sample
+
+    def filter_fn(self, sample: Sample) -> Any:
+        assert self._assembler is not None
+        return self._finish(self._assembler, self._assembler.gather(sample))
+
+    def _start_ours(self, index: Index) -> Finish:
+        raise NotImplementedError
+
+    def _sample(self, index: Index) -> Output:
+        """Through the interface that all of PyG's samplers have."""
+        raise NotImplementedError
+
+    def _label(self, batch: Graph, metadata: list[Any]) -> None:
+        """Adds the attributes that tell of the seeds."""
+        raise NotImplementedError
+
+    def _get_iterator(self) -> Any:
+        return DataLoader._get_iterator(self)  # PyG's would apply `filter_fn`.
+
+    @property
+    def _is_ours(self) -> bool:
+        return isinstance(self._graph_sampler, NeighborSampler)
+
+    def _start(self, index: Index) -> Finish:
+        sampler = self._graph_sampler
+        if self._is_ours and not sampler.is_bidirectional and not self.transform_sampler_output:
+            return self._start_ours(index)
+        output = self._sample(index)
+        if self.transform_sampler_output:
+            output = self.transform_sampler_output(output)
+        sample = from_output(output, self._schema, sampler.edge_permutation)
+        return lambda room: sample
+
+    def _batches(self, drawn: Any) -> Iterator[Any]:
+        assembler = self._assembler
+        assert assembler is not None
+
+        def gather(started: Started) -> Gathered:
+            return assembler.gather(started if isinstance(started, Sample) else started())
+
+        try:
+            if gpu := self._placement.gpu:
+                with closing(prefetched(self._schema.op, drawn, gather, gpu)) as ready:
+                    for gathered in ready:
+                        yield self._finish(assembler, gathered)
+            else:
+                for each in drawn:
+                    yield each if self.filter_per_worker else self._finish(assembler, gather(each))
+        finally:
+            if self.num_workers > 0 and not self.persistent_workers:
+                drawn._shutdown_workers()  # A traceback may keep them alive for long.
+
+    def _finish(self, assembler: Assembler, gathered: Gathered) -> Any:
+        batch = assembler.finish(gathered)
+        self._label(batch, gathered.metadata)
+        return batch if self.transform is None else self.transform(batch)
+
+    def _refresh(self) -> None:
+        """PyG's loaders see an attribute that was replaced or edited, so ours do in each epoch."""
+        stores = self.data.stores if isinstance(self.data, Graph) else []
+        items = [item for store in stores for item in store._mapping.items()]
+        seen = [(name, id(value), *_edits(value, self._placement.device)) for name, value in items]
+        if self._assembler is None or seen != self._seen:
+            self._assembler = None  # Its memory is free for the next.
+            self._assembler = Assembler(
+                self.data, self._schema, self._placement, self._room, self.custom_cls
+            )
+            self._seen, self._items = seen, items  # No other value can have their ids meanwhile.
+
+    def _trial_seeds(self) -> list[Sequence[int]]:
+        """Of full batches like those of an epoch. The next epoch's own stay as they would be."""
+        seeds, size = range(len(self.dataset)), self.batch_size  # type: ignore[arg-type]
+        if not seeds or self.batch_sampler is None:
+            return []
+        if size is not None and (isinstance(self.sampler, SequentialSampler) or len(seeds) <= size):
+            last = max(len(seeds) - size, 0)
+            return [seeds[i * last // (_TRIALS - 1) :][:size] for i in range(_TRIALS)]
+        state = self.generator and self.generator.get_state()
+        trials = list(islice(chain.from_iterable(repeat(self.batch_sampler, _TRIALS)), _TRIALS))
+        if self.generator:
+            self.generator.set_state(state)
+        return [each for each in trials if size is None or len(each) == max(map(len, trials))]
+
+
+def _edits(value: Any, device: torch.device | None) -> tuple[int, ...]:
+    """What changes when a tensor and the loader's copy of it come apart."""
+    if not isinstance(value, Tensor) or value.layout != torch.strided or value.requires_grad:
+        return ()
+    may_be_copied = device not in (None, value.device) and not value.is_inference()
+    return value.data_ptr(), value._version if may_be_copied else 0

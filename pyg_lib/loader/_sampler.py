@@ -1,0 +1,182 @@
+"""PyG's `NeighborSampler` on a prepared graph, with a way to start a sample and finish it later."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch_geometric import sampler as stock
+from torch_geometric.sampler import EdgeSamplerInput, NegativeSampling, NodeSamplerInput
+from torch_geometric.sampler.base import NumNeighbors, SubgraphType
+from torch_geometric.sampler.neighbor_sampler import edge_sample
+
+from pyg_lib._runtime.counts import as_count
+from pyg_lib.loader._padding import Room
+from pyg_lib.loader._placement import Placement
+from pyg_lib.loader._sample import Output, Sample, to_output
+from pyg_lib.loader._schema import PLAIN_EDGES, PLAIN_NODES, Schema, Source
+from pyg_lib.loader._topology import Topology, adopt, topology_of
+from pyg_lib.sampler._prepared import Batch, Pending, PreparedGraph, Rows
+from pyg_lib.sampler._types import EdgeType
+
+FanOuts: TypeAlias = list[int] | dict[EdgeType, list[int]] | NumNeighbors
+Finish = Callable[[Room | None], Sample]
+
+
+class NeighborSampler(stock.BaseSampler):
+    def __init__(
+        self,
+        schema: Schema,
+        topology: Topology,
+        num_neighbors: FanOuts,
+        subgraph_type: SubgraphType,
+        replace: bool,
+        disjoint: bool,
+        temporal_strategy: str,
+    ) -> None:
+        self.schema, self.device, self.subgraph_type = schema, topology.device, subgraph_type
+        self.is_bidirectional = subgraph_type == SubgraphType.bidirectional
+        self.is_temporal, self.disjoint = topology.is_temporal, disjoint or topology.is_temporal
+        self.node_time = {key: time.cpu() for key, time in topology.node_time.items()}
+        fanouts = _fanouts(schema, num_neighbors)
+        edges = {key: csc._replace(fanouts=fanouts[key]) for key, csc in topology.edges.items()}
+        self._graph = PreparedGraph(
+            schema.op, schema.num_nodes, edges, topology.node_time, replace=replace,
+            directed=subgraph_type != SubgraphType.induced, disjoint=self.disjoint,
+            temporal_strategy=temporal_strategy,
+        )  # fmt: skip
+
+    def start_from_nodes(self, inputs: NodeSamplerInput) -> Finish:
+        key = inputs.input_type or PLAIN_NODES
+        times = None if inputs.time is None else {key: inputs.time}
+        pending = start(self._graph, {key: inputs.node}, times)
+        return lambda room: self._finish(pending, room, (inputs.input_id, inputs.time))
+
+    def start_from_edges(
+        self, inputs: EdgeSamplerInput, negatives: NegativeSampling | None
+    ) -> Finish:
+        # PyG draws the negatives and numbers the seeds, and needs nothing of the sample for that.
+        def begin(seeds: dict[str, Tensor], times: dict[str, Tensor] | None) -> SimpleNamespace:
+            return SimpleNamespace(pending=start(self._graph, seeds, times), batch={})
+
+        inputs.input_type = inputs.input_type or PLAIN_EDGES
+        num_nodes, node_time = self.schema.num_nodes, self.node_time or None
+        begun = edge_sample(inputs, begin, num_nodes, self.disjoint, node_time, negatives)
+
+        def finish(room: Room | None) -> Sample:
+            sample = self._finish(begun.pending, room, begun.metadata)
+            if (
+                sample.batch.subgraphs is not None
+            ):  # Those of a link and its negatives count as one.
+                sample.batch.subgraphs.remainder_(len(inputs.row))
+            return sample
+
+        return finish
+
+    def sample_from_nodes(self, inputs: NodeSamplerInput) -> Output:
+        return self._output(self.start_from_nodes(inputs)(None))
+
+    def sample_from_edges(
+        self, inputs: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
+    ) -> Output:
+        return self._output(self.start_from_edges(inputs, neg_sampling)(None))
+
+    def _finish(self, pending: Pending, room: Room | None, metadata: Any) -> Sample:
+        if room is not None and (batch := pending.finish(room.rows)):
+            real = Rows(list(map(sum, batch.nodes_per_hop)), list(map(sum, batch.edges_per_hop)))
+            if room.admits(real):
+                return Sample(batch, real, metadata)
+        batch = unpadded(pending)
+        if self.subgraph_type == SubgraphType.induced:  # Its edges do not come hop by hop.
+            batch = batch._replace(nodes_per_hop=[], edges_per_hop=[])
+        return Sample(batch, batch.rows, metadata)
+
+    def _output(self, sample: Sample) -> Output:
+        output = to_output(sample, self.schema)
+        return output.to_bidirectional() if self.is_bidirectional else output
+
+
+def sampler_for(
+    data: Source,
+    schema: Schema,
+    placement: Placement,
+    given: stock.BaseSampler | None,
+    *,
+    num_neighbors: FanOuts,
+    subgraph_type: SubgraphType | str,
+    directed: bool,
+    time_attr: str | None,
+    weight_attr: str | None,
+    is_sorted: bool,
+    replace: bool,
+    disjoint: bool,
+    temporal_strategy: str,
+) -> stock.BaseSampler:
+    """From a loader's arguments. Ours takes the place of PyG's own, and any other is kept."""
+    if isinstance(given, NeighborSampler):
+        if given.schema[1:] != schema[1:]:
+            raise ValueError(
+                f"{schema.op}: 'neighbor_sampler' must be for the same graph, but it has the nodes "
+                f"{given.schema.num_nodes} and the edge types {given.schema.edge_types}"
+            )
+        return given
+    if given is None:
+        kind = _subgraph_type(schema.op, subgraph_type if directed else "induced")
+    elif type(given) is stock.NeighborSampler and given.sample_direction == "forward":
+        num_neighbors, kind, replace = given.num_neighbors, given.subgraph_type, given.replace
+        disjoint, temporal_strategy = given.disjoint, given.temporal_strategy
+    else:
+        return given
+
+    if kind == SubgraphType.induced:
+        placement = Placement(None)
+    if given is None:
+        topology = topology_of(data, schema, placement, time_attr, weight_attr, is_sorted)
+    else:
+        topology = adopt(given, schema, placement)
+    return NeighborSampler(
+        schema, topology, num_neighbors, kind, replace, disjoint, temporal_strategy
+    )
+
+
+def start(
+    graph: PreparedGraph, seeds: dict[str, Tensor], times: dict[str, Tensor] | None = None
+) -> Pending:
+    """It draws its key from torch's generator as the sampling ops do, and so gives their sample."""
+    return graph.start(seeds, times, int(torch.empty((), dtype=torch.int64).random_()))
+
+
+def unpadded(pending: Pending) -> Batch:
+    batch = pending.finish()
+    assert batch is not None
+    return batch
+
+
+def _subgraph_type(op: str, name: SubgraphType | str) -> SubgraphType:
+    try:
+        return SubgraphType(name)
+    except ValueError:
+        names = [each.value for each in SubgraphType]
+        raise ValueError(
+            f"{op}: 'subgraph_type' must be among {names}, but it is {name!r}"
+        ) from None
+
+
+def _fanouts(schema: Schema, given: FanOuts) -> dict[EdgeType, list[int]]:
+    values, default = (
+        (given.values, given.default) if isinstance(given, NumNeighbors) else (given, None)
+    )
+    if not isinstance(values, (list, tuple, dict) if schema.is_typed else (list, tuple)):
+        raise TypeError(
+            f"{schema.op}: 'num_neighbors' must be a list with a number for each hop, or for a "
+            f"graph with types a dict of such lists, but it is {given!r}"
+        )
+    try:
+        fanouts = NumNeighbors(values, default).get_values(schema.edge_types)
+    except ValueError as error:
+        raise ValueError(f"{schema.op}: 'num_neighbors' is {given!r}: {error}") from None
+    return {
+        key: [as_count(schema.op, "num_neighbors", fanout) for fanout in each]
+        for key, each in fanouts.items()
+    }
