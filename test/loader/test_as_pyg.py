@@ -86,7 +86,9 @@ def test_weights(device, make):
         store.edge_weight = store.edge_weight * (torch.rand(store.num_edges) < 0.5)
     # A GPU draws in its own way, so there only all edges of some weight are the same.
     fanouts = [2, 2] if device.type == "cpu" else [-1, -1]
-    compare("NeighborLoader", device, data, fanouts, of_users(data, None), weight_attr="edge_weight")
+    compare(
+        "NeighborLoader", device, data, fanouts, of_users(data, None), weight_attr="edge_weight"
+    )
 
 
 @each_graph
@@ -114,7 +116,9 @@ def test_negatives(device, edge_type, negatives, attr):
 
 def test_labels_and_weights_of_negatives(device):
     data, labels = plain_graph(), torch.arange(300) % 3
-    compare("LinkNeighborLoader", device, data, [2], None, labels, neg_sampling_ratio=1, batch_size=99)
+    compare(
+        "LinkNeighborLoader", device, data, [2], None, labels, neg_sampling_ratio=1, batch_size=99
+    )
     data.edge_label_index = data.edge_index[:, :9]
     weighted = {"mode": "triplet", "dst_weight": torch.rand(60)}
     compare("LinkNeighborLoader", device, data, [2], data.edge_label_index, neg_sampling=weighted)
@@ -150,7 +154,9 @@ def test_ways_to_give_edges(device):
     compare("NeighborLoader", device, narrow, [2, 2], disjoint=True)
     expected = drawn(stock.NeighborLoader(data, [2], batch_size=30))
     data.edge_index = EdgeIndex(data.edge_index)
-    assert_all_same(drawn(ours.NeighborLoader(data, [2], batch_size=30, device=device)), expected, device)
+    assert_all_same(
+        drawn(ours.NeighborLoader(data, [2], batch_size=30, device=device)), expected, device
+    )
 
 
 def test_graphs_without_edges(device):

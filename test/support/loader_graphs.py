@@ -4,7 +4,11 @@ import numpy as np
 import torch
 from torch_geometric.data import Data, HeteroData
 
-WRITES, READS, CITES = ("user", "writes", "item"), ("item", "rev_writes", "user"), ("item", "to", "item")
+WRITES, READS, CITES = (
+    ("user", "writes", "item"),
+    ("item", "rev_writes", "user"),
+    ("item", "to", "item"),
+)
 
 
 def random_edges(count, sources, destinations):
@@ -58,7 +62,12 @@ def assert_same(batch, expected, device=None):
             if isinstance(value, torch.Tensor):
                 assert value.device == (device or other[name].device), name
                 torch.testing.assert_close(
-                    value, other[name], rtol=0, atol=0, check_device=False, msg=f"{store._key}: {name}"
+                    value,
+                    other[name],
+                    rtol=0,
+                    atol=0,
+                    check_device=False,
+                    msg=f"{store._key}: {name}",
                 )
             else:
                 assert value == other[name], name
