@@ -13,12 +13,11 @@ from command_line import make_parser, positive, read_graph_or_exit
 from graph_folder import Graph, Split
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DistributedSampler, TensorDataset
 from torch_geometric.data import Data
-from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import RGCNConv
 from tqdm import trange
 
+from pyg_lib.loader import NeighborLoader
 from pyg_lib.nn import accelerate
 
 
@@ -55,22 +54,19 @@ def make_loader(
         num_neighbors=[args.fanout] * 2,
         input_nodes=split.node,
         batch_size=args.batch_size,
+        device=args.device,
         num_workers=args.workers,
         persistent_workers=args.workers > 0,
         **options,
     )
 
 
-def train(
-    model: nn.Module, loader: NeighborLoader, args: argparse.Namespace, rank: int = 0
-) -> None:
+def train(model: nn.Module, graph: Graph, args: argparse.Namespace, rank: int = 0) -> None:
+    loader = make_loader(graph, graph.train, args, shuffle=True, distributed=True)
     optimizer = torch.optim.Adam(model.parameters(), lr=args.lr)
     with trange(args.epochs, desc="training", unit="epoch", disable=rank > 0) as progress:
-        for epoch in progress:
-            if isinstance(loader.sampler, DistributedSampler):
-                loader.sampler.set_epoch(epoch)
+        for _ in progress:
             for batch in loader:
-                batch = batch.to(args.device)
                 optimizer.zero_grad()
                 loss = nn.functional.cross_entropy(model(batch), batch.y[: batch.batch_size])
                 loss.backward()
@@ -92,19 +88,14 @@ def train_as_one_rank(model: RelationalGCN, graph: Graph, args: argparse.Namespa
     dist.init_process_group(choose_gpu_and_backend(args.device))
     rank = dist.get_rank()
     torch.manual_seed(args.seed + rank)  # Each rank draws its own neighbours.
-    # It repeats a few seeds if need be, so that all ranks take the same number of steps.
-    seeds = DistributedSampler[int](TensorDataset(graph.train.node), seed=args.seed)
-    loader = make_loader(graph, graph.train, args, sampler=seeds)
-    train(DistributedDataParallel(model.to(args.device)), loader, args, rank)
+    train(DistributedDataParallel(model.to(args.device)), graph, args, rank)
     dist.destroy_process_group()
     return rank
 
 
 @torch.no_grad()
-def accuracy(model: RelationalGCN, loader: NeighborLoader, device: torch.device) -> float:
-    hits = [
-        model(batch.to(device)).argmax(dim=1) == batch.y[: batch.batch_size] for batch in loader
-    ]
+def accuracy(model: RelationalGCN, loader: NeighborLoader) -> float:
+    hits = [model(batch).argmax(dim=1) == batch.y[: batch.batch_size] for batch in loader]
     return float(torch.cat(hits).float().mean())
 
 
@@ -112,7 +103,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser(__doc__, epochs=20)
     parser.add_argument("--batch-size", type=positive(int), default=32, help="seeds in a batch")
     parser.add_argument("--fanout", type=positive(int), default=25, help="edges per node and hop")
-    parser.add_argument("--workers", type=int, default=2, help="processes that sample")
+    parser.add_argument("--workers", type=int, default=2, help="processes, if the CPU samples")
     args = parser.parse_args(argv)
     if args.workers < 0:
         parser.error(f"argument --workers: must not be negative, but it is {args.workers}")
@@ -126,10 +117,10 @@ def main(argv: list[str] | None = None) -> None:
     torch.manual_seed(args.seed)
     model = accelerate(RelationalGCN(graph, args.hidden))
     if "LOCAL_WORLD_SIZE" not in os.environ:  # torchrun sets it.
-        train(model.to(args.device), make_loader(graph, graph.train, args, shuffle=True), args)
+        train(model.to(args.device), graph, args)
     elif train_as_one_rank(model, graph, args) > 0:
         return  # All ranks hold the same model, so one scores it.
-    print(f"test accuracy {accuracy(model, make_loader(graph, graph.test, args), args.device):.3f}")
+    print(f"test accuracy {accuracy(model, make_loader(graph, graph.test, args)):.3f}")
 
 
 if __name__ == "__main__":

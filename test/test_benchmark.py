@@ -154,3 +154,16 @@ def test_the_attention_table_has_every_score(script, monkeypatch, tmp_path, caps
     runs = json.loads((tmp_path / "attention.json").read_text())["runs"]
     assert list(runs) == ["additive", "gatv2", "dot"]
     assert "hub, bfloat16 |" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_loaders_tables(script, monkeypatch, tmp_path, capsys, device):
+    sizes = ["--share", "0.001", "--steps", "2", "--workers", "0"]
+    monkeypatch.setattr(
+        sys, "argv", ["loader.py", f"--device={device}", f"--out={tmp_path}", *sizes]
+    )
+    importlib.import_module("loader").main()
+    runs = json.loads((tmp_path / "loader.json").read_text())["runs"]
+    rows = {"alone": 4, "links": 1, "epochs": 2} | ({"host": 2} if device.type == "cuda" else {})
+    assert {name: len(each) for name, each in runs.items()} == rows
+    assert "database_sage |" in capsys.readouterr().out

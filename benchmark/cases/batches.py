@@ -56,9 +56,8 @@ def sample(graph: HeteroData, kind: str, seeds: float, fan_outs: list[int]) -> B
     return Batch(batch.num_nodes_dict, batch.edge_index_dict, (kind, count), hops)
 
 
-@functools.cache
-def mag(share: float, seeds: int = 1024, fan_outs: tuple[int, ...] = (10, 10)) -> Batch:
-    """Papers of ogbn-mag (Hu et al., 2020), with so many neighbours per edge type and hop."""
+def mag_graph(share: float) -> HeteroData:
+    """ogbn-mag (Hu et al., 2020)."""
     nodes = dict(zip(["paper", "author", "institution", "field"], workloads.MAG_NODES, strict=True))
     counts = {
         ("author", "writes", "paper"): 7_145_660,
@@ -66,12 +65,17 @@ def mag(share: float, seeds: int = 1024, fan_outs: tuple[int, ...] = (10, 10)) -
         ("paper", "cites", "paper"): 5_416_271,
         ("paper", "about", "field"): 7_505_078,
     }
-    return sample(with_reverses(nodes, counts, share), "paper", seeds * share, list(fan_outs))
+    return with_reverses(nodes, counts, share)
 
 
 @functools.cache
-def database(share: float) -> Batch:
-    """512 rows of a database in RelBench's manner: 5 tables of entities, 10 of facts, 19 keys."""
+def mag(share: float, seeds: int = 1024, fan_outs: tuple[int, ...] = (10, 10)) -> Batch:
+    """Papers, with so many neighbours per edge type and hop."""
+    return sample(mag_graph(share), "paper", seeds * share, list(fan_outs))
+
+
+def database_graph(share: float) -> HeteroData:
+    """In RelBench's manner: 5 tables of entities, 10 of facts, 19 keys."""
     entities = {f"entity{i}": n for i, n in enumerate([250_000, 50_000, 4_000, 40_000, 20_000])}
     facts = {f"fact{i}": 60_000 + 45_000 * i for i in range(10)}
     counts = {}
@@ -79,7 +83,12 @@ def database(share: float) -> Batch:
         counts[table, "key", "entity0"] = rows
         if i < 9:
             counts[table, "key", f"entity{1 + (i + 1) % 4}"] = rows
-    return sample(with_reverses(entities | facts, counts, share), "entity0", 512 * share, [128, 64])
+    return with_reverses(entities | facts, counts, share)
+
+
+@functools.cache
+def database(share: float) -> Batch:
+    return sample(database_graph(share), "entity0", 512 * share, [128, 64])
 
 
 def arxiv(share: float) -> tuple[int, Tensor]:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
@@ -42,7 +43,7 @@ class Watch:
 
     def form(self, leaves: list[Any]) -> list[Any]:
         """It is equal for two calls only if one graph serves both."""
-        tensors = [each for each in _values(self._tensors) if each is not None]
+        tensors = self._weights()
         form = [
             [(each.shape, each.dtype) if is_input(each) else _mark(each) for each in leaves],
             list(map(id, _values(self._children))),
@@ -60,11 +61,16 @@ class Watch:
     def held(self, leaves: list[Any]) -> list[Any]:
         """What must outlive a graph, so that no other takes its address or its id."""
         held = [*(each for each in leaves if not is_input(each)), *self._modules]
-        held += [each.detach() for each in tensors_in(self._tensors)]
+        held += [each.detach() for each in self._weights()]
         if self._optimizer is not None:
             states = list(self._optimizer.state.values())
             held += states, tensors_in(states), list(map(_options, self._optimizer.param_groups))
         return held
+
+    def _weights(self) -> list[Tensor]:
+        """The parameters and buffers, except lazy ones that no step has needed."""
+        values = _values(self._tensors)
+        return tensors_in(each for each in values if each is not None and not is_lazy(each))
 
 
 class Capture:

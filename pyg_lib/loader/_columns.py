@@ -67,6 +67,8 @@ class Columns:
 
     def take(self, ids: Sequence[Tensor], rows: list[int], out: Attributes) -> list[Tensor]:
         """Returns a tensor in each piece of memory that it has allocated."""
+        # Ids go to the host first. Later they would have to wait for the copies of rows.
+        of_others = [_ids_for(column, ids) for column in self._others]
         device, memory = self._device or CPU, []
         outs: list[Tensor] = []
         for group in self._groups:
@@ -78,15 +80,19 @@ class Columns:
             kernels_on(device).features.take_rows(outs, sources, indices)
             for column, taken in zip(dense, outs, strict=True):
                 out[column.place][column.name] = taken
-        for column in self._others:
-            out[column.place][column.name] = taken = self._take(column, ids)
+        for column, index in zip(self._others, of_others, strict=True):
+            out[column.place][column.name] = taken = self._take(column, index)
             memory += tensors_in([taken])
         return memory
 
     def take_learnt(self, ids: Sequence[Tensor], out: Attributes) -> None:
         """Values that take gradients are never copied, and are read as late as possible."""
         for column in self._learnt:
-            out[column.place][column.name] = self._take(column, ids)
+            out[column.place][column.name] = (
+                moved(column.value, self._device)
+                if column.axis is None
+                else self._take(column, _ids_for(column, ids))
+            )
 
     def _readable(self, column: Column) -> Tensor | None:
         """The value for `take_rows`, if that can read it."""
@@ -102,25 +108,21 @@ class Columns:
             return exposed[0]
         return None
 
-    def _take(self, column: Column, ids: Sequence[Tensor]) -> Any:
-        value, device = column.value, self._device
-        if column.axis is None:
-            return moved(value, device)
-        index = ids[column.place]
+    def _take(self, column: Column, index: Tensor) -> Any:
+        value, axis, device = column.value, column.axis or 0, self._device
         if isinstance(value, list | tuple):
             return [value[i] for i in index.tolist()]
         if isinstance(value, np.ndarray):
-            return value.take(index.cpu().numpy(), column.axis)
-        index = index.to(value.device or CPU)
+            return value.take(index.numpy(), axis)
         if not isinstance(value, Tensor):
             return moved(value[index], device)
         if device and device.type == "cuda" and value.is_cpu and _is_plain_data(value):
             shape = list(value.shape)
-            shape[column.axis] = len(index)
+            shape[axis] = len(index)
             staged = torch.empty(shape, dtype=value.dtype, pin_memory=True)
-            torch.index_select(value, column.axis, index, out=staged)
+            torch.index_select(value, axis, index, out=staged)
             return staged.to(device, non_blocking=True)
-        return moved(value.index_select(column.axis, index), device)
+        return moved(value.index_select(axis, index), device)
 
 
 class StoredColumns:
@@ -158,6 +160,10 @@ def moved(value: Any, device: torch.device | None) -> Any:
     if all(each.device == device for each in tensors):
         return value
     return copy.deepcopy(value, {id(each): each.to(device) for each in tensors})
+
+
+def _ids_for(column: Column, ids: Sequence[Tensor]) -> Tensor:
+    return ids[column.place].to(getattr(column.value, "device", None) or CPU)
 
 
 def _as_tensor(column: Column) -> Any:

@@ -43,6 +43,9 @@ class ReplayedStep:
         >>> losses = [step(batch) for batch in loader]
     """
 
+    replays: int
+    """How many steps were replayed."""
+
     def __init__(
         self, function: Callable[[Any], Any], model: Module, optimizer: Optimizer | None = None
     ) -> None:
@@ -55,7 +58,6 @@ class ReplayedStep:
         self._last_form: list[Any] | None = None
         self._held: list[Any] = []
         self.replays = 0
-        """How many steps were replayed."""
         if optimizer is not None:  # Otherwise `eval()` may yet come.
             self._refuse_row_statistics()
 

@@ -98,7 +98,8 @@ def test_times(device, make, attr, given, strategy):
     data, time = make(), torch.randint(100, (20,)) if given else None
     seeds = of_users(data, torch.randint(40, (20,)))
     compare(
-        "NeighborLoader", device, data, [3, 2], seeds, time, time_attr=attr, temporal_strategy=strategy
+        "NeighborLoader", device, data, [3, 2], seeds, time, time_attr=attr,
+        temporal_strategy=strategy,
     )  # fmt: skip
 
 

@@ -143,7 +143,7 @@ def test_sparse_adjacency(device, layout, name, pad):
 def stores_of(data):
     features, graph = MyFeatureStore(), MyGraphStore()
     for store in data.node_stores:
-        for name in store.keys() & {"x", "time"}:
+        for name in {"x", "time"}.intersection(store):
             features.put_tensor(store[name], group_name=store._key, attr_name=name, index=None)
     for store in data.edge_stores:
         time = data[store._key[0]].time if store._key else data.time
@@ -170,7 +170,7 @@ def test_the_stores_of_a_typed_graph(device, time_attr):
         for key, x in batch.x_dict.items():
             assert torch.equal(x, data[key].x.to(device)[batch[key].n_id])
         for key in batch.edge_types:
-            edges = torch.stack(stores[1].get_edge_index(key, "coo")).to(device)
+            edges = torch.stack([each[key] for each in stores[1].coo()[:2]]).to(device)
             for end, ids, stored in zip(key[::2], batch[key].edge_index, edges, strict=True):
                 assert torch.equal(batch[end].n_id[ids], stored[batch[key].e_id])
             assert not time_attr or (batch[key[0]].time[batch[key].edge_index[0]] <= 50).all()

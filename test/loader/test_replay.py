@@ -179,7 +179,7 @@ def test_what_no_graph_can_hold_is_refused(gpu):
     loader = NeighborLoader(data, [3], batch_size=10, device=gpu, pad=True)
     with pytest.raises(ValueError, match="Adam keeps its 'step' on the CPU"):
         list(map(ReplayedStep(model, model, torch.optim.Adam(model.parameters())), loader))
-    with pytest.raises(RuntimeError, match="cannot capture the step. It must not wait"):
+    with pytest.raises(RuntimeError, match="cannot capture the step"):
         list(map(ReplayedStep(lambda batch: model(batch).item(), model), loader))
     step = ReplayedStep(model, model, fused_adam(model.parameters()))
     assert torch.stack(list(map(step, loader))).isfinite().all()

@@ -36,10 +36,10 @@ def test_induced_subgraphs(device):
 
 
 def test_hgt_batches_have_their_counts_and_all_edges(device):
-    data, counts = typed_graph(), {"user": [0, 4], "item": [5, 3], "shop": [1, 1]}
+    data, counts = typed_graph(), {"user": [0, 2], "item": [5, 3], "shop": [1, 1]}
     for batch in HGTLoader(data, counts, "user", batch_size=20, device=device):
         users, items = batch["user"].n_id, batch["item"].n_id
-        assert (len(users.unique()), len(items.unique()), batch["shop"].num_nodes) == (24, 8, 0)
+        assert (len(users.unique()), len(items.unique()), batch["shop"].num_nodes) == (22, 8, 0)
         assert torch.equal(users[:20], batch["user"].input_id)
         assert set(batch["user"]) == {*data["user"], "n_id", "input_id", "batch_size"}
         assert torch.equal(batch["item"].x, data["item"].x.to(device)[items])

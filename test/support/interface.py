@@ -12,6 +12,7 @@ PINNED = Path(__file__).parents[1] / "data" / "interface.txt"
 MODULES = [
     "pyg_lib",
     "pyg_lib.classes",
+    "pyg_lib.loader",
     "pyg_lib.nn",
     "pyg_lib.ops",
     "pyg_lib.ops.scatter_reduce",
