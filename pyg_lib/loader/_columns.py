@@ -72,9 +72,8 @@ class Columns:
         device, memory = self._device or CPU, []
         outs: list[Tensor] = []
         for group in self._groups:
-            counts, like = [rows[column.place] for column in group], group[0].value
-            memory.append(_empty((sum(counts), *like.shape[1:]), like.dtype, device))
-            outs += memory[-1].unsafe_split_with_sizes(counts)
+            outs += _allocate([rows[column.place] for column in group], group[0].value, device)
+            memory.append(outs[-1])
         if dense := self._dense:
             sources, indices = [each.value for each in dense], [ids[each.place] for each in dense]
             kernels_on(device).features.take_rows(outs, sources, indices)
@@ -188,9 +187,12 @@ def _is_plain_data(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.requires_grad
 
 
-def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    out = torch.empty(shape, dtype=dtype, device=device)
-    if get_worker_info() is None or not out.numel():
-        return out
-    # A worker would have to copy anything else to shared memory.
-    return out.set_(torch.UntypedStorage._new_shared(out.nbytes), 0, shape, out.stride())
+def _allocate(counts: list[int], like: Tensor, device: torch.device) -> Sequence[Tensor]:
+    """So many rows each. On a GPU they are one piece of memory."""
+    row, dtype, is_worker = like.shape[1:], like.dtype, get_worker_info() is not None
+    if device == CPU and not is_worker:  # The allocator would map one large piece anew each time.
+        return [torch.empty(count, *row, dtype=dtype) for count in counts]
+    whole = torch.empty(sum(counts), *row, dtype=dtype, device=device)
+    if is_worker and whole.numel():  # It would otherwise be copied to shared memory.
+        whole.set_(torch.UntypedStorage._new_shared(whole.nbytes), 0, whole.shape, whole.stride())
+    return whole.unsafe_split_with_sizes(counts)

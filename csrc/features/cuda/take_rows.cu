@@ -6,6 +6,7 @@
 #include "common/cuda/launch.h"
 #include "common/export.h"
 #include "common/integer.h"
+#include "features/rows.h"
 
 namespace pyg::features {
 namespace {
@@ -118,17 +119,16 @@ void take_rows(int64_t host_blocks, List<Tensor> outs, List<Tensor> sources, Lis
   Launcher from_device(device, INT32_MAX), from_host(device, host_blocks);
   for (size_t i = 0; i < outs.size(); ++i) {
     const Tensor out = outs[i], source = sources[i];
-    int64_t row_bytes = out.element_size();
-    for (int axis = 1; axis < out.rank(); ++axis) row_bytes *= out.size(axis);
-    if (row_bytes == 0 || out.size(0) == 0) continue;
-    check(row_bytes <= INT32_MAX, "take_rows: a row of ", row_bytes, " bytes is too long");
+    const int64_t bytes = row_bytes(out);
+    if (bytes == 0 || out.size(0) == 0) continue;
+    check(bytes <= INT32_MAX, "take_rows: a row of ", bytes, " bytes is too long");
 
     void* rows = source.data();
     const bool is_on_host = !source.shares_device(out);
     if (is_on_host) check_cuda(cudaHostGetDevicePointer(&rows, rows, 0));
     const int64_t stride = source.stride(0) * source.element_size();
-    const uint64_t offsets = uintptr_t(rows) | uintptr_t(out.data()) | stride | row_bytes | 16;
-    const uint32_t vector_bytes = offsets & -offsets, row_vectors = row_bytes / vector_bytes;
+    const uint64_t offsets = uintptr_t(rows) | uintptr_t(out.data()) | stride | bytes | 16;
+    const uint32_t vector_bytes = offsets & -offsets, row_vectors = bytes / vector_bytes;
     (is_on_host ? from_host : from_device)
         .add({static_cast<const char*>(rows), ids[i].data<int64_t>(), out.data<char>(),
               source.size(0), stride, out.size(0) * row_vectors, 0, row_vectors, vector_bytes});

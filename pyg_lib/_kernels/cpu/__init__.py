@@ -5,6 +5,7 @@ import dataclasses
 from pyg_lib._kernels import reference
 from pyg_lib._kernels.cpu import (
     assembly,
+    features,
     grouped,
     groups,
     ids,
@@ -25,6 +26,7 @@ KERNELS = dataclasses.replace(
     reference.KERNELS,
     assembly=assembly,
     attention=Attention(call),
+    features=features,
     gather=segment,
     grouped=grouped,
     groups=groups.Groups(ids, sort, segment),
