@@ -13,6 +13,7 @@ from torch.utils.data import get_worker_info
 from torch_geometric.data import FeatureStore
 
 from pyg_lib._kernels.backend import kernels_on
+from pyg_lib._runtime.dtypes import FLOATS, INTEGERS
 from pyg_lib._runtime.modes import are_plain
 from pyg_lib.loader._host_memory import expose
 from pyg_lib.loader._leaves import tensors_in
@@ -21,6 +22,8 @@ from pyg_lib.loader._schema import PLAIN_NODES, Schema
 
 Attributes = list[dict[str, Any]]
 """By name, for each node type, each edge type and the whole graph. A `place` counts these."""
+
+_NATIVE_DTYPES = (*FLOATS, *INTEGERS, torch.bool)
 
 
 class Column(NamedTuple):
@@ -98,8 +101,9 @@ class Columns:
         value, device = column.value, self._device or CPU
         if column.axis != 0 or not isinstance(value, Tensor) or not are_plain([value]):
             return None
-        if value.is_conj() or value.is_quantized or not value[:1].is_contiguous():
+        if value.dtype not in _NATIVE_DTYPES or not value[:1].is_contiguous():
             return None
+        value = value.detach()  # Its shape then stays, whatever the caller assigns to `.data`.
         if value.device == device:
             return value
         if device.type == "cuda" and value.is_cpu and (exposed := expose(value, device)):

@@ -12,7 +12,7 @@ def test_it_takes_rows_of_any_size_and_alignment(device, place):
         pytest.skip("only a GPU has two places")
     sources, ids = [], []
     for i in range(150):  # More than one launch holds.
-        dtype = [torch.bool, torch.int8, torch.bfloat16, torch.float32, torch.complex64][i % 5]
+        dtype = [torch.bool, torch.int8, torch.bfloat16, torch.float32, torch.int64][i % 5]
         width, offset = [0, 1, 3, 4, 16, 33, 5000][i % 7], i % 3
         whole = torch.randint(-1, 9, (50, width + offset)).to(dtype)
         is_on_host = place == "host" or (place == "both" and i % 2)

@@ -73,6 +73,7 @@ def test_nodes(device, make, options):
 
 @each_graph
 @each_option
+@pytest.mark.slow
 def test_links(device, make, options):
     data = make()
     links = of_writes(data, random_edges(20, 40, 60))
@@ -80,6 +81,7 @@ def test_links(device, make, options):
 
 
 @each_graph
+@pytest.mark.slow
 def test_weights(device, make):
     data = make()
     for store in data.edge_stores:
@@ -94,6 +96,7 @@ def test_weights(device, make):
 @each_graph
 @pytest.mark.parametrize("strategy", ["uniform", "last"])
 @pytest.mark.parametrize(("attr", "given"), [("time", False), ("time", True), ("edge_time", True)])
+@pytest.mark.slow
 def test_times(device, make, attr, given, strategy):
     data, time = make(), torch.randint(100, (20,)) if given else None
     seeds = of_users(data, torch.randint(40, (20,)))
@@ -106,6 +109,7 @@ def test_times(device, make, attr, given, strategy):
 @pytest.mark.parametrize("edge_type", [None, WRITES, CITES, ("user", "likes", "user")])
 @pytest.mark.parametrize("negatives", [("binary", 0.5), ("triplet", 1), ("triplet", 3)])
 @pytest.mark.parametrize("attr", [None, "time", "edge_time"])
+@pytest.mark.slow
 def test_negatives(device, edge_type, negatives, attr):
     data, links = typed_graph() if edge_type else plain_graph(), random_edges(20, 40, 40)
     compare(
@@ -115,6 +119,7 @@ def test_negatives(device, edge_type, negatives, attr):
     )  # fmt: skip
 
 
+@pytest.mark.slow
 def test_labels_and_weights_of_negatives(device):
     data, labels = plain_graph(), torch.arange(300) % 3
     compare(
@@ -126,6 +131,7 @@ def test_labels_and_weights_of_negatives(device):
     compare("LinkNeighborLoader", device, typed_graph(), [2], ("user", "item"), batch_size=99)
 
 
+@pytest.mark.slow
 def test_ways_to_give_seeds(device):
     data = plain_graph()
     for seeds in data.train_mask, [5, 3, 5], torch.tensor([7, 1], dtype=torch.int32):
@@ -136,6 +142,7 @@ def test_ways_to_give_seeds(device):
     assert list(ours.NeighborLoader(data, [2], [], device=device, pad=True)) == []
 
 
+@pytest.mark.slow
 def test_ways_to_give_fan_outs(device):
     data = typed_graph()
     for fanouts in (
@@ -147,6 +154,7 @@ def test_ways_to_give_fan_outs(device):
         compare("NeighborLoader", device, data, fanouts, "user")
 
 
+@pytest.mark.slow
 def test_ways_to_give_edges(device):
     data = plain_graph()
     data.edge_index = data.edge_index[:, data.edge_index[1].argsort()]
@@ -168,6 +176,7 @@ def test_graphs_without_edges(device):
     compare("NeighborLoader", device, data, [2], "item")
 
 
+@pytest.mark.slow
 def test_the_graphs_own_ids_are_kept(device):
     data = plain_graph()
     data.update({"n_id": torch.arange(60) * 2, "e_id": torch.arange(300) * 3, "batch": data.y})
@@ -191,6 +200,7 @@ def test_a_sampler_of_pyg(device, make):
     compare("NeighborLoader", device, data, [], of_users(data, None), neighbor_sampler=sampler)
 
 
+@pytest.mark.slow
 def test_any_other_sampler(device):
     data = plain_graph()
     for sampler in (
@@ -244,6 +254,7 @@ def test_the_data_is_left_as_it_was(device, make):
     assert torch.equal(data.node_stores[0].x, values.node_stores[0].x)
 
 
+@pytest.mark.slow
 def test_each_epoch_sees_changed_attributes(device):
     data = plain_graph()
     loaders = [

@@ -77,12 +77,13 @@ def test_a_mapped_file_is_never_locked(gpu, tmp_path):
     assert torch.equal(batch.x.cpu(), data.x[batch.n_id.cpu()])
 
 
-def test_lists_text_and_sparse_features(device):
+def test_lists_text_and_rare_tensors(device):
     words = [f"node {i}" for i in range(60)]
     data = Data(edge_index=random_edges(99, 60, 60), x=torch.eye(60).to_sparse(), words=words)
-    data.names = np.array(words)
+    data.names, data.phase = np.array(words), (torch.arange(60) * 1j).conj()
     for batch in NeighborLoader(data, [2], batch_size=30, device=device):
         assert batch.words == [words[i] for i in batch.n_id] == list(batch.names)
+        assert torch.equal(batch.phase, batch.n_id * -1j)
         assert torch.equal(batch.x.to_dense().argmax(1), batch.n_id)
 
 
