@@ -51,10 +51,13 @@ class Matrix:
         self._layout = None if isinstance(like, SparseTensor) else like.layout
         self._major = int((name == "adj_t") != (self._layout == torch.sparse_csc))
 
-    def order(self, edge_index: Tensor, size: tuple[int, int]) -> Tensor:
-        """In which the matrix stores the edges. Their attributes must follow it."""
-        minor = 1 - self._major
-        return (edge_index[self._major].long() * size[minor] + edge_index[minor]).argsort()
+    def sort(self, edges: dict[str, Any], size: tuple[int, int]) -> list[Tensor]:
+        """Puts the sampled edges in the matrix's order, and returns the new tensors."""
+        major, minor = edges["edge_index"][self._major], edges["edge_index"][~self._major]
+        order = (major.long() * size[~self._major] + minor).argsort(stable=True)
+        names = edges.keys() & {"edge_index", "e_id", "pad_edge_mask"}
+        edges.update({name: edges[name][..., order] for name in names})
+        return [edges[name] for name in names]
 
     def of(self, edge_index: Tensor, values: Tensor | None, size: tuple[int, int]) -> Any:
         """From edges in that order. Repeated ones stay apart."""

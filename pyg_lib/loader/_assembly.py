@@ -14,10 +14,10 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage
 
-from pyg_lib._runtime.dtypes import cast
 from pyg_lib._runtime.upload import upload
 from pyg_lib.loader import _adjacency as adjacency
 from pyg_lib.loader._columns import Attributes, Column, Columns, StoredColumns
+from pyg_lib.loader._leaves import tensors_in
 from pyg_lib.loader._padding import Padding, Room
 from pyg_lib.loader._placement import CPU, Placement
 from pyg_lib.loader._sample import Sample, by_edge_type, by_node_type, edge_indices
@@ -77,6 +77,7 @@ class Assembler:
             if (name := adjacency.name_in(stores[place])) and name != "edge_index"
         }
         columns = list(_columns_of(self._shell, stores, len(numbers)))
+        _check_lengths(columns, schema)
         self._names = [(each.place, each.name) for each in columns if each.axis is not None]
         self._columns = Columns(columns, placement)
 
@@ -94,51 +95,47 @@ class Assembler:
             vars(self._shell).update(_node_store_dict={}, _edge_store_dict={})
 
     def gather(self, sample: Sample) -> Gathered:
-        schema, first_edge = self._schema, len(self._schema.num_nodes)
         batch = Batch(*map(self._upload, sample.batch))
         metadata = list(map(self._upload, sample.metadata))
         masks: list[Tensor] = []
         if self._padding is not None:
             batch, *masks = self._padding.apply(sample._replace(batch=batch))
-        rows = batch.rows
-        node_ids, edge_index = (
-            cast(batch.node_ids, schema.dtype),
-            cast(batch.edge_index, schema.dtype),
-        )
-        subgraphs = None if batch.subgraphs is None else cast(batch.subgraphs, schema.dtype)
-        held = *batch[:4], node_ids, subgraphs, edge_index, *masks, *metadata
-        memory = list({id(each): each for each in held if isinstance(each, Tensor)}.values())
+        memory = tensors_in([*batch[:4], *masks, *metadata])
 
+        rows, first_edge = batch.rows, len(batch.rows.nodes)
         ids = [*by_node_type(batch.node_ids, rows), *by_edge_type(batch.edge_ids, rows)]
+        node_ids: Sequence[Tensor] = ids
+        if self._schema.has_int32_ids:
+            narrow: list[Any] = [None if each is None else each.int() for each in batch[:3]]
+            batch = batch._replace(node_ids=narrow[0], subgraphs=narrow[1], edge_index=narrow[2])
+            memory += tensors_in(narrow)
+            node_ids = by_node_type(batch.node_ids, rows)
+
         out: Attributes = [dict(each) for each in self._templates]
-        out = out if schema.is_typed else [out[0]] * len(out)
-        nodes, edges = out[:first_edge], out[first_edge:]
-        _put(nodes, "n_id", ids if node_ids is batch.node_ids else by_node_type(node_ids, rows))
-        _put(edges, "edge_index", edge_indices(edge_index, rows))
+        out = out if self._schema.is_typed else [out[0]] * len(out)
+        nodes, edges, counts = out[:first_edge], out[first_edge:], [*rows.nodes, *rows.edges]
+        _put(nodes, "n_id", node_ids)
+        _put(edges, "edge_index", edge_indices(batch.edge_index, rows))
         _put(edges, "e_id", ids[first_edge:])
         if masks:
             _put(nodes, "pad_node_mask", by_node_type(masks[0], rows))
             _put(edges, "pad_edge_mask", by_edge_type(masks[1], rows))
-
-        counts = [*rows.nodes, *rows.edges]
-        for place, matrix in self._matrices.items():
-            order = matrix.order(out[place]["edge_index"], self._size(place, counts))
-            for name in out[place].keys() & {"edge_index", "e_id", "pad_edge_mask"}:
-                out[place][name] = out[place][name][..., order]
-                memory.append(out[place][name])
-            ids[place] = out[place]["e_id"]
         for place, name in self._sizes:
             out[place][name] = counts[place]
+        for place, matrix in self._matrices.items():
+            memory += matrix.sort(out[place], self._size(place, counts))
+            ids[place] = out[place]["e_id"]
         without_ids = [first_edge + each for each in sample.without_ids]
         for place in without_ids:
             ids[place], counts[place] = ids[place][:0], 0
 
+        # As in PyG, the graph's own ids replace those above, and give way to what follows.
         memory += self._columns.take(ids, counts, out)
         if self._stored is not None:
             memory += self._stored.take(ids, out)
-        if subgraphs is not None:
-            _put(nodes, "batch", by_node_type(subgraphs, rows))
-        elif not schema.is_typed:
+        if batch.subgraphs is not None:
+            _put(nodes, "batch", by_node_type(batch.subgraphs, rows))
+        elif not self._schema.is_typed:
             out[0].pop("batch", None)
         _put(nodes, "num_sampled_nodes", batch.nodes_per_hop)
         _put(edges, "num_sampled_edges", batch.edges_per_hop)
@@ -204,6 +201,18 @@ def _columns_of(data: Graph, stores: list[BaseStorage], first_edge: int) -> Iter
                 yield Column(of_edges, name, value, data.__cat_dim__(name, value, store))
             else:
                 yield Column(place, name, value, None)
+
+
+def _check_lengths(columns: list[Column], schema: Schema) -> None:
+    counts: list[tuple[Any, int]] = [*schema.num_nodes.items(), *schema.num_edges.items()]
+    for place, name, value, axis in columns:
+        if axis is not None:
+            key, count = counts[place]
+            if (length := value.shape[axis] if axis else len(value)) != count:
+                raise RuntimeError(
+                    f"{schema.op}: {schema.of_type(name, key)} must have the {count} rows that "
+                    f"the graph had when the loader was made, but it has {length}"
+                )
 
 
 def _stores_by_place(data: Graph, schema: Schema) -> list[BaseStorage]:

@@ -3,17 +3,16 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain, islice, repeat
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, SequentialSampler, get_worker_info
+from torch.utils.data import DataLoader, get_worker_info
 from torch_geometric.sampler import BaseSampler
 
 from pyg_lib.loader._assembly import Assembler, Gathered, Graph
-from pyg_lib.loader._padding import Room
+from pyg_lib.loader._padding import Room, trial_seeds
 from pyg_lib.loader._placement import CPU, Placement
 from pyg_lib.loader._prefetch import prefetched
 from pyg_lib.loader._ranks import share_out
@@ -24,7 +23,6 @@ from pyg_lib.loader._schema import Schema, Source
 Index = Tensor | Sequence[int]
 Started = Sample | Callable[[], Sample]
 
-_TRIALS = 32  # Batches from which the padding is estimated.
 _OF_WORKERS = (
     "num_workers",
     "persistent_workers",
@@ -67,10 +65,11 @@ class Loader(DataLoader[Any]):
         self._room: Room | None = None
         if pad:
             with torch.random.fork_rng(devices=[]):
-                trials = [self._start(index)(None).real for index in self._trial_seeds()]
+                trials = [self._start(index)(None).real for index in trial_seeds(self)]
             self._room = Room.estimate(schema, trials)
         self._assembler: Assembler | None = None
         self._seen: list[tuple[Any, ...]] = []
+        self._items: list[tuple[str, Any]] = []
         self._refresh()
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
@@ -164,20 +163,6 @@ class Loader(DataLoader[Any]):
                 self.data, self._schema, self._placement, self._room, self.custom_cls
             )
             self._seen, self._items = seen, items  # No other value can have their ids meanwhile.
-
-    def _trial_seeds(self) -> list[Sequence[int]]:
-        """Of full batches like those of an epoch. The next epoch's own stay as they would be."""
-        seeds, size = range(len(self.dataset)), self.batch_size  # type: ignore[arg-type]
-        if not seeds or self.batch_sampler is None:
-            return []
-        if size is not None and (isinstance(self.sampler, SequentialSampler) or len(seeds) <= size):
-            last = max(len(seeds) - size, 0)
-            return [seeds[i * last // (_TRIALS - 1) :][:size] for i in range(_TRIALS)]
-        state = self.generator and self.generator.get_state()
-        trials = list(islice(chain.from_iterable(repeat(self.batch_sampler, _TRIALS)), _TRIALS))
-        if self.generator:
-            self.generator.set_state(state)
-        return [each for each in trials if size is None or len(each) == max(map(len, trials))]
 
 
 def _edits(value: Any, device: torch.device | None) -> tuple[int, ...]:

@@ -1,19 +1,22 @@
 """Gives batches fixed shapes."""
 
+import functools
 import statistics
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, islice, repeat
 from operator import le
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, SequentialSampler
 
 from pyg_lib._kernels.backend import kernels_on
 from pyg_lib.loader._sample import Sample
 from pyg_lib.loader._schema import Schema
 from pyg_lib.sampler._prepared import Batch, Rows
 
+_TRIALS = 32
 _DEVIATIONS = 5
 _MULTIPLE = 16  # Each type's rows then start aligned, whatever their dtype.
 # Of a padding node, in one edge type. A sum at a hub could overflow float16, and then its gradient
@@ -29,7 +32,9 @@ class Room(NamedTuple):
     @classmethod
     def estimate(cls, schema: Schema, trials: Sequence[Rows]) -> "Room":
         edges = [
-            0 if edge_type in schema.edgeless else _bound([trial.edges[i] for trial in trials])
+            0
+            if schema.num_edges.get(edge_type) == 0
+            else _bound([trial.edges[i] for trial in trials])
             for i, edge_type in enumerate(schema.edge_types)
         ]
         nodes, reserved = [], []
@@ -46,6 +51,21 @@ class Room(NamedTuple):
     def admits(self, real: Rows) -> bool:
         nodes = map(sum, zip(real.nodes, self.reserved, strict=True))
         return all(map(le, chain(nodes, real.edges), chain(*self.rows)))
+
+
+def trial_seeds(loader: DataLoader[Any]) -> list[Sequence[int]]:
+    """Of full batches like those of an epoch. The next epoch's own stay as they would be."""
+    seeds, size = range(len(loader.dataset)), loader.batch_size  # type: ignore[arg-type]
+    if not seeds or loader.batch_sampler is None:
+        return []
+    if size is not None and (isinstance(loader.sampler, SequentialSampler) or len(seeds) <= size):
+        last = max(len(seeds) - size, 0)
+        return [seeds[i * last // (_TRIALS - 1) :][:size] for i in range(_TRIALS)]
+    state = loader.generator and loader.generator.get_state()
+    trials = list(islice(chain.from_iterable(repeat(loader.batch_sampler, _TRIALS)), _TRIALS))
+    if loader.generator:
+        loader.generator.set_state(state)
+    return [each for each in trials if size is None or len(each) == max(map(len, trials))]
 
 
 class Padding:
@@ -73,8 +93,8 @@ class Padding:
         # Padding follows the last hop, so whatever trims by these counts would go wrong.
         batch = sample.batch._replace(nodes_per_hop=[], edges_per_hop=[])
         if not self._room.admits(sample.real):
-            ids = batch.node_ids, batch.edge_ids
-            return batch, *(torch.ones_like(each, dtype=torch.bool) for each in ids)  # type: ignore[return-value]
+            all_true = functools.partial(torch.ones_like, dtype=torch.bool)
+            return batch, all_true(batch.node_ids), all_true(batch.edge_ids)
 
         planner = kernels_on(self._type.device).planner
         counts = planner.constants([*sample.real.nodes, *sample.real.edges], self._type)

@@ -117,8 +117,9 @@ def sampler_for(
     if isinstance(given, NeighborSampler):
         if given.schema[1:] != schema[1:]:
             raise ValueError(
-                f"{schema.op}: 'neighbor_sampler' must be for the same graph, but it has the nodes "
-                f"{given.schema.num_nodes} and the edge types {given.schema.edge_types}"
+                f"{schema.op}: 'neighbor_sampler' must be for a graph of the nodes "
+                f"{schema.num_nodes} and the edges {schema.num_edges}, but it has "
+                f"{given.schema.num_nodes} and {given.schema.num_edges}"
             )
         return given
     if given is None:

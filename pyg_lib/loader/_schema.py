@@ -25,9 +25,10 @@ class Schema(NamedTuple):
     is_typed: bool
     num_nodes: dict[str, int]
     edge_types: list[EdgeType]
-    edgeless: frozenset[EdgeType] = frozenset()
-    dtype: torch.dtype = torch.int64
-    """Of a batch's node ids and edges."""
+    num_edges: dict[EdgeType, int]
+    """Empty for a pair of stores."""
+    has_int32_ids: bool = False
+    """Then so have its batches, except for the edges' ids."""
 
     def of_type(self, name: str, key: str | EdgeType) -> str:
         """How an error names an attribute."""
@@ -71,7 +72,7 @@ def edge_stores(data: Data | HeteroData) -> dict[EdgeType, BaseStorage]:
 
 
 def _of_data(op: str, data: Data | HeteroData) -> Schema:
-    schema = Schema(op, isinstance(data, HeteroData), {}, list(edge_stores(data)))
+    schema = Schema(op, isinstance(data, HeteroData), {}, list(edge_stores(data)), {})
     edges = list(_edges(schema, data))
     sizes = {key: store.num_nodes for key, store in node_stores(data).items()}
     sizes |= {key: None for each in schema.edge_types for key in each[::2] if key not in sizes}
@@ -80,13 +81,12 @@ def _of_data(op: str, data: Data | HeteroData) -> Schema:
             ends = (end for each in edges for end in zip(each[0][::2], each[2], strict=True))
             size = max((int(ids.max()) + 1 for of, ids in ends if of == key), default=0)
         schema.num_nodes[key] = int(size)
+    schema.num_edges.update(dict.fromkeys(schema.edge_types, 0))
     for edge_type, name, both in edges:
         schema.check_ends(name, both, edge_type)
-    is_narrow = {ids.dtype for *_, both in edges for ids in both} == {torch.int32}
-    return schema._replace(
-        edgeless=frozenset(schema.edge_types) - {edge_type for edge_type, *_ in edges},
-        dtype=torch.int32 if is_narrow else torch.int64,
-    )
+        schema.num_edges[edge_type] = len(both[0])
+    dtypes = {ids.dtype for *_, both in edges for ids in both}
+    return schema._replace(has_int32_ids=dtypes == {torch.int32})
 
 
 def _edges(
@@ -119,7 +119,7 @@ def _of_stores(op: str, features: FeatureStore, graph: GraphStore) -> Schema:
             raise ValueError(
                 f"{op}: the GraphStore must know the 'size' of its edges, but has None"
             )
-        return Schema(op, False, {PLAIN_NODES: max(attrs[0].size)}, [PLAIN_EDGES])
+        return Schema(op, False, {PLAIN_NODES: max(attrs[0].size)}, [PLAIN_EDGES], {})
     groups = [attr.group_name for attr in features.get_all_tensor_attrs()]
     node_types = [key for key in groups if isinstance(key, str)]
     node_types += [key for edge_type in edge_types for key in edge_type[::2]]
@@ -127,4 +127,4 @@ def _of_stores(op: str, features: FeatureStore, graph: GraphStore) -> Schema:
         key: remote_backend_utils.num_nodes(features, graph, key)
         for key in dict.fromkeys(node_types)
     }
-    return Schema(op, True, num_nodes, edge_types)
+    return Schema(op, True, num_nodes, edge_types, {})

@@ -148,7 +148,7 @@ def _read_links(schema: Schema, data: Source, given: Any) -> tuple[EdgeType, Ten
 
 
 def _all_links(schema: Schema, data: Source, edge_type: EdgeType) -> Tensor:
-    if edge_type not in schema.edge_types or edge_type in schema.edgeless:
+    if edge_type not in schema.edge_types or schema.num_edges.get(edge_type) == 0:
         raise ValueError(
             f"{_OP}: 'edge_label_index' must have links, since the graph has no "
             f"{schema.of_type('edge_index', edge_type)} to take them from"

@@ -7,6 +7,7 @@ from pyg_lib._kernels.backend import kernels_on
 
 
 @pytest.mark.parametrize("place", ["device", "host", "both"])
+@pytest.mark.slow
 def test_it_takes_rows_of_any_size_and_alignment(device, place):
     if device.type == "cpu" and place != "device":
         pytest.skip("only a GPU has two places")

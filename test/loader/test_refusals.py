@@ -83,7 +83,7 @@ CASES = {
     "'is_sorted' is true, but the destinations": lambda: plain(is_sorted=True),
     "'device' is cuda:99": lambda: plain(device="cuda:99"),
     "but it has ['z']": lambda: plain(keep_on_host=["z"]),
-    "'neighbor_sampler' must be for the same graph": lambda: plain(
+    "'neighbor_sampler' must be for a graph of the nodes {'node': 60}": lambda: plain(
         neighbor_sampler=typed().node_sampler
     ),
     "'distributed' chooses the seeds": lambda: plain(distributed=True, sampler=range(3)),
@@ -116,6 +116,13 @@ def test_a_misspelt_type_is_not_added_to_the_data():
     with pytest.raises(ValueError, match="usr"):
         typed(data=data, input_nodes="usr")
     assert data.node_types == ["user", "item", "shop"]
+
+
+def test_a_graph_that_has_changed_its_size():
+    loader = plain()
+    loader.data.update({"edge_index": edges([0], [1]), "edge_attr": torch.ones(1)})
+    with pytest.raises(RuntimeError, match="'edge_attr' must have the 300 rows that the graph had"):
+        iter(loader)
 
 
 def test_ranks_without_a_process_group(monkeypatch):

@@ -88,6 +88,7 @@ def test_a_typed_model_with_a_short_last_batch(device, make_optimizer):
     assert replays == (3 * 6 - 3 if device.type == "cuda" else 0)
 
 
+@pytest.mark.slow
 def test_a_batch_that_overflows(device):
     edges = torch.stack([torch.arange(600), torch.full((600,), 450)])
     data, seeds = Data(x=torch.randn(600, 5), edge_index=edges), [*range(5), 450, *range(400)]
