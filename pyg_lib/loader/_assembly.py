@@ -38,6 +38,8 @@ class Gathered(NamedTuple):
     without_ids: list[int]
     """The places of the edge types that get no attributes."""
     metadata: list[Any]
+    input_id: Tensor
+    """As the sampler gave it, on the CPU."""
     memory: list[Tensor]
     """A tensor in each piece of memory that all of this lies in."""
 
@@ -139,7 +141,7 @@ class Assembler:
             out[0].pop("batch", None)
         _put(nodes, "num_sampled_nodes", batch.nodes_per_hop)
         _put(edges, "num_sampled_edges", batch.edges_per_hop)
-        return Gathered(out, ids, counts, without_ids, metadata, memory)
+        return Gathered(out, ids, counts, without_ids, metadata, sample.metadata[0], memory)
 
     def finish(self, gathered: Gathered) -> Graph:
         out = gathered.attributes
@@ -166,6 +168,14 @@ class Assembler:
         batch._node_store_dict.update(zip(self._schema.num_nodes, each, strict=False))
         batch._edge_store_dict.update(zip(self._schema.edge_types, each, strict=False))
         return batch
+
+    def bring_back(self, batch: Graph) -> None:
+        """Moves the tensors that a transform has left on the CPU."""
+        shared = {id(column.value) for column in self._columns.constants}
+        for store in batch.stores:
+            for name, value in store._mapping.items():
+                if isinstance(value, Tensor) and value.is_cpu and id(value) not in shared:
+                    store._mapping[name] = self._upload(value)
 
     def _size(self, place: int, rows: list[int]) -> tuple[int, int]:
         source, destination = self._ends[place]

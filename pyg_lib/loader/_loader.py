@@ -149,8 +149,15 @@ class Loader(DataLoader[Any]):
 
     def _finish(self, assembler: Assembler, gathered: Gathered) -> Any:
         batch = assembler.finish(gathered)
-        self._label(batch, gathered.metadata)
-        return batch if self.transform is None else self.transform(batch)
+        if self.transform is None:
+            self._label(batch, gathered.metadata)
+            return batch
+        # Transforms look up labels by `input_id`. On the CPU, it indexes tensors of any device.
+        self._label(batch, [gathered.input_id, *gathered.metadata[1:]])
+        batch = self.transform(batch)
+        if self._placement.device not in (None, CPU) and isinstance(batch, Graph):
+            assembler.bring_back(batch)
+        return batch
 
     def _refresh(self) -> None:
         """PyG's loaders see an attribute that was replaced or edited, so ours do in each epoch."""

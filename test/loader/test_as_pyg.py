@@ -184,6 +184,16 @@ def test_the_graphs_own_ids_are_kept(device):
     compare("NeighborLoader", device, data, [2], disjoint=True)
 
 
+def test_a_transform_that_looks_up_labels_on_the_cpu(device):
+    labels = torch.rand(40)
+
+    def attach(batch):
+        batch["user"].y = labels[batch["user"].input_id]
+        return batch
+
+    compare("NeighborLoader", device, typed_graph(), [2], "user", transform=attach)
+
+
 def test_a_subclass_of_data(device):
     class Columns(Data):
         def __cat_dim__(self, key, *arguments):
