@@ -12,6 +12,7 @@ from torch_geometric.sampler.base import NumNeighbors, SubgraphType
 from torch_geometric.sampler.neighbor_sampler import edge_sample
 
 from pyg_lib._runtime.counts import as_count
+from pyg_lib.loader._negatives import Candidates, Negatives
 from pyg_lib.loader._padding import Room
 from pyg_lib.loader._placement import Placement
 from pyg_lib.loader._sample import Output, Sample, to_output
@@ -38,7 +39,7 @@ class NeighborSampler(stock.BaseSampler):
         self.schema, self.device, self.subgraph_type = schema, topology.device, subgraph_type
         self.is_bidirectional = subgraph_type == SubgraphType.bidirectional
         self.is_temporal, self.disjoint = topology.is_temporal, disjoint or topology.is_temporal
-        self.node_time = {key: time.cpu() for key, time in topology.node_time.items()}
+        self.node_time = topology.node_time
         fanouts = _fanouts(schema, num_neighbors)
         edges = {key: csc._replace(fanouts=fanouts[key]) for key, csc in topology.edges.items()}
         self._graph = PreparedGraph(
@@ -56,13 +57,16 @@ class NeighborSampler(stock.BaseSampler):
     def start_from_edges(
         self, inputs: EdgeSamplerInput, negatives: NegativeSampling | None
     ) -> Finish:
-        # PyG draws the negatives and numbers the seeds, and needs nothing of the sample for that.
+        # PyG adds the negatives and numbers the seeds, and needs nothing of the sample for that.
         def begin(seeds: dict[str, Tensor], times: dict[str, Tensor] | None) -> SimpleNamespace:
             return SimpleNamespace(pending=start(self._graph, seeds, times), batch={})
 
         inputs.input_type = inputs.input_type or PLAIN_EDGES
-        num_nodes, node_time = self.schema.num_nodes, self.node_time or None
-        begun = edge_sample(inputs, begin, num_nodes, self.disjoint, node_time, negatives)
+        if negatives is not None:
+            if not isinstance(negatives, Negatives):
+                negatives = self.prepare_negatives(negatives, inputs.input_type)
+            negatives = negatives.until(inputs.time)
+        begun = edge_sample(inputs, begin, self.schema.num_nodes, self.disjoint, None, negatives)
 
         def finish(room: Room | None) -> Sample:
             sample = self._finish(begun.pending, room, begun.metadata)
@@ -73,6 +77,11 @@ class NeighborSampler(stock.BaseSampler):
             return sample
 
         return finish
+
+    def prepare_negatives(self, given: NegativeSampling, edge_type: EdgeType) -> Negatives:
+        ends = (edge_type[0], given.src_weight), (edge_type[2], given.dst_weight)
+        counts, times = self.schema.num_nodes, self.node_time
+        return Negatives(given, *(Candidates(counts[key], times.get(key), w) for key, w in ends))
 
     def sample_from_nodes(self, inputs: NodeSamplerInput) -> Output:
         return self._output(self.start_from_nodes(inputs)(None))

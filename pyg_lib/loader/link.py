@@ -1,6 +1,5 @@
 """`LinkNeighborLoader`."""
 
-import copy
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -16,7 +15,7 @@ from pyg_lib.loader._checks import check_shape, check_times, check_weights
 from pyg_lib.loader._loader import Index, Loader
 from pyg_lib.loader._placement import Placement
 from pyg_lib.loader._sample import Output
-from pyg_lib.loader._sampler import FanOuts, Finish, sampler_for
+from pyg_lib.loader._sampler import FanOuts, Finish, NeighborSampler, sampler_for
 from pyg_lib.loader._schema import PLAIN_EDGES, Schema, Source, edge_stores, schema_of
 from pyg_lib.sampler._types import EdgeType
 
@@ -84,19 +83,22 @@ class LinkNeighborLoader(Loader, stock.LinkNeighborLoader):
             check_shape(
                 _OP, "'edge_label'", edge_label, count, *getattr(edge_label, "shape", ())[1:]
             )
-        negatives = _read_negatives(schema, edge_type, neg_sampling)
+        wanted = ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling
+        negatives = _read_negatives(schema, edge_type, wanted)
         sampler = sampler_for(
             data, schema, placement, neighbor_sampler, num_neighbors=num_neighbors,
             subgraph_type=subgraph_type, directed=directed, time_attr=time_attr,
             weight_attr=weight_attr, is_sorted=is_sorted, replace=replace, disjoint=disjoint,
             temporal_strategy=temporal_strategy,
         )  # fmt: skip
+        if negatives is not None and isinstance(sampler, NeighborSampler):
+            negatives = sampler.prepare_negatives(negatives, edge_type)
         options = kwargs | {
             "data": data, "num_neighbors": num_neighbors, "neighbor_sampler": sampler,
             "edge_label_index": (edge_type, links) if schema.is_typed else links,
             "edge_label": edge_label, "edge_label_time": edge_label_time, "time_attr": time_attr,
-            "neg_sampling": negatives, "neg_sampling_ratio": neg_sampling_ratio,
-            "transform": transform, "transform_sampler_output": transform_sampler_output,
+            "neg_sampling": negatives, "transform": transform,
+            "transform_sampler_output": transform_sampler_output,
             "filter_per_worker": filter_per_worker,
         }  # fmt: skip
         super().__init__(schema, placement, sampler, count, pad, distributed, options)
@@ -164,9 +166,10 @@ def _all_links(schema: Schema, data: Source, edge_type: EdgeType) -> Tensor:
 
 
 def _read_negatives(schema: Schema, edge_type: EdgeType, given: Any) -> NegativeSampling | None:
-    negatives = copy.copy(NegativeSampling.cast(given))
+    negatives = NegativeSampling.cast(given)
     for name, node_type in ("src_weight", edge_type[0]), ("dst_weight", edge_type[2]):
         if (weights := getattr(negatives, name, None)) is not None:
             check_weights(_OP, f"{name!r} of 'neg_sampling'", weights, schema.num_nodes[node_type])
-            setattr(negatives, name, weights.cpu())
+            if not weights.any():
+                raise ValueError(f"{_OP}: {name!r} of 'neg_sampling' must not be all 0, but it is")
     return negatives

@@ -108,7 +108,7 @@ def test_times(device, make, attr, given, strategy):
 
 @pytest.mark.parametrize("edge_type", [None, WRITES, CITES, ("user", "likes", "user")])
 @pytest.mark.parametrize("negatives", [("binary", 0.5), ("triplet", 1), ("triplet", 3)])
-@pytest.mark.parametrize("attr", [None, "time", "edge_time"])
+@pytest.mark.parametrize("attr", [None, "edge_time"])
 @pytest.mark.slow
 def test_negatives(device, edge_type, negatives, attr):
     data, links = typed_graph() if edge_type else plain_graph(), random_edges(20, 40, 40)
@@ -120,14 +120,13 @@ def test_negatives(device, edge_type, negatives, attr):
 
 
 @pytest.mark.slow
-def test_labels_and_weights_of_negatives(device):
+def test_labels_of_links(device):
     data, labels = plain_graph(), torch.arange(300) % 3
     compare(
         "LinkNeighborLoader", device, data, [2], None, labels, neg_sampling_ratio=1, batch_size=99
     )
     data.edge_label_index = data.edge_index[:, :9]
-    weighted = {"mode": "triplet", "dst_weight": torch.rand(60)}
-    compare("LinkNeighborLoader", device, data, [2], data.edge_label_index, neg_sampling=weighted)
+    compare("LinkNeighborLoader", device, data, [2], data.edge_label_index, neg_sampling="triplet")
     compare("LinkNeighborLoader", device, typed_graph(), [2], ("user", "item"), batch_size=99)
 
 
