@@ -1,5 +1,6 @@
 """Times the loaders against PyG's: alone, with features in host memory, and with a model."""
 
+import contextlib
 import copy
 import functools
 import json
@@ -19,7 +20,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn import to_hetero
 
 from pyg_lib import loader as ours
-from pyg_lib.nn import accelerate
+from pyg_lib.nn import accelerate, only_seeds
 
 CPU_SHARE = 0.02
 Row = dict[str, str | float]
@@ -137,22 +138,21 @@ def host(bench: Bench) -> Iterable[Row]:
             }
 
 
-def training(model: torch.nn.Module, work: Workload, replayed: bool) -> Callable[[Any], object]:
+def training(model: torch.nn.Module, work: Workload, way: str = "") -> Callable[[Any], object]:
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def loss_of(batch: HeteroData) -> Tensor:
-        seeds = batch[work.seed_type]
-        out = model(batch.x_dict, batch.edge_index_dict)[work.seed_type]
-        return torch.nn.functional.cross_entropy(
-            out[: seeds.batch_size], seeds.y[: seeds.batch_size]
-        )
+        seeds, count = batch[work.seed_type], batch[work.seed_type].batch_size
+        with only_seeds(model, batch) if way == "only_seeds" else contextlib.nullcontext():
+            out = model(batch.x_dict, batch.edge_index_dict)[work.seed_type]
+        return torch.nn.functional.cross_entropy(out[:count], seeds.y[:count])
 
     def step(batch: HeteroData) -> None:
         optimizer.zero_grad()
         loss_of(batch).backward()
         optimizer.step()
 
-    return ours.ReplayedStep(loss_of, model, optimizer) if replayed else step
+    return ours.ReplayedStep(loss_of, model, optimizer) if way == "replayed" else step
 
 
 def epochs(bench: Bench) -> Iterable[Row]:
@@ -165,16 +165,16 @@ def epochs(bench: Bench) -> Iterable[Row]:
         model = make(bench.graph(work)).to(bench.device)
         theirs = {each: with_workers(bench, work, model, each) for each in bench.workers}
         best = min(theirs, key=theirs.__getitem__)
-        row: Row = {"model": name, "stock, ms": theirs[best], "its workers": str(best)}
-        for column, pad in ("ours", False), ("replayed", True):
-            step = training(accelerate(copy.deepcopy(model)), work, replayed=pad)
-            mine = bench.milliseconds(bench.nodes(ours, work, device=bench.device, pad=pad), step)
-            row |= {f"{column}, ms": mine, f"{column}, speed-up": theirs[best] / mine}
+        row: Row = {"model": name, "stock": theirs[best], "its workers": str(best)}
+        for way in "accelerated", "only_seeds", "replayed":
+            loader = bench.nodes(ours, work, device=bench.device, pad=way == "replayed")
+            mine = bench.milliseconds(loader, training(accelerate(copy.deepcopy(model)), work, way))
+            row[way] = f"{mine:.2f} ({theirs[best] / mine:.1f}×)"
         yield row
 
 
 def with_workers(bench: Bench, work: Workload, model: torch.nn.Module, workers: int) -> float:
-    step, is_gpu = training(copy.deepcopy(model), work, replayed=False), bench.device.type == "cuda"
+    step, is_gpu = training(copy.deepcopy(model), work), bench.device.type == "cuda"
     options = {"persistent_workers": True, "pin_memory": is_gpu} if workers else {}
     loader = bench.nodes(stock, work, num_workers=workers, **options)
     return bench.milliseconds(loader, lambda batch: step(batch.to(bench.device, non_blocking=True)))

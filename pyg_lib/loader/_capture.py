@@ -21,6 +21,7 @@ from pyg_lib.loader._assembly import Graph
 from pyg_lib.loader._leaves import leaves_in, tensors_in
 
 _BY_VALUE = (bool, int, float, str)
+_FORM_OF_INPUT = attrgetter("shape", "dtype", "requires_grad")
 
 
 def leaves_of(batch: Graph) -> list[Any]:
@@ -37,19 +38,19 @@ class Watch:
 
     def __init__(self, model: Module, optimizer: Optimizer | None) -> None:
         self._optimizer, self._modules = optimizer, list(model.modules())
-        self._children = [each._modules for each in self._modules if each._modules]
-        tensors = map(attrgetter("_parameters", "_buffers"), self._modules)
-        self._tensors = [each for each in chain.from_iterable(tensors) if each]
+        dicts = map(attrgetter("_modules", "_parameters", "_buffers"), self._modules)
+        self._dicts = [each for each in chain.from_iterable(dicts) if each]
+        self._members = list(_values(self._dicts))
+        self._weights = tensors_in(each for each in self._members if not is_lazy(each))
 
     def form(self, leaves: list[Any]) -> list[Any]:
         """It is equal for two calls only if one graph serves both."""
-        tensors = self._weights()
         form = [
-            [(each.shape, each.dtype) if is_input(each) else _mark(each) for each in leaves],
-            list(map(id, _values(self._children))),
+            [_FORM_OF_INPUT(each) if is_input(each) else _mark(each) for each in leaves],
+            list(map(id, _values(self._dicts))),
             list(map(attrgetter("training"), self._modules)),
-            list(map(Tensor.data_ptr, tensors)),
-            list(map(attrgetter("requires_grad"), tensors)),
+            list(map(Tensor.data_ptr, self._weights)),
+            list(map(attrgetter("requires_grad"), self._weights)),
             torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
         ]
         if self._optimizer is not None:
@@ -60,17 +61,12 @@ class Watch:
 
     def held(self, leaves: list[Any]) -> list[Any]:
         """What must outlive a graph, so that no other takes its address or its id."""
-        held = [*(each for each in leaves if not is_input(each)), *self._modules]
-        held += [each.detach() for each in self._weights()]
+        held = [*(each for each in leaves if not is_input(each)), *self._members]
+        held += [each.detach() for each in self._weights]
         if self._optimizer is not None:
             states = list(self._optimizer.state.values())
             held += states, tensors_in(states), list(map(_options, self._optimizer.param_groups))
         return held
-
-    def _weights(self) -> list[Tensor]:
-        """The parameters and buffers, except lazy ones that no step has needed."""
-        values = _values(self._tensors)
-        return tensors_in(each for each in values if each is not None and not is_lazy(each))
 
 
 class Capture:
@@ -96,6 +92,18 @@ class Capture:
             torch._foreach_copy_(inputs, list(pick(leaves)))
         self._graph.replay()
         return tree_map_only(Tensor, Tensor.clone, self._result)
+
+
+def forget_stream(parameter: Tensor) -> None:
+    """While any result of a parameter lives, its gradient stays on that result's stream.
+
+    A capture would fail there. Only a change of dtype makes autograd let go of it.
+    """
+    if not is_lazy(parameter) and parameter.requires_grad:
+        data = parameter.data
+        other = torch.float32 if data.dtype == torch.float64 else torch.float64
+        parameter.data = data.new_empty(0, dtype=other)
+        parameter.data = data
 
 
 @functools.cache

@@ -99,9 +99,7 @@ class Columns:
     def _readable(self, column: Column) -> Tensor | None:
         """The value for `take_rows`, if that can read it."""
         value, device = column.value, self._device or CPU
-        if column.axis != 0 or not isinstance(value, Tensor) or not are_plain([value]):
-            return None
-        if value.dtype not in _NATIVE_DTYPES or not value[:1].is_contiguous():
+        if not _has_plain_rows(column):
             return None
         value = value.detach()  # Its shape then stays, whatever the caller assigns to `.data`.
         if value.device == device:
@@ -119,11 +117,9 @@ class Columns:
             return value.take(index.numpy(), axis)
         if not isinstance(value, Tensor):
             return moved(value[index], device)
-        if device and device.type == "cuda" and value.is_cpu and _is_plain_data(value):
-            shape = list(value.shape)
-            shape[axis] = len(index)
-            staged = torch.empty(shape, dtype=value.dtype, pin_memory=True)
-            torch.index_select(value, axis, index, out=staged)
+        if device and device.type == "cuda" and value.is_cpu and _has_plain_rows(column):
+            staged = torch.empty(len(index), *value.shape[1:], dtype=value.dtype, pin_memory=True)
+            kernels_on(CPU).features.take_rows([staged], [value], [index])
             return staged.to(device, non_blocking=True)
         return moved(value.index_select(axis, index), device)
 
@@ -187,8 +183,11 @@ def _size(value: Any) -> int:
     return sum(each.nbytes for each in tensors_in([value]))
 
 
-def _is_plain_data(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.requires_grad
+def _has_plain_rows(column: Column) -> bool:
+    value = column.value
+    if column.axis != 0 or not isinstance(value, Tensor) or not are_plain([value]):
+        return False
+    return value.dtype in _NATIVE_DTYPES and not value.requires_grad and value[:1].is_contiguous()
 
 
 def _allocate(counts: list[int], like: Tensor, device: torch.device) -> Sequence[Tensor]:

@@ -6,6 +6,7 @@ from contextlib import closing
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, get_worker_info
@@ -100,10 +101,10 @@ class Loader(DataLoader[Any]):
         assert self._assembler is not None
         return self._finish(self._assembler, self._assembler.gather(sample))
 
-    def _start_ours(self, index: Index) -> Finish:
+    def _start_ours(self, index: Tensor) -> Finish:
         raise NotImplementedError
 
-    def _sample(self, index: Index) -> Output:
+    def _sample(self, index: Tensor) -> Output:
         """Through the interface that all of PyG's samplers have."""
         raise NotImplementedError
 
@@ -120,6 +121,8 @@ class Loader(DataLoader[Any]):
 
     def _start(self, index: Index) -> Finish:
         sampler = self._graph_sampler
+        if not isinstance(index, Tensor):  # Torch takes three times as long to read a list.
+            index = torch.from_numpy(np.array(index, dtype=np.int64))
         if self._is_ours and not sampler.is_bidirectional and not self.transform_sampler_output:
             return self._start_ours(index)
         output = self._sample(index)

@@ -42,7 +42,7 @@ class Negatives(NegativeSampling):
     """For one type of links."""
 
     def __init__(self, given: NegativeSampling, src: Candidates, dst: Candidates) -> None:
-        vars(self).update(vars(given))
+        super().__init__(given.mode, given.amount, given.src_weight, given.dst_weight)
         self._ends = {"src": src, "dst": dst}
         self._latest: Tensor | None = None
 

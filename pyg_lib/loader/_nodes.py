@@ -8,7 +8,7 @@ from torch_geometric.sampler import NodeSamplerInput
 
 from pyg_lib.loader._assembly import Graph
 from pyg_lib.loader._checks import check_shape, check_times
-from pyg_lib.loader._loader import Index, Loader
+from pyg_lib.loader._loader import Loader
 from pyg_lib.loader._sample import Output
 from pyg_lib.loader._sampler import Finish
 from pyg_lib.loader._schema import PLAIN_NODES, Schema
@@ -17,10 +17,10 @@ from pyg_lib.loader._schema import PLAIN_NODES, Schema
 class FromNodes(Loader):
     input_data: NodeSamplerInput
 
-    def _start_ours(self, index: Index) -> Finish:
+    def _start_ours(self, index: Tensor) -> Finish:
         return self._graph_sampler.start_from_nodes(self.input_data[index])
 
-    def _sample(self, index: Index) -> Output:
+    def _sample(self, index: Tensor) -> Output:
         return self._graph_sampler.sample_from_nodes(self.input_data[index])
 
     def _label(self, batch: Graph, metadata: list[Any]) -> None:

@@ -12,7 +12,7 @@ from torch_geometric.sampler.base import SubgraphType
 from pyg_lib.loader import _adjacency as adjacency
 from pyg_lib.loader._assembly import Graph
 from pyg_lib.loader._checks import check_shape, check_times, check_weights
-from pyg_lib.loader._loader import Index, Loader
+from pyg_lib.loader._loader import Loader
 from pyg_lib.loader._placement import Placement
 from pyg_lib.loader._sample import Output
 from pyg_lib.loader._sampler import FanOuts, Finish, NeighborSampler, sampler_for
@@ -103,10 +103,10 @@ class LinkNeighborLoader(Loader, stock.LinkNeighborLoader):
         }  # fmt: skip
         super().__init__(schema, placement, sampler, count, pad, distributed, options)
 
-    def _start_ours(self, index: Index) -> Finish:
+    def _start_ours(self, index: Tensor) -> Finish:
         return self._graph_sampler.start_from_edges(self.input_data[index], self.neg_sampling)
 
-    def _sample(self, index: Index) -> Output:
+    def _sample(self, index: Tensor) -> Output:
         inputs = self.input_data[index]
         return self._graph_sampler.sample_from_edges(inputs, neg_sampling=self.neg_sampling)
 

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
 from pyg_lib.loader._assembly import Graph
-from pyg_lib.loader._capture import Capture, Watch, is_input, leaves_of
+from pyg_lib.loader._capture import Capture, Watch, forget_stream, is_input, leaves_of
 from pyg_lib.nn._row_statistics import find_row_statistics
 
 _OP = "ReplayedStep"
@@ -104,6 +104,8 @@ class ReplayedStep:
         self._model.zero_grad()
 
     def _captured(self, batch: Graph) -> Capture:
+        for parameter in self._model.parameters():
+            forget_stream(parameter)
         try:
             with _capturable(self._optimizer.param_groups if self._optimizer else []):
                 return Capture(self._run, batch)

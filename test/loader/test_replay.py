@@ -152,6 +152,15 @@ def test_a_rate_on_the_gpu_may_change_in_every_step(gpu):
     assert torch.equal(weights[4], weights[5])
 
 
+def test_an_earlier_result_may_still_hold_its_autograd_graph(gpu):
+    model = Plain().to(gpu, torch.float64)
+    batches = list(NeighborLoader(plain_graph(), [3], batch_size=10, device=gpu, pad=True))
+    first, step = model(batches[0]), ReplayedStep(model, model, fused_adam(model.parameters()))
+    losses = list(map(step, batches))
+    assert_close(losses[0], first)
+    assert step.replays == 3
+
+
 def test_without_an_optimizer_it_only_computes(device):
     model = Plain(norm="batch_norm").to(device, torch.float64)
     step = ReplayedStep(lambda batch: {"loss": model(batch)}, model)

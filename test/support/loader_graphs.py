@@ -16,12 +16,14 @@ def random_edges(count, sources, destinations):
 
 
 def plain_graph():
+    """No two edges join the same nodes, so that an edge and its reverse have one id."""
+    edges = torch.triu_indices(60, 60, 1)[:, torch.randperm(1770)[:300]]
     return Data(
         x=torch.randn(60, 5),
         y=torch.randint(3, (60,)),
         time=torch.randint(100, (60,)),
         train_mask=torch.rand(60) < 0.5,
-        edge_index=random_edges(300, 60, 60),
+        edge_index=torch.where(torch.rand(300) < 0.5, edges, edges.flip(0)),
         edge_attr=torch.randn(300, 2, 3),
         edge_time=torch.rand(300) * 100,
         edge_weight=torch.rand(300),

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from pyg_lib._kernels import loader
 
-# These keep the bus full. More would only hold SMs that the model can use meanwhile.
-_HOST_BLOCKS = 32
+# On an H100, 16 fill the bus. More than 32 are slower, and hold SMs that the model could use.
+_HOST_BLOCKS = 24
 
 
 def take_rows(outs: Sequence[Tensor], sources: Sequence[Tensor], ids: Sequence[Tensor]) -> None:
