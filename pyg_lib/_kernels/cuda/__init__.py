@@ -5,6 +5,7 @@ import dataclasses
 from pyg_lib._kernels import reference
 from pyg_lib._kernels.cuda import (
     assembly,
+    features,
     grouped,
     groups,
     ids,
@@ -30,6 +31,7 @@ KERNELS = dataclasses.replace(
     assembly=assembly,
     attention=Attention(call),
     blocks=Blocks(call),
+    features=features,
     gather=segment,
     grouped=grouped,
     groups=groups.Groups(ids, sort, segment),
