@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.data.storage import BaseStorage
+from torch_geometric.data.storage import E_KEYS, BaseStorage
 
 from pyg_lib._runtime.upload import upload
 from pyg_lib.loader import _adjacency as adjacency
@@ -33,7 +33,7 @@ _OF_A_SAMPLE = ("num_sampled_nodes", "num_sampled_edges", "pad_node_mask", "pad_
 class Gathered(NamedTuple):
     attributes: Attributes
     ids: list[Tensor]
-    """Of each node type and each edge type."""
+    """Of each node type and each edge type. For a `FeatureStore`, the nodes' on the CPU."""
     rows: list[int]
     without_ids: list[int]
     """The places of the edge types that get no attributes."""
@@ -78,8 +78,7 @@ class Assembler:
             for place in self._ends
             if (name := adjacency.name_in(stores[place])) and name != "edge_index"
         }
-        columns = list(_columns_of(self._shell, stores, len(numbers)))
-        _check_lengths(columns, schema)
+        columns = _columns_of(data, schema)
         self._names = [(each.place, each.name) for each in columns if each.axis is not None]
         self._columns = Columns(columns, placement)
 
@@ -133,8 +132,8 @@ class Assembler:
 
         # As in PyG, the graph's own ids replace those above, and give way to what follows.
         memory += self._columns.take(ids, counts, out)
-        if self._stored is not None:
-            memory += self._stored.take(ids, out)
+        if self._stored is not None:  # Here the wait for these ids is not one for the model.
+            ids = [each.cpu() for each in ids[:first_edge]]
         if batch.subgraphs is not None:
             _put(nodes, "batch", by_node_type(batch.subgraphs, rows))
         elif not self._schema.is_typed:
@@ -146,6 +145,8 @@ class Assembler:
     def finish(self, gathered: Gathered) -> Graph:
         out = gathered.attributes
         self._columns.take_learnt(gathered.ids, out)
+        if self._stored is not None:
+            self._stored.take(gathered.ids, out)
         for place in gathered.without_ids:
             for name in {"e_id", *(name for at, name in self._names if at == place)}:
                 del out[place][name]
@@ -192,7 +193,27 @@ def _put(stores: Attributes, name: str, values: Sequence[Any]) -> None:
         store[name] = value
 
 
-def _columns_of(data: Graph, stores: list[BaseStorage], first_edge: int) -> Iterator[Column]:
+def _columns_of(data: Graph, schema: Schema) -> list[Column]:
+    data, first_edge = copy.copy(data), len(schema.num_nodes)
+    stores = _stores_by_place(data, schema)
+    for store, (key, count) in zip(stores[first_edge:], schema.num_edges.items(), strict=False):
+        # PyG guesses it from the first of these, or else from any name with "edge" in it.
+        if (name := next((each for each in store if each in E_KEYS), None)) is not None:
+            _check_length(schema, key, name, store.num_edges, count)
+        store["num_edges"] = count
+    columns = list(_classified(data, stores, first_edge))
+    node_types = list(schema.num_nodes.items())
+    for place, name, value, axis in columns:
+        if axis is not None and place < first_edge:
+            length, (node_type, count) = (
+                value.shape[axis] if axis else len(value),
+                node_types[place],
+            )
+            _check_length(schema, node_type, name, length, count)
+    return columns
+
+
+def _classified(data: Graph, stores: list[BaseStorage], first_edge: int) -> Iterator[Column]:
     is_typed = isinstance(data, HeteroData)
     for place, store in enumerate(stores if is_typed else stores[:1]):
         is_global = is_typed and store is stores[-1]
@@ -213,16 +234,13 @@ def _columns_of(data: Graph, stores: list[BaseStorage], first_edge: int) -> Iter
                 yield Column(place, name, value, None)
 
 
-def _check_lengths(columns: list[Column], schema: Schema) -> None:
-    counts: list[tuple[Any, int]] = [*schema.num_nodes.items(), *schema.num_edges.items()]
-    for place, name, value, axis in columns:
-        if axis is not None:
-            key, count = counts[place]
-            if (length := value.shape[axis] if axis else len(value)) != count:
-                raise RuntimeError(
-                    f"{schema.op}: {schema.of_type(name, key)} must have the {count} rows that "
-                    f"the graph had when the loader was made, but it has {length}"
-                )
+def _check_length(schema: Schema, key: Any, name: str, length: int, count: int) -> None:
+    if length != count:
+        raise ValueError(
+            f"{schema.op}: {schema.of_type(name, key)} must have a row for each of the {count} "
+            f"{'nodes' if isinstance(key, str) else 'edges'} that the loader samples from, but it "
+            f"has {length}"
+        )
 
 
 def _stores_by_place(data: Graph, schema: Schema) -> list[BaseStorage]:

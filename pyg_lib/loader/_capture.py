@@ -9,6 +9,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module
@@ -25,7 +26,34 @@ _FORM_OF_INPUT = attrgetter("shape", "dtype", "requires_grad")
 
 
 def leaves_of(batch: Graph) -> list[Any]:
-    return leaves_in(chain.from_iterable(store._mapping.values() for store in batch.stores))
+    """Without the lists and arrays that have an item for each row. No replay could read those."""
+    stores = [store._mapping for store in batch.stores]
+    return leaves_in(
+        value
+        for store in stores
+        for value in store.values()
+        if type(value) is Tensor or not _is_list_of_rows(store, value)
+    )
+
+
+def _is_list_of_rows(store: dict[str, Any], value: Any) -> bool:
+    if not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) == 0:
+        return False
+    return any(len(value) == len(store[name]) for name in ("n_id", "e_id") if name in store)
+
+
+class _Unreadable:
+    """Stands for such a list during the capture."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _refuse(self, *_: Any) -> Any:
+        raise RuntimeError(
+            f"it reads {self._name!r}, which is no tensor and changes with each batch"
+        )
+
+    __getattr__ = __getitem__ = __iter__ = __len__ = __contains__ = _refuse
 
 
 def is_input(leaf: Any) -> bool:
@@ -79,6 +107,9 @@ class Capture:
                 places[leaf.dtype].append(place)  # One launch copies many tensors of one dtype.
                 self._device = leaf.device
         self._inputs = [(list(pick(leaves)), pick) for pick in map(picker, places.values())]
+        for store in (each._mapping for each in batch.stores):
+            lists = [name for name, value in store.items() if _is_list_of_rows(store, value)]
+            store.update({name: _Unreadable(name) for name in lists})
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.device(self._device):
             capture = torch.cuda.graph(

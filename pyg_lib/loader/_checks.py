@@ -4,7 +4,19 @@ from typing import Any
 
 from torch import Tensor
 
+from pyg_lib._runtime.counts import as_count
 from pyg_lib._runtime.dtypes import INTEGERS
+
+
+def as_counts(op: str, name: str, counts: Any) -> list[int]:
+    """One for each hop, from a list, an array or the like."""
+    is_vector = getattr(counts, "ndim", 0) == 1 or isinstance(counts, list | tuple | range)
+    if not is_vector:
+        raise TypeError(
+            f"{op}: {name!r} must be a list with a number for each hop, or for a graph with types "
+            f"a dict of such lists, but it has {counts!r}"
+        )
+    return [as_count(op, name, count) for count in counts]
 
 
 def check_shape(op: str, name: str, value: Any, *shape: int | str) -> None:

@@ -125,7 +125,10 @@ class Columns:
 
 
 class StoredColumns:
-    """The attributes of a `FeatureStore`, which gets one request for each batch."""
+    """The attributes of a `FeatureStore`, which gets one request for each batch.
+
+    Any of them may be learnt, so they are read as late as possible.
+    """
 
     def __init__(self, store: FeatureStore, schema: Schema, device: torch.device | None) -> None:
         self._store, self._device = store, device
@@ -134,19 +137,19 @@ class StoredColumns:
             {k: i for i, k in enumerate(schema.num_nodes)},
         )
 
-    def take(self, ids: Sequence[Tensor], out: Attributes) -> list[Tensor]:
-        indices, wanted = [each.cpu() for each in ids[: len(self._places)]], []
+    def take(self, ids: Sequence[Tensor], out: Attributes) -> None:
+        wanted = []
         for attr in map(copy.copy, self._store.get_all_tensor_attrs()):
             place = self._places.get(attr.group_name if self._is_typed else PLAIN_NODES)
             if place is not None:
-                attr.index = indices[place]
+                attr.index = ids[place]
                 wanted.append((place, attr))
         values = self._store.multi_get_tensor([attr for _, attr in wanted])
         if self._device is not None:
             values = [moved(_from_numpy(value), self._device) for value in values]
         for (place, attr), value in zip(wanted, values, strict=True):
-            out[place][attr.attr_name] = value
-        return tensors_in(values)
+            if attr.attr_name != "batch" or "batch" not in out[place]:  # As in PyG.
+                out[place][attr.attr_name] = value
 
 
 def moved(value: Any, device: torch.device | None) -> Any:

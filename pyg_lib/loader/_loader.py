@@ -1,8 +1,9 @@
 """What the loaders share. PyG's classes still read the arguments, and torch's draw the seeds."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
@@ -13,9 +14,10 @@ from torch.utils.data import DataLoader, get_worker_info
 from torch_geometric.sampler import BaseSampler
 
 from pyg_lib.loader._assembly import Assembler, Gathered, Graph
-from pyg_lib.loader._padding import Room, trial_seeds
+from pyg_lib.loader._epoch import Epoch
+from pyg_lib.loader._padding import Room, keeping_generators, trial_seeds
 from pyg_lib.loader._placement import CPU, Placement
-from pyg_lib.loader._prefetch import prefetched
+from pyg_lib.loader._prefetch import Prefetcher
 from pyg_lib.loader._ranks import share_out
 from pyg_lib.loader._sample import Output, Sample, from_output
 from pyg_lib.loader._sampler import Finish, NeighborSampler
@@ -31,6 +33,10 @@ _OF_WORKERS = (
     "timeout",
     "multiprocessing_context",
 )
+_NOT_FOR_SAMPLING = (
+    "data", "transform", "input_nodes", "input_time", "input_id", "edge_label_index", "_assembler",
+    "_items",
+)  # fmt: skip
 
 
 class Loader(DataLoader[Any]):
@@ -52,11 +58,12 @@ class Loader(DataLoader[Any]):
         distributed: bool,
         options: dict[str, Any],
     ) -> None:
-        self._schema, self._placement, self._graph_sampler = schema, placement, graph_sampler
+        self._schema, self._placement = schema, placement
         self._ranks = share_out(schema.op, seeds, options) if distributed else None
         if self._ranks is not None:
             options["sampler"] = self._ranks
-        if self._is_ours and graph_sampler.device != CPU and options.get("num_workers", 0) > 0:
+        is_on_gpu = isinstance(graph_sampler, NeighborSampler) and graph_sampler.device != CPU
+        if is_on_gpu and options.get("num_workers", 0) > 0:
             options = {name: value for name, value in options.items() if name not in _OF_WORKERS}
         if placement.device not in (None, CPU):
             options |= {"filter_per_worker": False, "pin_memory": False}
@@ -65,8 +72,8 @@ class Loader(DataLoader[Any]):
 
         self._room: Room | None = None
         if pad:
-            with torch.random.fork_rng(devices=[]):
-                trials = [self._start(index)(None).real for index in trial_seeds(self)]
+            with keeping_generators():
+                trials = [self._start(index)(None).real for index in trial_seeds(schema.op, self)]
             self._room = Room.estimate(schema, trials)
         self._assembler: Assembler | None = None
         self._seen: list[tuple[Any, ...]] = []
@@ -77,7 +84,25 @@ class Loader(DataLoader[Any]):
         self._refresh()
         if self._ranks is not None:
             self._ranks.set_epoch(self._ranks.epoch + 1)
-        return self._batches(super().__iter__())
+        assembler, ending = self._assembler, ExitStack()
+        assert assembler is not None
+
+        def gather(started: Started) -> Gathered:
+            return assembler.gather(started if isinstance(started, Sample) else started())
+
+        drawn: Any = super().__iter__()
+        if self.num_workers > 0 and not self.persistent_workers:
+            ending.callback(drawn._shutdown_workers)
+        gathered: Iterator[Gathered]
+        if gpu := self._placement.gpu:
+            gathered = ending.enter_context(
+                closing(Prefetcher(self._schema.op, drawn, gather, gpu))
+            )
+        elif self.filter_per_worker:
+            return Epoch(drawn, drawn, ending)
+        else:
+            gathered = map(gather, drawn)
+        return Epoch(map(functools.partial(self._finish, assembler), gathered), drawn, ending)
 
     def __call__(self, index: Index) -> Any:
         """The batch of the seeds at these positions."""
@@ -85,10 +110,15 @@ class Loader(DataLoader[Any]):
         return self.filter_fn(self._start(index)(self._room))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Workers that are not forked get this. For a GPU they only sample."""
+        """Workers that are not forked get this, and torch moves its tensors to shared memory.
+
+        That must not happen to pages that a GPU reads. Its workers only sample, from copies.
+        """
+        state = vars(self)
         if get_spawning_popen() is None or not self._placement.gpu:
-            return vars(self)
-        return vars(self) | dict.fromkeys(["data", "_assembler", "_items"])
+            return state
+        copies = {name: copy.deepcopy(state.get(name)) for name in ("input_data", "neg_sampling")}
+        return state | dict.fromkeys(_NOT_FOR_SAMPLING) | copies
 
     def collate_fn(self, index: Index) -> Any:
         finish = self._start(index)
@@ -100,6 +130,11 @@ class Loader(DataLoader[Any]):
     def filter_fn(self, sample: Sample) -> Any:
         assert self._assembler is not None
         return self._finish(self._assembler, self._assembler.gather(sample))
+
+    @property
+    def _graph_sampler(self) -> Any:
+        """Under the name that PyG's loader gives it."""
+        raise NotImplementedError
 
     def _start_ours(self, index: Tensor) -> Finish:
         raise NotImplementedError
@@ -115,40 +150,18 @@ class Loader(DataLoader[Any]):
     def _get_iterator(self) -> Any:
         return DataLoader._get_iterator(self)  # PyG's would apply `filter_fn`.
 
-    @property
-    def _is_ours(self) -> bool:
-        return isinstance(self._graph_sampler, NeighborSampler)
-
     def _start(self, index: Index) -> Finish:
         sampler = self._graph_sampler
         if not isinstance(index, Tensor):  # Torch takes three times as long to read a list.
             index = torch.from_numpy(np.array(index, dtype=np.int64))
-        if self._is_ours and not sampler.is_bidirectional and not self.transform_sampler_output:
+        is_direct = isinstance(sampler, NeighborSampler) and not sampler.is_bidirectional
+        if is_direct and not self.transform_sampler_output:
             return self._start_ours(index)
         output = self._sample(index)
         if self.transform_sampler_output:
             output = self.transform_sampler_output(output)
         sample = from_output(output, self._schema, sampler.edge_permutation)
         return lambda room: sample
-
-    def _batches(self, drawn: Any) -> Iterator[Any]:
-        assembler = self._assembler
-        assert assembler is not None
-
-        def gather(started: Started) -> Gathered:
-            return assembler.gather(started if isinstance(started, Sample) else started())
-
-        try:
-            if gpu := self._placement.gpu:
-                with closing(prefetched(self._schema.op, drawn, gather, gpu)) as ready:
-                    for gathered in ready:
-                        yield self._finish(assembler, gathered)
-            else:
-                for each in drawn:
-                    yield each if self.filter_per_worker else self._finish(assembler, gather(each))
-        finally:
-            if self.num_workers > 0 and not self.persistent_workers:
-                drawn._shutdown_workers()  # A traceback may keep them alive for long.
 
     def _finish(self, assembler: Assembler, gathered: Gathered) -> Any:
         batch = assembler.finish(gathered)

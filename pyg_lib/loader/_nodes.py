@@ -15,7 +15,12 @@ from pyg_lib.loader._schema import PLAIN_NODES, Schema
 
 
 class FromNodes(Loader):
+    node_sampler: Any
     input_data: NodeSamplerInput
+
+    @property
+    def _graph_sampler(self) -> Any:
+        return self.node_sampler
 
     def _start_ours(self, index: Tensor) -> Finish:
         return self._graph_sampler.start_from_nodes(self.input_data[index])

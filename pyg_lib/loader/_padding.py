@@ -1,12 +1,16 @@
 """Gives batches fixed shapes."""
 
+import copy
 import functools
+import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice, repeat
 from operator import le
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, SequentialSampler
@@ -16,8 +20,8 @@ from pyg_lib.loader._sample import Sample
 from pyg_lib.loader._schema import Schema
 from pyg_lib.sampler._prepared import Batch, Rows
 
-_TRIALS = 32
-_DEVIATIONS = 5
+_TRIALS = 64
+_DEVIATIONS = 7  # Counts have long tails: with 5, one batch of a database in 60 overflows.
 _MULTIPLE = 16  # Each type's rows then start aligned, whatever their dtype.
 # Of a padding node, in one edge type. A sum at a hub could overflow float16, and then its gradient
 # of 0 would give NaN.
@@ -53,19 +57,35 @@ class Room(NamedTuple):
         return all(map(le, chain(nodes, real.edges), chain(*self.rows)))
 
 
-def trial_seeds(loader: DataLoader[Any]) -> list[Sequence[int]]:
-    """Of full batches like those of an epoch. The next epoch's own stay as they would be."""
+def trial_seeds(op: str, loader: DataLoader[Any]) -> list[Sequence[int]]:
+    """Of full batches like those of an epoch. They come from a copy of the loader's sampler."""
     seeds, size = range(len(loader.dataset)), loader.batch_size  # type: ignore[arg-type]
     if not seeds or loader.batch_sampler is None:
         return []
     if size is not None and (isinstance(loader.sampler, SequentialSampler) or len(seeds) <= size):
         last = max(len(seeds) - size, 0)
         return [seeds[i * last // (_TRIALS - 1) :][:size] for i in range(_TRIALS)]
-    state = loader.generator and loader.generator.get_state()
-    trials = list(islice(chain.from_iterable(repeat(loader.batch_sampler, _TRIALS)), _TRIALS))
-    if loader.generator:
-        loader.generator.set_state(state)
+    try:
+        batches = copy.deepcopy(loader.batch_sampler)
+    except TypeError as error:
+        raise TypeError(
+            f"{op}: 'pad' tries out a copy of 'sampler' or 'batch_sampler', but there is none: "
+            f"{error}. Pass a list or a Sampler"
+        ) from None
+    trials = list(islice(chain.from_iterable(repeat(batches, _TRIALS)), _TRIALS))
     return [each for each in trials if size is None or len(each) == max(map(len, trials))]
+
+
+@contextmanager
+def keeping_generators() -> Iterator[None]:
+    """So that trials leave the epochs as they would be without them."""
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 class Padding:

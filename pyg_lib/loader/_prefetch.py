@@ -5,61 +5,86 @@ wait: when it asks for the sizes of a sample, that has had a whole step to finis
 """
 
 import functools
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import TypeVar
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
 from pyg_lib.loader._assembly import Gathered
 
-T = TypeVar("T")
 
+class Prefetcher:
+    """Each batch is ready on the stream that is current when it is asked for.
 
-def prefetched(
-    op: str, started: Iterator[T], gather: Callable[[T], Gathered], device: torch.device
-) -> Generator[Gathered, None, None]:
-    """Each is ready on the stream that is current when it is asked for."""
-    side = _side_stream(device)
+    An error waits in its batch's place, so it comes when that is due and costs no other.
+    """
 
-    def queue(sample: T) -> tuple[Gathered, torch.cuda.Event]:
-        return gather(sample), side.record_event()
+    def __init__(
+        self, op: str, started: Iterator[Any], gather: Callable[[Any], Gathered], gpu: torch.device
+    ) -> None:
+        self._op, self._started, self._gather, self._gpu = op, started, gather, gpu
+        self._side = _side_stream(gpu)
+        self._sampling: deque[Any] = deque()
+        self._gathering: deque[Any] = deque()
+        self._last_step: torch.cuda.Event | None = None
 
-    queued = _one_ahead(map(queue, _one_ahead(started)))
-    last_step = None
-    try:
-        while True:
-            if torch.cuda.is_current_stream_capturing():
-                raise RuntimeError(f"{op}: a CUDA graph cannot capture the loading of a batch")
-            main = torch.cuda.current_stream(device)
-            if last_step is None:
-                side.wait_stream(main)  # It may still be writing the graph or the attributes.
-            else:
-                last_step.synchronize()  # Or batches would pile up behind a model that never waits.
-            last_step = main.record_event()
-            with torch.cuda.stream(side):
-                gathered, is_ready = next(queued, (None, None))
-            if gathered is None or is_ready is None:
-                return
-            main.wait_event(is_ready)
-            for tensor in gathered.memory:
-                if tensor.device == device:
-                    tensor.record_stream(main)
-            yield gathered
-    finally:
-        queued.close()
+    def __iter__(self) -> "Prefetcher":
+        return self
+
+    def __next__(self) -> Gathered:
+        if torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(f"{self._op}: a CUDA graph cannot capture the loading of a batch")
+        main = torch.cuda.current_stream(self._gpu)
+        if self._last_step is None:
+            self._side.wait_stream(main)  # It may still be writing the graph or the attributes.
+        else:
+            self._last_step.synchronize()  # Or batches pile up behind a model that never waits.
+        self._last_step = main.record_event()
+        with torch.cuda.stream(self._side):
+            while len(self._gathering) < 2 and self._start_samples():
+                self._gather_next()
+
+        if not self._gathering:
+            raise StopIteration
+        if isinstance(self._gathering[0], Exception):
+            raise self._gathering.popleft()
+        gathered, is_ready = self._gathering.popleft()
+        main.wait_event(is_ready)
+        for tensor in gathered.memory:
+            if tensor.device == self._gpu:
+                tensor.record_stream(main)
+        return gathered
+
+    def close(self) -> None:
+        self._started = iter(())
+        self._sampling.clear()
+        self._gathering.clear()
         # The graph may be freed next. A capture has begun by waiting, and forbids it now.
         if not torch.cuda.is_current_stream_capturing():
-            side.synchronize()
+            self._side.synchronize()
 
+    def _start_samples(self) -> bool:
+        """Tells whether any is under way."""
+        while len(self._sampling) < 2:
+            try:
+                self._sampling.append(next(self._started))
+            except StopIteration:
+                self._started = iter(())
+                break
+            except Exception as error:
+                self._sampling.append(error)
+        return bool(self._sampling)
 
-def _one_ahead(items: Iterable[T]) -> Generator[T, None, None]:
-    """Yields each item once the next has been made."""
-    waiting: list[T] = []
-    for item in items:
-        waiting.append(item)
-        if len(waiting) > 1:
-            yield waiting.pop(0)
-    yield from waiting
+    def _gather_next(self) -> None:
+        if isinstance(self._sampling[0], Exception):
+            self._gathering.append(self._sampling.popleft())
+            return
+        try:
+            gathered = self._gather(self._sampling.popleft())
+            self._gathering.append((gathered, self._side.record_event()))
+        except Exception as error:
+            self._gathering.append(error)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """PyG's `NeighborSampler` on a prepared graph, with a way to start a sample and finish it later."""
 
+import functools
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ from torch_geometric.sampler import EdgeSamplerInput, NegativeSampling, NodeSamp
 from torch_geometric.sampler.base import NumNeighbors, SubgraphType
 from torch_geometric.sampler.neighbor_sampler import edge_sample
 
-from pyg_lib._runtime.counts import as_count
+from pyg_lib.loader._checks import as_counts
 from pyg_lib.loader._negatives import Candidates, Negatives
 from pyg_lib.loader._padding import Room
 from pyg_lib.loader._placement import Placement
@@ -24,29 +25,35 @@ from pyg_lib.sampler._types import EdgeType
 FanOuts: TypeAlias = list[int] | dict[EdgeType, list[int]] | NumNeighbors
 Finish = Callable[[Room | None], Sample]
 
+_OPTIONS = ("num_neighbors", "subgraph_type", "replace", "disjoint", "temporal_strategy")
+
 
 class NeighborSampler(stock.BaseSampler):
-    def __init__(
-        self,
-        schema: Schema,
-        topology: Topology,
-        num_neighbors: FanOuts,
-        subgraph_type: SubgraphType,
-        replace: bool,
-        disjoint: bool,
-        temporal_strategy: str,
-    ) -> None:
-        self.schema, self.device, self.subgraph_type = schema, topology.device, subgraph_type
-        self.is_bidirectional = subgraph_type == SubgraphType.bidirectional
-        self.is_temporal, self.disjoint = topology.is_temporal, disjoint or topology.is_temporal
-        self.node_time = topology.node_time
-        fanouts = _fanouts(schema, num_neighbors)
-        edges = {key: csc._replace(fanouts=fanouts[key]) for key, csc in topology.edges.items()}
-        self._graph = PreparedGraph(
-            schema.op, schema.num_nodes, edges, topology.node_time, replace=replace,
-            directed=subgraph_type != SubgraphType.induced, disjoint=self.disjoint,
-            temporal_strategy=temporal_strategy,
+    """Its `_OPTIONS` may be set later, as those of PyG's. Nothing else may."""
+
+    schema: Schema
+    device: torch.device
+    node_time: dict[str, Tensor]
+    is_temporal: bool
+    is_bidirectional: bool
+    subgraph_type: SubgraphType
+    disjoint: bool
+    _topology: Topology
+    _graph: PreparedGraph
+
+    def __init__(self, schema: Schema, topology: Topology, options: dict[str, Any]) -> None:
+        self.__dict__.update(
+            schema=schema, device=topology.device, node_time=topology.node_time,
+            is_temporal=topology.is_temporal, _topology=topology,
         )  # fmt: skip
+        self._prepare(**options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _OPTIONS:
+            raise AttributeError(
+                f"{self.schema.op}: only {list(_OPTIONS)} of its sampler can be set, not {name!r}"
+            )
+        self._prepare(**_options_of(self) | {name: value})
 
     def start_from_nodes(self, inputs: NodeSamplerInput) -> Finish:
         key = inputs.input_type or PLAIN_NODES
@@ -70,9 +77,8 @@ class NeighborSampler(stock.BaseSampler):
 
         def finish(room: Room | None) -> Sample:
             sample = self._finish(begun.pending, room, begun.metadata)
-            if (
-                sample.batch.subgraphs is not None
-            ):  # Those of a link and its negatives count as one.
+            # Those of a link and its negatives count as one.
+            if sample.batch.subgraphs is not None:
                 sample.batch.subgraphs.remainder_(len(inputs.row))
             return sample
 
@@ -90,6 +96,40 @@ class NeighborSampler(stock.BaseSampler):
         self, inputs: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
     ) -> Output:
         return self._output(self.start_from_edges(inputs, neg_sampling)(None))
+
+    def _prepare(
+        self,
+        num_neighbors: FanOuts,
+        subgraph_type: SubgraphType | str,
+        replace: bool,
+        disjoint: bool,
+        temporal_strategy: str,
+    ) -> None:
+        schema, kind = self.schema, _subgraph_type(self.schema.op, subgraph_type)
+        strategies = ["uniform", "last"] if self.is_temporal else ["uniform"]
+        if temporal_strategy not in strategies:
+            raise ValueError(
+                f"{schema.op}: 'temporal_strategy' must be among {strategies} "
+                f"{'with' if self.is_temporal else 'without'} a 'time_attr', but it is "
+                f"{temporal_strategy!r}"
+            )
+        num_neighbors, disjoint = _read_fanouts(schema, num_neighbors), disjoint or self.is_temporal
+        fanouts = num_neighbors.get_values(schema.edge_types)
+        edges = {
+            key: csc._replace(fanouts=fanouts[key]) for key, csc in self._topology.edges.items()
+        }
+        graph = PreparedGraph(
+            schema.op, schema.num_nodes, edges, self.node_time, replace=replace,
+            directed=kind != SubgraphType.induced, disjoint=disjoint,
+            temporal_strategy=temporal_strategy,
+        )  # fmt: skip
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)  # Another stream may read it next.
+        self.__dict__.update(
+            num_neighbors=num_neighbors, subgraph_type=kind, replace=replace, disjoint=disjoint,
+            temporal_strategy=temporal_strategy, _graph=graph,
+            is_bidirectional=kind == SubgraphType.bidirectional,
+        )  # fmt: skip
 
     def _finish(self, pending: Pending, room: Room | None, metadata: Any) -> Sample:
         if room is not None and (batch := pending.finish(room.rows)):
@@ -112,15 +152,11 @@ def sampler_for(
     placement: Placement,
     given: stock.BaseSampler | None,
     *,
-    num_neighbors: FanOuts,
-    subgraph_type: SubgraphType | str,
     directed: bool,
     time_attr: str | None,
     weight_attr: str | None,
     is_sorted: bool,
-    replace: bool,
-    disjoint: bool,
-    temporal_strategy: str,
+    **options: Any,
 ) -> stock.BaseSampler:
     """From a loader's arguments. Ours takes the place of PyG's own, and any other is kept."""
     if isinstance(given, NeighborSampler):
@@ -131,23 +167,20 @@ def sampler_for(
                 f"{given.schema.num_nodes} and {given.schema.num_edges}"
             )
         return given
-    if given is None:
-        kind = _subgraph_type(schema.op, subgraph_type if directed else "induced")
-    elif type(given) is stock.NeighborSampler and given.sample_direction == "forward":
-        num_neighbors, kind, replace = given.num_neighbors, given.subgraph_type, given.replace
-        disjoint, temporal_strategy = given.disjoint, given.temporal_strategy
-    else:
-        return given
+    if given is not None:
+        if given.__class__ is not stock.NeighborSampler or given.sample_direction != "forward":
+            return given
+        options = _options_of(given)
+    elif not directed:
+        options["subgraph_type"] = "induced"
 
-    if kind == SubgraphType.induced:
+    if _subgraph_type(schema.op, options["subgraph_type"]) == SubgraphType.induced:
         placement = Placement(None)
     if given is None:
         topology = topology_of(data, schema, placement, time_attr, weight_attr, is_sorted)
     else:
         topology = adopt(given, schema, placement)
-    return NeighborSampler(
-        schema, topology, num_neighbors, kind, replace, disjoint, temporal_strategy
-    )
+    return NeighborSampler(schema, topology, options)
 
 
 def start(
@@ -173,20 +206,22 @@ def _subgraph_type(op: str, name: SubgraphType | str) -> SubgraphType:
         ) from None
 
 
-def _fanouts(schema: Schema, given: FanOuts) -> dict[EdgeType, list[int]]:
-    values, default = (
-        (given.values, given.default) if isinstance(given, NumNeighbors) else (given, None)
-    )
-    if not isinstance(values, (list, tuple, dict) if schema.is_typed else (list, tuple)):
-        raise TypeError(
-            f"{schema.op}: 'num_neighbors' must be a list with a number for each hop, or for a "
-            f"graph with types a dict of such lists, but it is {given!r}"
-        )
+def _options_of(sampler: stock.BaseSampler) -> dict[str, Any]:
+    return {name: getattr(sampler, name) for name in _OPTIONS}
+
+
+def _read_fanouts(schema: Schema, given: FanOuts) -> NumNeighbors:
+    values, default = given, None
+    if isinstance(given, NumNeighbors):
+        values, default = given.values, given.default
+    counts = functools.partial(as_counts, schema.op, "num_neighbors")
+    if schema.is_typed and isinstance(values, dict):
+        values = {key: counts(each) for key, each in values.items()}
+    else:
+        values = counts(values)
     try:
-        fanouts = NumNeighbors(values, default).get_values(schema.edge_types)
+        fanouts = NumNeighbors(values, None if default is None else counts(default))
+        fanouts.get_values(schema.edge_types)
     except ValueError as error:
         raise ValueError(f"{schema.op}: 'num_neighbors' is {given!r}: {error}") from None
-    return {
-        key: [as_count(schema.op, "num_neighbors", fanout) for fanout in each]
-        for key, each in fanouts.items()
-    }
+    return fanouts

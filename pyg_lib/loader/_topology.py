@@ -87,7 +87,7 @@ def topology_of(
         if order is not None:
             parts = [each if each is None else each.to(sorts_on)[order] for each in parts]
         edges[key] = _csc(device, colptr, *parts, order)
-    return Topology(edges, {key: time.to(device) for key, time in node_time.items()}, device)
+    return _topology(schema, edges, node_time, device, is_sorted)
 
 
 def adopt(sampler: stock.NeighborSampler, schema: Schema, placement: Placement) -> Topology:
@@ -106,8 +106,36 @@ def adopt(sampler: stock.NeighborSampler, schema: Schema, placement: Placement) 
     tensors = [*node_time.values(), *(each for parts in found.values() for each in parts)]
     device = placement.for_graph(sum(each.nbytes for each in tensors if each is not None))
     edges = {key: _csc(device, *parts) for key, parts in found.items()}
-    node_time = {key: torch.as_tensor(time, device=device) for key, time in node_time.items()}
+    return _topology(schema, edges, node_time, device, came_sorted=True)
+
+
+def _topology(
+    schema: Schema,
+    edges: dict[EdgeType, Csc],
+    node_time: dict[str, Any],
+    device: torch.device,
+    came_sorted: bool,
+) -> Topology:
+    """It shares no attribute with the caller, who may edit it, and whose pages may be locked."""
+    node_time = {
+        key: torch.as_tensor(time).to(device, copy=True) for key, time in node_time.items()
+    }
+    for key, csc in edges.items() if came_sorted else ():
+        time = node_time[key[0]][csc.row.long()] if key[0] in node_time else csc.time
+        if time is not None:
+            _check_order_of_times(schema, key, csc.colptr, time)
+        time, weight = (None if each is None else each.clone() for each in (csc.time, csc.weight))
+        edges[key] = csc._replace(time=time, weight=weight)
     return Topology(edges, node_time, device)
+
+
+def _check_order_of_times(schema: Schema, key: EdgeType, colptr: Tensor, time: Tensor) -> None:
+    falls = (time[1:] < time[:-1]).nonzero()[:, 0] + 1
+    if len(falls := falls[~torch.isin(falls, colptr.long())]):
+        raise ValueError(
+            f"{schema.op}: {schema.of_type('edge_index', key)} is given as sorted, but the times "
+            f"of a destination's edges fall at edge {int(falls[0])}"
+        )
 
 
 def _check_stored_edges(schema: Schema, graph: GraphStore) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.loader import NodeLoader
 from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, NodeSamplerInput
 
-from pyg_lib._runtime.counts import as_count
+from pyg_lib.loader._checks import as_counts
 from pyg_lib.loader._nodes import FromNodes, read_input_nodes
 from pyg_lib.loader._placement import Placement
 from pyg_lib.loader._sample import Sample, to_output
@@ -112,15 +112,15 @@ class _BudgetSampler(BaseSampler):
 
 def _read_hops(schema: Schema, given: Any) -> list[dict[str, int]]:
     lists = given if isinstance(given, dict) else dict.fromkeys(schema.num_nodes, given)
+    lists = {key: as_counts(_OP, "num_samples", each) for key, each in lists.items()}
     if (
         lists.keys() != schema.num_nodes.keys()
-        or not all(isinstance(each, list | tuple) for each in lists.values())
         or len(set(map(len, lists.values()))) > 1
-        or any(as_count(_OP, "num_samples", count) < 0 for each in lists.values() for count in each)
+        or any(count < 0 for each in lists.values() for count in each)
     ):
         raise ValueError(
             f"{_OP}: 'num_samples' must have a count of 0 or more for each hop and each of the "
             f"node types {list(schema.num_nodes)}, but it is {given!r}"
         )
     hops = zip(*lists.values(), strict=True)
-    return [dict(zip(lists, map(int, hop), strict=True)) for hop in hops]
+    return [dict(zip(lists, hop, strict=True)) for hop in hops]

@@ -38,6 +38,7 @@ class LinkNeighborLoader(Loader, stock.LinkNeighborLoader):
         tensor([1., 0.])
     """
 
+    link_sampler: Any
     input_data: EdgeSamplerInput
     neg_sampling: NegativeSampling | None
 
@@ -102,6 +103,10 @@ class LinkNeighborLoader(Loader, stock.LinkNeighborLoader):
             "filter_per_worker": filter_per_worker,
         }  # fmt: skip
         super().__init__(schema, placement, sampler, count, pad, distributed, options)
+
+    @property
+    def _graph_sampler(self) -> Any:
+        return self.link_sampler
 
     def _start_ours(self, index: Tensor) -> Finish:
         return self._graph_sampler.start_from_edges(self.input_data[index], self.neg_sampling)

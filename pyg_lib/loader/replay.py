@@ -1,6 +1,7 @@
 """`ReplayedStep`: a whole training step as one CUDA graph."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +18,7 @@ from pyg_lib.loader._capture import Capture, Watch, forget_stream, is_input, lea
 from pyg_lib.nn._row_statistics import find_row_statistics
 
 _OP = "ReplayedStep"
+_MOST_MISSES = 20
 
 
 class ReplayedStep:
@@ -57,7 +59,7 @@ class ReplayedStep:
         self._captured_form: list[Any] | None = None
         self._last_form: list[Any] | None = None
         self._held: list[Any] = []
-        self.replays = 0
+        self.replays = self._misses = 0
         if optimizer is not None:  # Otherwise `eval()` may yet come.
             self._refuse_row_statistics()
 
@@ -70,13 +72,23 @@ class ReplayedStep:
         leaves = leaves_of(batch)
         form = self._watch.form(leaves) if self._watch else None
         if self._capture and form == self._captured_form:
-            self._last_form, self.replays = None, self.replays + 1
+            self._last_form, self._misses, self.replays = None, 0, self.replays + 1
             return self._capture.replay(leaves)
 
         self._refuse_row_statistics()
         if not any(map(is_input, leaves)):
             return self._run(batch)
         self._refuse_what_no_graph_holds(leaves)
+        self._misses += 1
+        if self._misses == _MOST_MISSES and form and self._last_form:
+            cause = (
+                "the model or the optimizer" if form[1:] != self._last_form[1:] else "the batches"
+            )
+            warnings.warn(
+                f"{_OP}: {_MOST_MISSES} steps in a row were not replayed, since the shapes or the "
+                f"Python values of {cause} keep changing",
+                stacklevel=2,
+            )
         # The function may change its batch.
         unused = copy.deepcopy(batch) if form and form == self._last_form else None
         result = self._run(batch)
@@ -122,7 +134,8 @@ class ReplayedStep:
             raise ValueError(
                 f"{_OP}: padding would change the results of {module}, which takes statistics over "
                 "all rows. Use a norm of single rows, such as LayerNorm(mode='node'), or train "
-                "without padding"
+                "without padding. If it is attention or a recurrent module within each row, set "
+                "its 'row_wise' to True"
             )
 
     def _refuse_what_no_graph_holds(self, leaves: list[Any]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.nn import Aggregation, MessagePassing
+from torch_geometric.nn import MessagePassing
 
 from pyg_lib._runtime.counts import as_count
 from pyg_lib._runtime.modes import is_in_backward, is_intercepted, may_be_recomputed
@@ -102,8 +102,6 @@ def _graph_layers(module: Module, name: str, reductions: Reductions) -> Iterator
                 )
         yield module
         return
-    if isinstance(module, Aggregation):
-        raise NeedsAllRows(f"{name[1:]!r} ({kind.__name__}) pools the rows")
     for key, child in module._modules.items():
         if child is not None:
             yield from _graph_layers(child, f"{name}.{key}", reductions)

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 import torch_geometric.loader as stock
@@ -146,11 +147,13 @@ def test_ways_to_give_fan_outs(device):
     data = typed_graph()
     for fanouts in (
         [-1, 0, 2],
+        {WRITES: np.array([1, 2]), READS: np.array([3, 0]), CITES: (1, 1)},
         {WRITES: [1, 2], READS: [3, 0], CITES: [-1, 1]},
         NumNeighbors({READS: [3, 0]}, default=[1, 1]),
         [],
     ):
         compare("NeighborLoader", device, data, fanouts, "user")
+    compare("NeighborLoader", device, plain_graph(), np.array([2, 2]))
 
 
 @pytest.mark.slow
@@ -227,6 +230,40 @@ def test_loaders_share_a_sampler(device):
     )
     assert second.node_sampler is first.node_sampler
     assert_all_same(drawn(second), drawn(first))
+
+
+@pytest.mark.slow
+def test_the_samplers_options_may_be_set_later(device):
+    data = plain_graph()
+    mine = ours.NeighborLoader(data, [3], batch_size=30, device=device)
+    theirs = stock.NeighborLoader(data, [3], batch_size=30)
+    assert mine.node_sampler.num_neighbors.values == [3]
+    for name, value in ("num_neighbors", [1, 2]), ("replace", True), ("disjoint", True):
+        for loader in mine, theirs:
+            setattr(loader.node_sampler, name, value)
+        assert_all_same(drawn(mine), drawn(theirs), device)
+    mine.node_sampler = theirs.node_sampler = NeighborSampler(data, [0])
+    assert_all_same(drawn(mine), drawn(theirs), device)
+    with pytest.raises(AttributeError, match="can be set, not 'edge_weight'"):
+        ours.NeighborLoader(data, [3]).node_sampler.edge_weight = data.edge_weight
+
+
+@pytest.mark.parametrize("stage", ["transform_sampler_output", "transform"])
+def test_an_epoch_has_a_length_and_goes_on_after_an_error(device, stage):
+    calls = iter(range(4))
+
+    def fail_once(value):
+        if next(calls) == 1:
+            raise KeyError
+        return value
+
+    options = {"batch_size": 15, "device": device, stage: fail_once}
+    batches = iter(ours.NeighborLoader(plain_graph(), [1], **options))
+    assert (len(batches), next(batches).input_id[0]) == (4, 0)
+    with pytest.raises(KeyError):
+        next(batches)
+    assert [batch.input_id[0] for batch in batches] == [30, 45]
+    assert list(batches) == []
 
 
 def test_a_call_gives_one_batch(device):

@@ -7,6 +7,7 @@ import torch_geometric.loader as stock
 from loader_graphs import WRITES, assert_all_same, drawn, plain_graph, random_edges, typed_graph
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.testing import MyFeatureStore, MyGraphStore
+from torch_geometric.transforms import ToSparseTensor
 
 from pyg_lib.loader import LinkNeighborLoader, NeighborLoader
 from pyg_lib.loader._placement import Placement
@@ -141,6 +142,20 @@ def test_sparse_adjacency(device, layout, name, pad):
     assert len(LinkNeighborLoader(data, [1], WRITES, device=device)) == matrix._nnz()
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_adjacency_beside_links_or_stale_attributes(device):
+    links, labels = random_edges(9, 60, 60), torch.rand(9)
+    data = Data(edge_index=plain_graph().edge_index, edge_time=torch.rand(300), num_nodes=60)
+    data = ToSparseTensor(layout=torch.sparse_csr)(data)
+    data = Data(edge_label=labels, edge_label_index=links, **data.to_dict())
+    batch = LinkNeighborLoader(data, [2], links, labels, device=device)([4, 5]).cpu()
+    assert torch.equal(batch.edge_label, labels[4:6])
+    assert torch.equal(batch.edge_time, data.edge_time[batch.e_id])
+    data.edge_attr = torch.ones(301)
+    with pytest.raises(ValueError, match="'edge_attr' must have a row for each of the 300 edges"):
+        NeighborLoader(data, [2])
+
+
 def stores_of(data):
     features, graph = MyFeatureStore(), MyGraphStore()
     for store in data.node_stores:
@@ -176,3 +191,14 @@ def test_the_stores_of_a_typed_graph(device, time_attr):
                 assert torch.equal(batch[end].n_id[ids], stored[batch[key].e_id])
             assert not time_attr or (batch[key[0]].time[batch[key].edge_index[0]] <= 50).all()
         assert batch[WRITES].num_edges > 0
+
+
+def test_a_store_of_learnt_features_is_never_stale(device):
+    features, graph = stores_of(plain_graph())
+    learnt = torch.nn.Parameter(torch.zeros(60, device=device))
+    features.put_tensor(learnt, group_name=None, attr_name="x", index=None)
+    loader = NeighborLoader((features, graph), [2], torch.arange(60), batch_size=10, device=device)
+    for step, batch in enumerate(loader):
+        assert (batch.x == step).all()
+        assert torch.autograd.grad(batch.x.sum(), learnt)[0].sum() == batch.num_nodes
+        learnt.data += 1

@@ -1,9 +1,13 @@
 """Workers, ranks, and what a loop leaves behind."""
 
+import functools
 import gc
 import multiprocessing
+import subprocess
+import sys
 import threading
 import weakref
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -46,6 +50,34 @@ def test_workers_pad_and_draw_anew(device):
         first, second = (next(iter(loader))["item"].n_id for _ in range(2))
         assert first.shape == second.shape
         assert not torch.equal(first, second)
+
+
+def test_spawned_workers_for_a_gpu_leave_the_attributes_where_they_are(monkeypatch):
+    """Torch would move them to shared memory, from under the locked pages."""
+    data = plain_graph()
+    data.edge_index = data.edge_index.sort().values
+    data.edge_time = data.edge_time.sort().values
+    options = {"weight_attr": "edge_weight", "transform": functools.partial(max, data.x)}
+    loaders = [
+        NeighborLoader(data, [2], None, data.time, time_attr="time", **options),
+        NeighborLoader(
+            data, [2], None, data.time, time_attr="edge_time", is_sorted=True, **options
+        ),
+        LinkNeighborLoader(data, [2], None, data.edge_time, neg_sampling=("binary", 1, data.time)),
+    ]
+    monkeypatch.setattr("pyg_lib.loader._loader.get_spawning_popen", object)
+    monkeypatch.setattr("pyg_lib.loader._placement.Placement.gpu", torch.device("cuda"))
+    for loader in loaders:
+        worker = ForkingPickler.loads(ForkingPickler.dumps(loader))
+        assert worker.collate_fn([0, 1])().real.nodes[0] >= 2
+    assert not any(data[name].is_shared() for name in ("x", "time", "edge_time", "edge_weight"))
+
+
+def test_the_package_loads_on_first_access():
+    code = (
+        "import sys, pyg_lib; assert 'torch_geometric' not in sys.modules; pyg_lib.loader.HGTLoader"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def leave(loader):

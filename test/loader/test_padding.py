@@ -1,8 +1,12 @@
 """`pad=True`."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 from loader_graphs import CITES, WRITES, assert_same, drawn, plain_graph, random_edges, typed_graph
+from torch.utils.data import RandomSampler
 from torch_geometric import nn
 from torch_geometric.data import Data
 
@@ -115,6 +119,30 @@ def test_the_estimate_leaves_all_generators_as_they_were():
     NeighborLoader(data, [3], batch_size=10, shuffle=True, generator=generator, pad=True)
     assert torch.equal(before[0], torch.get_rng_state())
     assert torch.equal(before[1], generator.get_state())
+
+
+class Shuffled(torch.utils.data.Sampler):
+    def __iter__(self):
+        return iter(random.sample(np.random.permutation(60).tolist(), 60))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda: {"batch_sampler": iter([[0, 1], [2]])},
+        lambda: {"sampler": RandomSampler(range(60), generator=torch.Generator().manual_seed(1))},
+        lambda: {"sampler": Shuffled()},
+    ],
+)
+def test_the_estimate_leaves_the_users_sampler_as_it_was(options):
+    epochs = []
+    for pad in False, True:
+        random.seed(0)
+        np.random.seed(0)
+        loader = NeighborLoader(plain_graph(), [1], pad=pad, **options())
+        epochs.append([batch.input_id.tolist() for batch in loader])
+    assert epochs[0] == epochs[1] != []
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 from loader_graphs import CITES, WRITES, plain_graph, typed_graph
+from torch_geometric.data import Data
 
 from pyg_lib.loader import HGTLoader, LinkNeighborLoader, NeighborLoader
 
@@ -81,6 +82,15 @@ CASES = {
         data=changed(plain_graph(), edge_weight=-torch.ones(300)), weight_attr="edge_weight"
     ),
     "'is_sorted' is true, but the destinations": lambda: plain(is_sorted=True),
+    "the times of a destination's edges fall at edge 2": lambda: plain(
+        data=Data(
+            edge_index=edges([0, 1, 2], [0, 1, 1]), time=torch.tensor([9, 5, 1]), num_nodes=3
+        ),
+        time_attr="time",
+        is_sorted=True,
+    ),
+    "among ['uniform'] without a 'time_attr'": lambda: plain(temporal_strategy="last"),
+    "'pad' tries out a copy": lambda: plain(batch_sampler=([i] for i in range(3)), pad=True),
     "'device' is cuda:99": lambda: plain(device="cuda:99"),
     "but it has ['z']": lambda: plain(keep_on_host=["z"]),
     "'neighbor_sampler' must be for a graph of the nodes {'node': 60}": lambda: plain(
@@ -105,9 +115,7 @@ CASES = {
 
 @pytest.mark.parametrize("cause", CASES, ids=range(len(CASES)))
 def test_a_bad_argument(cause):
-    with pytest.raises(
-        (TypeError, ValueError, RuntimeError), match=rf"Loader: .*{re.escape(cause)}"
-    ):
+    with pytest.raises((TypeError, ValueError), match=rf"Loader: .*{re.escape(cause)}"):
         CASES[cause]()
 
 
@@ -121,7 +129,7 @@ def test_a_misspelt_type_is_not_added_to_the_data():
 def test_a_graph_that_has_changed_its_size():
     loader = plain()
     loader.data.update({"edge_index": edges([0], [1]), "edge_attr": torch.ones(1)})
-    with pytest.raises(RuntimeError, match="'edge_attr' must have the 300 rows that the graph had"):
+    with pytest.raises(ValueError, match=r"a row for each of the 300 edges .* but it has 1$"):
         iter(loader)
 
 

@@ -161,6 +161,24 @@ def test_an_earlier_result_may_still_hold_its_autograd_graph(gpu):
     assert step.replays == 3
 
 
+def test_lists_of_rows_do_not_prevent_a_replay_but_cannot_be_read(gpu):
+    model, data = Plain().to(gpu, torch.float64), plain_graph()
+    data.words = [f"node {i}" for i in range(60)]
+    loader = NeighborLoader(data, [3], batch_size=10, device=gpu, pad=True)
+    step = ReplayedStep(model, model)
+    assert_close(list(map(step, batches := list(loader))), list(map(model, batches)))
+    assert step.replays == 3
+    with pytest.raises(RuntimeError, match="it reads 'words', which is no tensor"):
+        list(map(ReplayedStep(lambda batch: model(batch) * len(batch.words[0]), model), loader))
+
+
+def test_it_warns_if_nothing_is_ever_replayed(gpu):
+    model = Plain().to(gpu, torch.float64)
+    step, loader = ReplayedStep(model, model), NeighborLoader(plain_graph(), [1], device=gpu)
+    with pytest.warns(UserWarning, match="of the batches keep changing"):
+        list(map(step, (loader(range(size)) for size in range(1, 22))))
+
+
 def test_without_an_optimizer_it_only_computes(device):
     model = Plain(norm="batch_norm").to(device, torch.float64)
     step = ReplayedStep(lambda batch: {"loss": model(batch)}, model)

@@ -39,3 +39,28 @@ def test_it_names_the_first_by_its_place():
     assert find_row_statistics(accelerate(nn.HANConv(4, 4, (["a"], [("a", "to", "a")])))) == (
         "HANConv"
     )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        nn.MeanAggregation,
+        lambda: nn.AttentionalAggregation(torch.nn.Linear(4, 1)),
+        lambda: nn.Set2Set(4, 1),
+        lambda: nn.DMoNPooling(4, 2),
+        lambda: nn.DeepGraphInfomax(4, nn.GCN(4, 4, 1), None, None),
+        lambda: torch.nn.TransformerEncoderLayer(4, 2, 4),
+        lambda: nn.GINConv(torch.nn.GRU(4, 4)),
+        lambda: nn.SAGEConv(4, 4, "lstm"),  # It runs on to the batch's largest degree.
+    ],
+)
+def test_pooling_attention_and_recurrence_count(make):
+    assert find_row_statistics(torch.nn.Sequential(make())).startswith("'0")
+
+
+def test_they_do_not_count_within_a_row():
+    assert find_row_statistics(nn.GraphSAGE(4, 4, 2, jk="lstm", aggr=["max", "std"])) is None
+    encoder = torch.nn.Sequential(torch.nn.TransformerEncoderLayer(4, 2, 4))
+    encoder.row_wise = True
+    assert find_row_statistics(encoder) is None
+    assert find_row_statistics(encoder.append(nn.GraphNorm(4))) == "'1' (GraphNorm)"
