@@ -40,6 +40,6 @@ def cases(device: torch.device, edges: Path | None) -> Iterator[OpCase]:
     leaves = tuple(layer.parameters())
     yield OpCase(
         f"RGCNConv without features, {BASES} bases of width {WIDTH}",
-        both_passes(partial(layer, None, plan), leaves),
+        both_passes(partial(layer.forward, None, plan), leaves),
         {"dense": both_passes(with_all_matrices, leaves)},
     )

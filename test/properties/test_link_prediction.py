@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 import torch
 from agreement import assert_agrees
 from hypothesis import given
@@ -21,6 +22,8 @@ from strategies import (
 from torch.testing import assert_close
 
 from pyg_lib.ops import link_ranks, link_scores, top_links
+
+pytestmark = pytest.mark.slow
 
 integers = st.sampled_from(INTEGERS)
 
