@@ -36,7 +36,7 @@ def test_pooling(device, name, heads, width, rows):
     probes = precision.randn(GROUPS, heads, width, device=device)
     weights = torch.randn(EDGES, heads, device=device, dtype=wide_dtype(precision.dtype))
     kernels, x = kernels_for(weights).attention, torch.cat(parts)[edges.source]
-    assert torch.equal(kernels.take_rows(parts, edges.source), x)
+    assert torch.equal(kernels.take_from_parts(parts, edges.source), x)
 
     x, own = x.double()[:, None], probes.double()[edges.group]
     dots = kernels.pool_dots(parts, edges.source, probes, edges.group)

@@ -12,7 +12,7 @@ namespace {
 
 using namespace cpu;
 
-void take_rows(const Options& options, List<Tensor> parts, Tensor index, Tensor out) {
+void take_from_parts(const Options& options, List<Tensor> parts, Tensor index, Tensor out) {
   constexpr int64_t kRun = 256;
   const int64_t entries = out.size(0), width = out.size(1);
   prefer_huge_pages(out);
@@ -30,6 +30,6 @@ void take_rows(const Options& options, List<Tensor> parts, Tensor index, Tensor 
 
 }  // namespace
 
-PYG_EXPORT(take_rows, take_rows)
+PYG_EXPORT(take_from_parts, take_from_parts)
 
 }  // namespace pyg::attention

@@ -81,9 +81,9 @@ class Attention:
         )  # fmt: skip
         return grad_weights, grad_x
 
-    def take_rows(self, parts: Sequence[Tensor], index: Tensor) -> Tensor:
+    def take_from_parts(self, parts: Sequence[Tensor], index: Tensor) -> Tensor:
         out = parts[0].new_empty(index.shape[0], parts[0].shape[1])
-        self.call("take_rows", out, *_listed(parts), index, out)
+        self.call("take_from_parts", out, *_listed(parts), index, out)
         return out
 
     def pool_dots(

@@ -57,7 +57,7 @@ class Attention(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """Of `weights` and `x`, from that of their sums by group."""
 
-    def take_rows(self, parts: Sequence[Tensor], index: Tensor) -> Tensor:
+    def take_from_parts(self, parts: Sequence[Tensor], index: Tensor) -> Tensor:
         """``parts[index]``, contiguous."""
 
     def pool_dots(

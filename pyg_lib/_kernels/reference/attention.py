@@ -84,7 +84,7 @@ def weighted_gradients(
     return dot_scores(x, grad, edges), weighted_sums(weights, grad, edges.by_source())
 
 
-def take_rows(parts: Sequence[Tensor], index: Tensor) -> Tensor:
+def take_from_parts(parts: Sequence[Tensor], index: Tensor) -> Tensor:
     return _joined(parts).index_select(0, index)
 
 

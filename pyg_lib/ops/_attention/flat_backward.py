@@ -72,7 +72,7 @@ def _totals(parts: Sequence[Tensor], ptr: Tensor) -> Tensor:
 
 def _of_pairs(side: Side, parts: Sequence[Tensor]) -> Tensor:
     settings, node = side.layer.settings, side.plan.destinations.node
-    grad = kernels_for(node).attention.take_rows(parts, node)
+    grad = kernels_for(node).attention.take_from_parts(parts, node)
     if settings.concat:
         return cast(grad, settings.dtype)
     return cast(grad.div_(settings.heads), settings.dtype).repeat(1, settings.heads)
