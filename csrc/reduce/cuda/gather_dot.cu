@@ -33,7 +33,9 @@ __global__ void __launch_bounds__(kThreads)
   C sum = 0;
 #pragma unroll 4
   for (int j = groups.my_lane() * V::kSize; j < width; j += groups.lanes() * V::kSize) {
-    const V left = unpack<V>(*a.at<V>(a_row, j)), right = unpack<V>(*b.at<V>(b_row, j));
+    // Unpacked straight from global memory, they would be read byte by byte.
+    const Packed<V> of_a = *a.at<V>(a_row, j), of_b = *b.at<V>(b_row, j);
+    const V left = unpack<V>(of_a), right = unpack<V>(of_b);
 #pragma unroll
     for (int i = 0; i < V::kSize; ++i) sum += C(left[i]) * C(right[i]);
   }
