@@ -1,13 +1,14 @@
 """The `Linear` layers inside a convolution."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 import torch_geometric.nn
 from torch import Tensor
 
-from pyg_lib._runtime.modes import allows_tf32, autocast_dtype, is_intercepted
+from pyg_lib._runtime.modes import PLAIN_TYPES, allows_tf32, autocast_dtype, is_intercepted
 from pyg_lib.nn._observers import (
     has_global_hooks,
     has_gradient_hooks,
@@ -33,18 +34,24 @@ def parameters_of(linear: Any, x: Tensor | None) -> tuple[Tensor, Tensor | None]
     """
     if x is not None and torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
         _size(linear, x)
-    if _FORWARDS.get(type(linear)) is not type(linear).forward:
+    found = weight_and_bias(linear, _FORWARDS)
+    return None if found is None or found[0] is None else found
+
+
+def weight_and_bias(layer: Any, forwards: Mapping[type, Any]) -> tuple[Any, Any] | None:
+    """If the layer still has the `forwards` of its class, and nobody watches it or them."""
+    if forwards.get(type(layer)) is not type(layer).forward:
         return None
-    own = linear.__dict__
+    own = layer.__dict__
     if "forward" in own or any(own_hooks(own)):
         return None
     # A replica, for one, holds them as plain attributes.
     if not own["_parameters"].keys() >= {"weight", "bias"}:
         return None
     weight, bias = own["_parameters"]["weight"], own["_parameters"]["bias"]
-    if type(weight) not in _PLAIN or has_gradient_hooks(weight) or has_gradient_hooks(bias):
+    if not PLAIN_TYPES.issuperset((type(weight), type(bias))):
         return None
-    return weight, bias
+    return None if has_gradient_hooks(weight) or has_gradient_hooks(bias) else (weight, bias)
 
 
 def _size(linear: Any, x: Tensor) -> None:

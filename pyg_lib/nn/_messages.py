@@ -14,7 +14,7 @@ from pyg_lib.ops._aggregate.flat_graph import Normalization
 from pyg_lib.ops._aggregate.passes import EXTREMES
 
 _DENSE = Tensor, torch.nn.Parameter
-_IDS = torch.int64, torch.int32
+ID_DTYPES = torch.int64, torch.int32
 
 
 class Messages(NamedTuple):
@@ -38,12 +38,12 @@ def read_messages(
     is_reversed, is_bipartite = layer.flow != "source_to_target", source is not destination
     if is_reversed and is_bipartite:
         return obstacles.REVERSED
-    if not (_is_matrix(source) and layer.node_dim in (-2, 0)):
+    if not (is_matrix(source) and layer.node_dim in (-2, 0)):
         return obstacles.FEATURES
     device, num_src = source.device, source.shape[0]
     num_dst = None if is_bipartite else num_src
     if is_bipartite and destination is not None:
-        if not _is_matrix(destination) or destination.device != device:
+        if not is_matrix(destination) or destination.device != device:
             return obstacles.FEATURES
         num_dst = destination.shape[0]
 
@@ -53,7 +53,7 @@ def read_messages(
             return found
         graph, edge_weight, size = found
     shape = graph.shape
-    if len(shape) != 2 or shape[0] != 2 or graph.dtype not in _IDS or graph.device != device:
+    if len(shape) != 2 or shape[0] != 2 or graph.dtype not in ID_DTYPES or graph.device != device:
         return obstacles.EDGES
     if edge_weight is not None:
         if not _is_dense(edge_weight) or edge_weight.is_complex():
@@ -82,7 +82,7 @@ def _is_dense(tensor: Any) -> bool:
     return is_plain and tensor.layout is torch.strided
 
 
-def _is_matrix(x: Any) -> bool:
+def is_matrix(x: Any) -> bool:
     is_dense = (type(x) in _DENSE and x.layout is torch.strided) or _is_dense(x)
     return is_dense and x.dim() == 2 and x.dtype in FLOATS and (x.is_cuda or x.is_cpu)
 
@@ -122,9 +122,9 @@ def _unwrap(
         graph = graph.coalesce()
         edge_index = graph.indices().flip(0)
     elif graph.layout is torch.sparse_csr:
-        edge_index = _with_owners(graph.col_indices(), graph.crow_indices())
+        edge_index = with_owners(graph.col_indices(), graph.crow_indices())
     else:
-        edge_index = _with_owners(graph.row_indices(), graph.ccol_indices()).flip(0)
+        edge_index = with_owners(graph.row_indices(), graph.ccol_indices()).flip(0)
     return edge_index, graph.values(), graph.shape[::-1]
 
 
@@ -133,7 +133,7 @@ def _is_named(layer: MessagePassing, reduce: str) -> bool:
     return ("sum" if layer.aggr == "add" else layer.aggr) == reduce
 
 
-def _with_owners(ids: Tensor, ptr: Tensor) -> Tensor:
+def with_owners(ids: Tensor, ptr: Tensor) -> Tensor:
     """`ids`, above the segment that each lies in."""
     each = torch.arange(len(ids), dtype=ptr.dtype, device=ptr.device)
     return torch.stack([ids, (torch.searchsorted(ptr, each, right=True) - 1).to(ids.dtype)])

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._messages import _is_matrix, _with_owners, read_messages
+from pyg_lib.nn._messages import is_matrix, read_messages, with_owners
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.ops._graph.record import BadGraph
 
@@ -68,7 +68,7 @@ def read_neighborhoods(
 
 
 def are_features(edge_attr: Tensor) -> bool:
-    return edge_attr.layout is torch.strided and _is_matrix(as_rows(edge_attr))
+    return edge_attr.layout is torch.strided and is_matrix(as_rows(edge_attr))
 
 
 def as_rows(edge_attr: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ def unwrap_adjacency(graph: Tensor) -> tuple[Tensor, Tensor | None]:
     if graph.layout is torch.sparse_coo:
         edge_index = graph.indices().flip(0)
     else:
-        edge_index = _with_owners(graph.col_indices(), graph.crow_indices())
+        edge_index = with_owners(graph.col_indices(), graph.crow_indices())
     return edge_index, graph.values() if graph.dense_dim() else None
 
 

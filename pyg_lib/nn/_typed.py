@@ -13,7 +13,7 @@ from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.modes import are_plain, is_intercepted, without_default_device
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._messages import _IDS, _is_matrix
+from pyg_lib.nn._messages import ID_DTYPES, is_matrix
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS, Passing
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, upload
@@ -90,7 +90,7 @@ def read_batch(
     ):
         return obstacles.MISSING_TYPES
     xs = [x_dict[name] for name in numbers]
-    if not (all(map(_is_matrix, xs)) and are_plain(xs)):
+    if not (all(map(is_matrix, xs)) and are_plain(xs)):
         return obstacles.FEATURES
     if len({x.device for x in xs}) > 1:
         return obstacles.SIZES
@@ -111,7 +111,7 @@ def read_edges(graph: Any, like: Tensor) -> Tensor | None:
     graph = graph.as_tensor() if type(graph) is EdgeIndex else graph
     if type(graph) is not Tensor or graph.layout is not torch.strided or graph.dim() != 2:
         return None
-    fits = graph.shape[0] == 2 and graph.dtype in _IDS and graph.device == like.device
+    fits = graph.shape[0] == 2 and graph.dtype in ID_DTYPES and graph.device == like.device
     return graph if fits else None
 
 

@@ -13,7 +13,7 @@ from pyg_lib._runtime.pick import Pick, picker
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._memo import Places, recall
-from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks, own_hooks
+from pyg_lib.nn._observers import has_global_hooks, has_gradient_hooks
 from pyg_lib.ops._aggregate.flat_conv import flat_conv
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema
 from pyg_lib.ops._aggregate.flat_layer import FlatConv, Operands
@@ -124,7 +124,7 @@ def _kind_of(layer: Any, x: Any) -> Hashable:
     if (found := _dense.parameters_of(layer, x)) is not None:
         (weight, bias), eps = found, None
         fits = weight.shape[1:] == x.shape[1:]
-    elif (found := _norm_parameters(layer)) is not None:
+    elif (found := _dense.weight_and_bias(layer, _NORMS)) is not None and are_plain(found):
         (weight, bias), eps = found, layer.eps
         is_torchs = type(layer) is torch.nn.LayerNorm
         width = layer.normalized_shape if is_torchs else (layer.in_channels,)
@@ -141,18 +141,3 @@ def _kind_of(layer: Any, x: Any) -> Hashable:
         return None
     shape = None if weight is None else (weight.shape, weight.dtype)
     return eps, shape, bias is None, x.shape[1], x.dtype, x.device
-
-
-def _norm_parameters(layer: Any) -> tuple[Any, Any] | None:
-    """As `_dense.parameters_of`, for a `LayerNorm`."""
-    if _NORMS.get(type(layer)) is not type(layer).forward:
-        return None
-    own = layer.__dict__
-    if (
-        "forward" in own
-        or any(own_hooks(own))
-        or not own["_parameters"].keys() >= {"weight", "bias"}
-    ):
-        return None
-    found = own["_parameters"]["weight"], own["_parameters"]["bias"]
-    return found if are_plain(found) and not any(map(has_gradient_hooks, found)) else None

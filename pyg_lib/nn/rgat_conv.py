@@ -12,7 +12,7 @@ from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
 from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._messages import _IDS, read_messages
+from pyg_lib.nn._messages import ID_DTYPES, read_messages
 from pyg_lib.nn._neighborhoods import are_features, as_rows
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS
@@ -53,7 +53,7 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
             return obstacles.TYPED_EDGES
         if isinstance(messages := read_messages(self, "sum", x, graph, None, size), Obstacle):
             return messages
-        if edge_type.dim() != 1 or edge_type.dtype not in _IDS or edge_type.device != x.device:
+        if edge_type.dim() != 1 or edge_type.dtype not in ID_DTYPES or edge_type.device != x.device:
             return obstacles.TYPED_EDGES
         if edge_attr is not None and (self.lin_edge is None or not are_features(edge_attr)):
             return obstacles.EDGE_FEATURES

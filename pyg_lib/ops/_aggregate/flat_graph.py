@@ -79,29 +79,29 @@ class FlatGraph(NamedTuple):
 
         It waits for a GPU once. What `meanwhile` queues runs during that wait, and after it.
         """
-        edge_index = join([*self.edges, *self._loops()], 1)
+        edge_index = join([*self.edges, *self.loops()], 1)
         counts = len(self.edges), sum(self.input_rows), sum(self.output_rows)
         if 0 in counts:
-            self._refuse_bad_ids()
+            self.refuse_bad_ids()
 
         def room_for(record: Tensor) -> int:
             arrived = fetch(record)
             meanwhile()
-            pairs = read_record(self.schema.op, arrived(), self._refuse_bad_ids)
-            return self._most_pairs() if pairs is None else pairs
+            pairs = read_record(self.schema.op, arrived(), self.refuse_bad_ids)
+            return self.most_pairs() if pairs is None else pairs
 
         factors, lists = self._factors(edge_index, like), table.view(-1, len(EdgeList._fields))
         planner = kernels_for(like).planner
         index = planner.group_by_pair(edge_index, lists, counts, with_sources, room_for)
         return index, None if factors is None else index.by_pair(factors)
 
-    def _most_pairs(self) -> int:
+    def most_pairs(self) -> int:
         rows = self.schema.of_destinations(self.output_rows)
         if self.schema.adds_loops:
             return sum(rows)
         return sum(map(min, rows, (edges.shape[1] for edges in self.edges)))
 
-    def _loops(self) -> Sequence[Tensor]:
+    def loops(self) -> Sequence[Tensor]:
         if not self.schema.adds_loops:
             return ()
         return self.schema.of_destinations([self_loops(n, self.edges[0]) for n in self.output_rows])
@@ -119,7 +119,7 @@ class FlatGraph(NamedTuple):
         given = like.new_ones(edges) if weight is None else weight
         return normalized(ids, given, total, normalization.loop_weight, weight is not None)
 
-    def _refuse_bad_ids(self) -> None:
+    def refuse_bad_ids(self) -> None:
         schema = self.schema
         sizes = schema.of_sources(self.input_rows), schema.of_destinations(self.output_rows)
         for name, edges, *size in zip(schema.names, self.edges, *sizes, strict=True):

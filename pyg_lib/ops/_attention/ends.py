@@ -10,7 +10,7 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import EdgeList, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, join, upload
-from pyg_lib.ops._attention.steps import _count, _inverse
+from pyg_lib.ops._attention.orders import inverse_of, positions_of
 from pyg_lib.ops._graph.record import fetch, read_record
 
 
@@ -26,7 +26,7 @@ class Pairs(NamedTuple):
 
 def pairs_of(index: PairIndex) -> Pairs:
     ptr, node = index.relation_ptr, index.destination
-    relation = torch.searchsorted(ptr[1:], _count(node), right=True, out_int32=True)
+    relation = torch.searchsorted(ptr[1:], positions_of(node), right=True, out_int32=True)
     return Pairs(ptr, node, index.destination_ptr, index.destination_order, relation)
 
 
@@ -35,11 +35,11 @@ class Ends:
 
     def __init__(self, graph: FlatGraph, flipped: Schema) -> None:
         """`flipped` has inputs for outputs."""
-        self.graph, self.edge_index = graph, join([*graph.edges, *graph._loops()], 1)
+        self.graph, self.edge_index = graph, join([*graph.edges, *graph.loops()], 1)
         self.flipped = FlatGraph(flipped, graph.output_rows, graph.input_rows, graph.edges)
         self.sources: PairIndex | None = None
         if 0 in (sum(graph.input_rows), sum(graph.output_rows)):
-            graph._refuse_bad_ids()
+            graph.refuse_bad_ids()
 
     def plan(self, table: Tensor, counts_sources: bool, meanwhile: Callable[[], None]) -> PairIndex:
         """Of the destinations. What `meanwhile` queues runs while it waits for a GPU."""
@@ -68,14 +68,14 @@ class Ends:
     def most_sources(self) -> int:
         """Their pairs, or a bound if they were not counted."""
         if self.sources is None:
-            return self.flipped._most_pairs()
+            return self.flipped.most_pairs()
         return self.sources.destination.shape[0]
 
     def from_sources(self, edges: SortedEdges) -> tuple[PairIndex, SortedEdges]:
         """The pairs at the sources, and the planned `edges` as they lead from those. Pairs that
         were not counted get room for the most that there can be, so nothing waits again."""
         sources = self.sources or self._plan_sources(lambda _: self.most_sources())
-        order = sources.by_pair(_inverse(edges.edge_order))
+        order = sources.by_pair(inverse_of(edges.edge_order))
         source = torch.empty_like(order).scatter_(0, order.long(), sources.pair)
         return sources, SortedEdges(
             edges.edge_order, edges.group_ptr, source, edges.group,
@@ -88,8 +88,8 @@ class Ends:
         return self.sources
 
     def _room(self, record: Tensor, of: FlatGraph) -> int:
-        pairs = read_record(of.schema.op, record, self.graph._refuse_bad_ids)
-        return of._most_pairs() if pairs is None else pairs
+        pairs = read_record(of.schema.op, record, self.graph.refuse_bad_ids)
+        return of.most_pairs() if pairs is None else pairs
 
 
 def _group(

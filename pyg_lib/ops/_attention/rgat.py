@@ -19,6 +19,7 @@ from pyg_lib._runtime.checks import MOST_IDS
 from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._attention.heads import dot_rows, sum_heads_by_source, sum_rows, sum_rows_by_source
+from pyg_lib.ops._attention.orders import find_runs, inverse_of, take_numbers
 from pyg_lib.ops._attention.recomposed import Recomposed
 from pyg_lib.ops._attention.segments import (
     Segments,
@@ -27,10 +28,9 @@ from pyg_lib.ops._attention.segments import (
     softmax_gradient,
     subdivide,
 )
-from pyg_lib.ops._attention.steps import _inverse, _runs, _take
 from pyg_lib.ops._graph.ends import list_ends, plan_flipped
 from pyg_lib.ops._relational.forms import matmul_into_pairs
-from pyg_lib.ops._relational.matmul import _multiply_blocks
+from pyg_lib.ops._relational.matmul import multiply_blocks
 
 _OP = "RGATConv"
 
@@ -60,7 +60,7 @@ class Graph(NamedTuple):
         ptr, group = index.source_ptr, index.source
         if is_within:  # The edges of a destination are sorted by their relation.
             keys = ends.group.index_select(0, index.source_pair), group.index_select(0, order)
-            ptr, run = _runs(*keys)
+            ptr, run = find_runs(*keys)
             group = torch.empty_like(run).scatter_(0, order.long(), run)
         return Graph(index, SortedEdges(*index[:7]), ends, Rivals(ptr, order, group))
 
@@ -68,7 +68,7 @@ class Graph(NamedTuple):
         return kernels_for(constants).attention.take(constants, self.plan.edge_order)
 
     def as_given(self, numbers: Tensor) -> Tensor:
-        return _take(numbers, _inverse(self.plan.edge_order)).contiguous()
+        return take_numbers(numbers, inverse_of(self.plan.edge_order)).contiguous()
 
     def degrees(self) -> Tensor:
         return self.plan.source_ptr.diff()
@@ -77,7 +77,7 @@ class Graph(NamedTuple):
         """Each pair's node times its relation's matrix."""
         weight = cast(weight, x.dtype)
         if weight.dim() == 4:
-            rows = _multiply_blocks(of_pairs(x, self.plan), self.plan, weight)
+            rows = multiply_blocks(of_pairs(x, self.plan), self.plan, weight)
         else:
             rows = matmul_into_pairs(weight.mT, x, *self.plan[7:])
         return rows.unflatten(1, (heads, -1))
@@ -112,7 +112,7 @@ class _Rgat(Recomposed):
         counts = index.destination.shape[0], index.pair.shape[0]
         key, query = dot_rows(x, vectors, *graph.ends).split_with_sizes(counts)
         key = Segments(_OP, index.pair_ptr, counts[1]).spread(key)
-        term = None if term is None else _take(term, index.edge_order)
+        term = None if term is None else take_numbers(term, index.edge_order)
         if options.slope is None:
             scores = _times(key * query, term)
         else:

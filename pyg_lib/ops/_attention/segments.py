@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import Rivals
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib.ops._attention.steps import _count, _inverse, _take
+from pyg_lib.ops._attention.orders import inverse_of, positions_of, take_numbers
 from pyg_lib.ops._reduce.primitives import softmax, spread, total
 from pyg_lib.ops._relational.forms import sum_into_pairs
 
@@ -35,7 +35,7 @@ class Segments(NamedTuple):
 
 def of_pairs(x: Tensor, index: PairIndex) -> Tensor:
     """The row of each pair's destination. Unlike `index_select`, its gradient needs no atomics."""
-    (ids, ptr, order), offsets = index[8:], _count(index.destination, 1)
+    (ids, ptr, order), offsets = index[8:], positions_of(index.destination, 1)
     return sum_into_pairs(None, x, offsets, ids, offsets[:-1], ptr, order, order, False)
 
 
@@ -49,7 +49,7 @@ def softmax_among(op: str, scores: Tensor, rivals: Rivals) -> Tensor:
     segments, order = Segments(op, rivals.ptr, scores.shape[0]), rivals.order
     if order is None:
         return segments.softmax(scores)
-    return _take(segments.softmax(_take(scores, order)), _inverse(order))
+    return take_numbers(segments.softmax(take_numbers(scores, order)), inverse_of(order))
 
 
 def softmax_gradient(weights: Tensor, grad: Tensor, rivals: Rivals) -> Tensor:

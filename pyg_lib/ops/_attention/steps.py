@@ -4,13 +4,13 @@ Only a number for each edge and head passes between them. Each is a primitive, s
 their derivatives.
 """
 
-import torch
 from torch import Tensor
 
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads, sum_heads_by_source
 from pyg_lib.ops._attention.leaky import leaky_gradients, leaky_scores
 from pyg_lib.ops._attention.operands import Operands, Score
+from pyg_lib.ops._attention.orders import find_runs, inverse_of, positions_of, take_numbers
 from pyg_lib.ops._reduce.primitives import softmax, softmax_backward
 from pyg_lib.ops._relational.forms import sum_into_pairs
 
@@ -24,11 +24,11 @@ class Steps:
         given, edges = self.operands, self.edges
         scores = self._scaled(self._dots() if self.score.kind == "dot" else self._leaky())
         if given.edge_score is not None:
-            scores = scores + _take(given.edge_score, edges.edge_order)
+            scores = scores + take_numbers(given.edge_score, edges.edge_order)
         if given.edge_type is None:
             return self._softmax(scores, edges.group_ptr)
         ptr, order = _pairs(given.edge_type.index_select(0, edges.edge_order), edges.group)
-        return _take(self._softmax(_take(scores, order), ptr), _inverse(order))
+        return take_numbers(self._softmax(take_numbers(scores, order), ptr), inverse_of(order))
 
     def sums(self, weights: Tensor) -> Tensor:
         given = self.operands
@@ -53,10 +53,10 @@ class Steps:
         return of_query, of_key, of_value, of_att
 
     def as_given(self, weights: Tensor) -> Tensor:
-        return _take(weights, _inverse(self.edges.edge_order)).contiguous()
+        return take_numbers(weights, inverse_of(self.edges.edge_order)).contiguous()
 
     def as_sorted(self, weights: Tensor) -> Tensor:
-        return _take(weights, self.edges.edge_order)
+        return take_numbers(weights, self.edges.edge_order)
 
     def _dots(self) -> Tensor:
         given = self.operands
@@ -77,7 +77,9 @@ class Steps:
 
     def _weighted(self, numbers: Tensor) -> Tensor:
         factors = self.operands.edge_weight
-        return numbers if factors is None else numbers * _take(factors, self.edges.edge_order)
+        return (
+            numbers if factors is None else numbers * take_numbers(factors, self.edges.edge_order)
+        )
 
     def _softmax(self, scores: Tensor, ptr: Tensor) -> Tensor:
         return softmax(scores, *self._grouping(scores, ptr))
@@ -89,8 +91,8 @@ class Steps:
         """The same edges, each with its row in the caller's edge features as its source."""
         if self._own_rows is None:
             order, group_ptr, _, group = self.edges[:4]
-            place = _inverse(order)
-            by_row = _count(order, 1), place, group.index_select(0, place)
+            place = inverse_of(order)
+            by_row = positions_of(order, 1), place, group.index_select(0, place)
             self._own_rows = SortedEdges(order, group_ptr, order, group, *by_row)
         return self._own_rows
 
@@ -106,24 +108,4 @@ class Steps:
 def _pairs(relation: Tensor, destination: Tensor) -> tuple[Tensor, Tensor]:
     """Offsets and an order that group edges by both. There is room for a pair for each edge."""
     relation, order = relation.sort(stable=True)
-    return _runs(relation, destination.index_select(0, order))[0], order
-
-
-def _runs(relation: Tensor, destination: Tensor) -> tuple[Tensor, Tensor]:
-    """The offsets of the runs in which both stay the same, and the run of each edge."""
-    begins = (relation != relation.roll(1)) | (destination != destination.roll(1))
-    run = begins.cumsum(0, dtype=torch.int32) - begins[:1].int()
-    return torch.searchsorted(run, _count(run, 1), out_int32=True), run
-
-
-def _take(numbers: Tensor, order: Tensor) -> Tensor:
-    """For whole rows, torch would start a block of threads for each."""
-    return numbers.T.index_select(1, order).T
-
-
-def _inverse(order: Tensor) -> Tensor:
-    return torch.empty_like(order).scatter(0, order.long(), _count(order))
-
-
-def _count(like: Tensor, more: int = 0) -> Tensor:
-    return torch.arange(like.shape[0] + more, dtype=like.dtype, device=like.device)
+    return find_runs(relation, destination.index_select(0, order))[0], order

@@ -88,7 +88,7 @@ def _relational_matmul(
         return multiply_diagonals(x, index.source, index, diagonals, edge_weight, reduce == "mean")
     sums = reduce_edges(x, SortedEdges(*index[:7]), edge_weight, reduce)
     if has_blocks:
-        return add_pairs(_multiply_blocks(sums, index, weight), index)
+        return add_pairs(multiply_blocks(sums, index, weight), index)
     return forms.matmul_into_destinations(weight, sums, *index[7:])
 
 
@@ -285,7 +285,7 @@ def _look_up(
     return reduce_edges(weight.flatten(0, 1), edges, edge_weight, reduce)
 
 
-def _multiply_blocks(sums: Tensor, index: PairIndex, weight: Tensor) -> Tensor:
+def multiply_blocks(sums: Tensor, index: PairIndex, weight: Tensor) -> Tensor:
     rows = sums.unflatten(1, weight.shape[1:3])
     return forms.block_matmul(weight, rows, index.relation_ptr, index.destination_order).flatten(1)
 
