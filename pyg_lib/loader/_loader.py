@@ -117,8 +117,9 @@ class Loader(DataLoader[Any]):
         state = vars(self)
         if get_spawning_popen() is None or not self._placement.gpu:
             return state
-        copies = {name: copy.deepcopy(state.get(name)) for name in ("input_data", "neg_sampling")}
-        return state | dict.fromkeys(_NOT_FOR_SAMPLING) | copies
+        for name in state.keys() & {"input_data", "neg_sampling"}:
+            state[name] = copy.deepcopy(state[name])  # Kept: a worker maps it only once it runs.
+        return state | dict.fromkeys(_NOT_FOR_SAMPLING)
 
     def collate_fn(self, index: Index) -> Any:
         finish = self._start(index)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import gelu
 from torch_geometric.typing import Adj, EdgeType
 
-from pyg_lib._runtime.modes import are_plain
+from pyg_lib._runtime.modes import are_plain, without_autocast
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._observers import has_gradient_hooks, has_hooks, overrides
@@ -69,7 +69,8 @@ class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
             x = None
             key, query, value = split(join([projected[name] for name in batch.node_types]), index)
         else:
-            x = join(batch.xs)
+            with without_autocast():  # Its `cat` refuses the other type of 16 bits.
+                x = join(batch.xs)
             key, query, value = project(x, input_ptr, first_relations, index, first)
         priors = torch.cat([self.p_rel["__".join(each)] for each in batch.edge_types])
         maps = self.k_rel.weight, self.v_rel.weight

@@ -73,6 +73,16 @@ def test_spawned_workers_for_a_gpu_leave_the_attributes_where_they_are(monkeypat
     assert not any(data[name].is_shared() for name in ("x", "time", "edge_time", "edge_weight"))
 
 
+@pytest.mark.slow
+def test_a_worker_for_a_gpu_gets_its_seeds(monkeypatch):
+    """Their shared memory must outlive the pickling."""
+    options = {"batch_size": 7, "num_workers": 1, "multiprocessing_context": "spawn"}
+    loader = NeighborLoader(plain_graph(), [2], torch.arange(7), filter_per_worker=False, **options)
+    monkeypatch.setattr("pyg_lib.loader._placement.Placement.gpu", torch.device("cuda"))
+    (sample,) = torch.utils.data.DataLoader.__iter__(loader)
+    assert sample.batch.node_ids[:7].tolist() == list(range(7))
+
+
 def test_the_package_loads_on_first_access():
     code = (
         "import sys, pyg_lib; assert 'torch_geometric' not in sys.modules; pyg_lib.loader.HGTLoader"

@@ -398,3 +398,19 @@ def test_backward_frees_the_plan_while_the_loss_is_kept(device, batch, monkeypat
     loss.backward()
     assert vectors
     assert all(vector() is None for vector in vectors)
+
+
+@slow
+@each_side
+@each_layer
+def test_a_hook_may_save_tensors_by_columns(device, batch, name):
+    def by_columns(x):
+        return x.transpose(0, -1).contiguous().transpose(0, -1)
+
+    (xs, graphs), found = batch(), []
+    for model in twins(conv(LAYERS[name]), device):
+        with torch.autograd.graph.saved_tensors_hooks(by_columns, lambda x: x):
+            loss = model(xs, graphs)["a"].sin().sum()
+        leaves = [*xs.values(), *model.parameters()]
+        found.append(torch.autograd.grad(loss, leaves, allow_unused=True))
+    assert_close(*found)

@@ -407,3 +407,23 @@ def test_a_parameter_of_another_shape_reaches_no_kernel(name, key, device, batch
     parameter.data = torch.cat([parameter.data] * 3, -1)
     with pytest.raises(RuntimeError, match=r"size|shape"):
         fused(*inputs)
+
+
+@each_kind
+def test_a_layer_frozen_after_forward_still_has_a_second_derivative(device, batch, kind):
+    (xs, graph), found = batch(), []
+    for layer in layers(kind, device):
+        out = layer(xs, graph)["a"]
+        layer.requires_grad_(False)
+        (grad,) = torch.autograd.grad(out.sin().sum(), xs["a"], create_graph=True)
+        found.append((grad, *torch.autograd.grad(grad.square().sum(), xs["a"])))
+    assert_close(*found)
+
+
+def test_hgt_takes_float16_under_autocast_to_bfloat16(device, batch):
+    (xs, graph), found = batch(), []
+    for layer in layers(stock.HGTConv, device):
+        with torch.autocast(device.type, torch.bfloat16):
+            found.append(layer.float()({key: x.half() for key, x in xs.items()}, graph)["a"])
+    assert found[0].dtype == found[1].dtype
+    assert (found[0] - found[1]).norm() < 2**-5 * found[0].norm()

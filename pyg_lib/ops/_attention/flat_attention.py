@@ -1,6 +1,6 @@
 """The attention of many edge types as one autograd node, whose launches do not grow with them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress, cycle
 from typing import Any
 
@@ -36,6 +36,7 @@ class _Node(torch.autograd.Function):
         count, needs = len(layer.readers), ctx.needs_input_grad[2:]
         saved = *operands[:count], *kept.values()
         ctx.layer, ctx.names, ctx.forms = layer, list(kept), forms(saved)
+        ctx.strides = _strides(kept.values())
         ctx.save_for_backward(*saved)
         # Only higher derivatives read these, and saving a thousand would take a millisecond.
         ctx.parameters, ctx.versions = operands[count:], _versions(operands[count:])
@@ -57,14 +58,15 @@ class _Node(torch.autograd.Function):
             ctx.side = None
         features, kept = saved[:count], dict(zip(ctx.names, saved[count:], strict=True))
         with without_autocast():
-            if torch.is_grad_enabled() or is_intercepted() or not are_plain(grads + saved):
+            is_as_kept = are_plain(grads + saved) and _strides(kept.values()) == ctx.strides
+            if torch.is_grad_enabled() or is_intercepted() or not is_as_kept:
                 if _versions(ctx.parameters) != ctx.versions:
                     raise RuntimeError(
                         f"{layer.op}: a parameter has been modified by an inplace operation since "
                         "it was used"
                     )
-                operands, factors = features + ctx.parameters, kept.get("factors")
-                return None, None, *composed_gradients(layer, side.plan, operands, factors, grads)
+                operands = features + ctx.parameters, ctx.needs_input_grad[2:], kept.get("factors")
+                return None, None, *composed_gradients(layer, side.plan, *operands, grads)
             del saved
             ctx.maybe_clear_saved_tensors()  # Each is then freed as soon as it leaves `kept`.
             arguments = side, features, kept, ctx.needs_input_grad[2:], grads
@@ -74,6 +76,11 @@ class _Node(torch.autograd.Function):
 
 
 _record = unchecked_apply(_Node)
+
+
+def _strides(tensors: Iterable[Tensor | None]) -> list[Any]:
+    """A hook for saved tensors may lay them out otherwise."""
+    return [None if each is None else each.stride() for each in tensors]
 
 
 def _versions(parameters: Sequence[Tensor]) -> list[int]:

@@ -15,19 +15,21 @@ from pyg_lib.ops._attention.attention import attention
 from pyg_lib.ops._attention.flat_layer import Layer, Plan, Settings
 from pyg_lib.ops._attention.flat_weights import Weights
 from pyg_lib.ops._attention.operands import Operands
+from pyg_lib.ops._attention.recomposed import alias
 
 
 def composed_gradients(
     layer: Layer,
     plan: Plan,
     operands: Sequence[Tensor],
+    needed: Sequence[bool],
     factors: Tensor | None,
     grads: Sequence[Any],
 ) -> list[Tensor | None]:
     is_recorded = torch.is_grad_enabled()
     with torch.enable_grad():
         # One operand may be another, or be computed from it. Their views are not.
-        views = [each.view_as(each) for each in operands]
+        views = list(map(alias, operands, needed))
         terms = [
             term for term in _results(layer, plan, views, factors, grads) if term[0].requires_grad
         ]

@@ -17,7 +17,7 @@ def take_numbers(numbers: Tensor, order: Tensor) -> Tensor:
 
 
 def inverse_of(order: Tensor) -> Tensor:
-    return torch.empty_like(order).scatter(0, order.long(), positions_of(order))
+    return order.scatter(0, order.long(), positions_of(order))
 
 
 def positions_of(like: Tensor, more: int = 0) -> Tensor:

@@ -12,6 +12,13 @@ from pyg_lib._runtime.shortcut import Shortcut
 from pyg_lib.ops._aggregate.joined import check_forms, forms
 
 
+def alias(tensor: Any, needs_grad: bool) -> Any:
+    """It has a derivative only if the tensor had one in the forward pass."""
+    if tensor is None:
+        return None
+    return tensor.view_as(tensor) if needs_grad else tensor.detach()
+
+
 class Recomposed(Shortcut):
     """For any other derivative, it composes its results again and lets autograd follow that.
 
@@ -56,9 +63,12 @@ class Recomposed(Shortcut):
         self, needs: Arguments, structure: Any, saved: Arguments, *grads: Any
     ) -> Arguments:
         creates_graph, given = torch.is_grad_enabled(), [grad is not None for grad in grads]
+        needs = [need and t.requires_grad for need, t in zip(needs, saved, strict=False)]
+        if not any(needs):  # They were frozen since.
+            return [None] * len(needs)
         with torch.enable_grad(), without_autocast():
             # One tensor may have been made from another. Their aliases get partial derivatives.
-            tensors = [t.view_as(t) if need else t for need, t in zip(needs, saved, strict=False)]
+            tensors = list(map(alias, saved, needs))
             results = self.compose(structure, *tensors)
             found = torch.autograd.grad(
                 list(compress((results,) if isinstance(results, Tensor) else results, given)),
