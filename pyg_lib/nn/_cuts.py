@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import MessagePassing
 
 from pyg_lib.nn._hops import Hops, NeedsAllRows
 from pyg_lib.nn._siblings import Call
@@ -21,8 +23,11 @@ from pyg_lib.nn.rgat_conv import RGATConv
 
 _PER_EDGE = "edge_weight", "edge_attr", "edge_type"
 _TAKE_NO_PAIRS = GCNConv, LGConv, RGATConv, HGTConv
-# From so many rows saved for each node type, the slices and the padding repay their calls.
-_LEAST_SAVED = {"cuda": 1 << 14, "cpu": 1 << 7}
+# From so many numbers saved for each node type, a cut repays its calls. Below that, a GPU mostly
+# waits for the host anyway.
+_LEAST_SAVED = {"cuda": 1 << 25, "cpu": 1 << 15}
+_USUAL_WIDTH = 256
+
 _dicts_of = operator.itemgetter("x_dict", "edge_index_dict")
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -54,11 +59,11 @@ class Cut:
         self.has_pairs = not any(isinstance(each, _TAKE_NO_PAIRS) for each in layers)
         self._slices: dict[tuple[int, int, bool], Tensor] = {}
 
-    def pays(self) -> bool:
+    def pays(self, width: int) -> bool:
         if not self.uses or not all(map(self._allows_it, self.uses)):
             return False
         saved = {id(x): x.shape[0] - self._outputs(hops) for *_, hops, _, x in self.uses}
-        return _repays(saved.values(), self.uses[0].source)
+        return _repays(saved.values(), width, self.uses[0].source)
 
     def arguments(self) -> Arguments:
         cut = [self._cut(use) for use in self.uses]
@@ -122,19 +127,26 @@ class Cut:
         return self._slices[key]
 
 
-def is_too_small(batch: Data | HeteroData) -> bool:
+def hidden_width(model: Module) -> int:
+    """A guess, from its first graph layer."""
+    layer: Any = next((each for each in model.modules() if isinstance(each, MessagePassing)), None)
+    if not isinstance(width := getattr(layer, "out_channels", None), int):
+        return _USUAL_WIDTH
+    return width * layer.heads if getattr(layer, "concat", False) else width
+
+
+def is_too_small(batch: Data | HeteroData, width: int) -> bool:
     """Whether no cut could pay. That is quicker to tell than whether one is allowed."""
     counts = [store.get("num_sampled_nodes") for store in batch.node_stores]
     edges = next((store.get("edge_index") for store in batch.edge_stores), None)
     if edges is None or any(each is None for each in counts):
         return False
-    return not _repays([sum(each[1:]) for each in counts], edges)
+    return not _repays([sum(each[1:]) for each in counts], width, edges)
 
 
-def _repays(rows_of_types: Collection[int], like: Tensor) -> bool:
-    return (
-        sum(rows_of_types) >= len(rows_of_types) * _LEAST_SAVED["cuda" if like.is_cuda else "cpu"]
-    )
+def _repays(rows_of_types: Collection[int], width: int, like: Tensor) -> bool:
+    least = _LEAST_SAVED["cuda" if like.is_cuda else "cpu"]
+    return sum(rows_of_types) * width >= len(rows_of_types) * least
 
 
 def _calls_of(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Call]:

@@ -17,7 +17,7 @@ from torch_geometric.nn import MessagePassing
 
 from pyg_lib._runtime.counts import as_count
 from pyg_lib._runtime.modes import is_in_backward, is_intercepted, may_be_recomputed
-from pyg_lib.nn._cuts import Arguments, Cut, is_too_small
+from pyg_lib.nn._cuts import Arguments, Cut, hidden_width, is_too_small
 from pyg_lib.nn._hops import Hops, NeedsAllRows, read_hops
 from pyg_lib.nn._observers import has_global_hooks
 from pyg_lib.nn._row_statistics import find_row_statistics
@@ -66,15 +66,15 @@ def only_seeds(model: Module, batch: Data | HeteroData, depth: int | None = None
         raise ValueError(f"{_OP}: 'depth' must be at least 1, but it is {depth}")
     with ExitStack() as hooks:
         try:
-            if not is_too_small(batch):
-                _hook_into(model, batch, depth, hooks)
+            if not is_too_small(batch, width := hidden_width(model)):
+                _hook_into(model, batch, depth, width, hooks)
         except NeedsAllRows as cause:
             _warn(cause)
         yield
 
 
 def _hook_into(
-    model: Module, batch: Data | HeteroData, depth: int | None, hooks: ExitStack
+    model: Module, batch: Data | HeteroData, depth: int | None, width: int, hooks: ExitStack
 ) -> None:
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         raise NeedsAllRows("a CUDA graph would keep the counts of this batch")
@@ -83,7 +83,7 @@ def _hook_into(
     if module := find_row_statistics(model):
         raise NeedsAllRows(f"{module} takes statistics over the rows")
     layers = list(_graph_layers(model, "", Reductions()))
-    countdown = _Countdown(read_hops(batch), depth or len(layers))
+    countdown = _Countdown(read_hops(batch), depth or len(layers), width)
     for layer in set(layers):
         hooks.enter_context(layer.register_forward_pre_hook(countdown.cut, with_kwargs=True))
         hooks.enter_context(layer.register_forward_hook(countdown.pad, prepend=True))
@@ -112,8 +112,9 @@ def _reads_one_hop(layer: Any, reductions: Reductions) -> bool:
 
 
 class _Countdown:
-    def __init__(self, batch: list[Hops], depth: int) -> None:
-        self.batch, self.depth = {id(each.edge_index): each for each in batch}, depth
+    def __init__(self, batch: list[Hops], depth: int, width: int) -> None:
+        self.batch = {id(each.edge_index): each for each in batch}
+        self.depth, self.width = depth, width
         self.calls, self.has_cut, self.thread = 0, False, threading.get_ident()
         self.running: tuple[Module, Cut | None] | None = None
 
@@ -134,7 +135,7 @@ class _Countdown:
             _warn(cause)
             self.running = module, None
             return None
-        is_cut = cut.pays() and not (is_intercepted() or may_be_recomputed())
+        is_cut = cut.pays(self.width) and not (is_intercepted() or may_be_recomputed())
         self.has_cut |= is_cut
         self.running = module, cut if is_cut else None
         return cut.arguments() if is_cut else None

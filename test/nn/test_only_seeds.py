@@ -251,7 +251,7 @@ def test_features_with_the_nodes_along_another_axis(device):
 
 
 def test_a_small_batch_runs_as_it_is(device, monkeypatch):
-    monkeypatch.setitem(_cuts._LEAST_SAVED, device.type, 1000)
+    monkeypatch.setitem(_cuts._LEAST_SAVED, device.type, 4000)
     check(nn.GraphSAGE(WIDTH, WIDTH, 2, norm="batch_norm"), plain_batch(device), skips_rows=False)
 
 
