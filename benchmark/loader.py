@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import gc
 import json
 import os
 import tempfile
@@ -176,8 +177,12 @@ def epochs(bench: Bench) -> Iterable[Row]:
 def with_workers(bench: Bench, work: Workload, model: torch.nn.Module, workers: int) -> float:
     step, is_gpu = training(copy.deepcopy(model), work), bench.device.type == "cuda"
     options = {"persistent_workers": True, "pin_memory": is_gpu} if workers else {}
-    loader = bench.nodes(stock, work, num_workers=workers, **options)
-    return bench.milliseconds(loader, lambda batch: step(batch.to(bench.device, non_blocking=True)))
+    taken = bench.milliseconds(
+        bench.nodes(stock, work, num_workers=workers, **options),
+        lambda batch: step(batch.to(bench.device, non_blocking=True)),
+    )
+    gc.collect()  # PyG's loader is in a cycle, and its workers would outlive it.
+    return taken
 
 
 SUITES = {suite.__name__: suite for suite in (alone, links, host, epochs)}

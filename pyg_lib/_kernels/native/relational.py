@@ -44,7 +44,7 @@ def relational_matmul_backward(
 ) -> Gradients:
     grad_x = grad_weight = dots = factors = None
     if sums is not None:
-        grad_weight, sums = grad.new_empty(weight_shape), by_rows(sums)
+        grad_weight, sums = grad.new_empty(*weight_shape), by_rows(sums)
     if weight is not None:
         weight = by_rows_or_columns(weight)
         if with_x:

@@ -64,7 +64,7 @@ def relational_matmul(
     if not torch.jit.is_scripting():
         if not isinstance(plan, RelationPlan):
             raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")
-        shape = getattr(weight, "shape", ())
+        shape = tuple(getattr(weight, "shape", ()))  # A `Size` is slow to slice.
         eager = _eager_diagonal if is_diagonal(shape) else _eager
         return eager((PairIndex(*plan._tensors), reduce, shape), x, weight, edge_weight)[0]
     return torch.ops.pyg._relational_matmul(x, plan._tensors, weight, edge_weight, reduce)
@@ -215,12 +215,13 @@ def _still_fit(
     index: PairIndex, weight_shape: tuple[int, ...], grad: Tensor, saved: Arguments
 ) -> bool:
     """A hook or `.data` can change a saved operand unnoticed. The primitives then say how."""
-    k = math.prod(weight_shape[1:-1])
-    rows = (index.source_ptr.shape[0] - 1, k), (index.destination.shape[0], k)
-    for tensor, shape in zip(saved, (*rows, weight_shape, index.source.shape), strict=True):
-        if tensor is not None and not _is_like(tensor, shape, grad):
-            return False
-    return True
+    (x, sums, weight, edge_weight), k = saved, math.prod(weight_shape[1:-1])
+    return (
+        (x is None or _is_like(x, (index.source_ptr.shape[0] - 1, k), grad))
+        and (sums is None or _is_like(sums, (index.destination.shape[0], k), grad))
+        and (weight is None or _is_like(weight, weight_shape, grad))
+        and (edge_weight is None or _is_like(edge_weight, index.source.shape, grad))
+    )
 
 
 def _is_like(tensor: Tensor, shape: tuple[int, ...], like: Tensor) -> bool:
