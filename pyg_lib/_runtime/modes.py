@@ -117,10 +117,14 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def packs_saved_tensors() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def may_be_recomputed() -> bool:
     """Whether this runs under hooks for saved tensors, or in a `Function`, as checkpoints do."""
     is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-    return is_in_function or torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    return is_in_function or packs_saved_tensors()
 
 
 def is_capturing(tensor: Tensor) -> bool:

@@ -8,7 +8,13 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
-from pyg_lib._runtime.modes import PLAIN_TYPES, allows_tf32, autocast_dtype, is_intercepted
+from pyg_lib._runtime.modes import (
+    PLAIN_TYPES,
+    allows_tf32,
+    autocast_dtype,
+    is_intercepted,
+    packs_saved_tensors,
+)
 from pyg_lib.nn._observers import (
     has_global_hooks,
     has_gradient_hooks,
@@ -32,7 +38,7 @@ def parameters_of(linear: Any, x: Tensor | None) -> tuple[Tensor, Tensor | None]
     A lazy layer has a hook, and a parametrized or quantised one has another class or weight.
     `x` is as wide as the call's input, or None if the layer is never lazy.
     """
-    if x is not None and torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+    if x is not None and packs_saved_tensors():
         _size(linear, x)
     found = weight_and_bias(linear, _FORWARDS)
     return None if found is None or found[0] is None else found

@@ -23,7 +23,7 @@ from pyg_lib.ops._aggregate.flat_backward import Backward
 from pyg_lib.ops._aggregate.flat_composed import composed_gradients
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join, upload
 from pyg_lib.ops._aggregate.flat_layer import FlatConv, Kept, Operands, Plan, Saved, edges_of
-from pyg_lib.ops._aggregate.joined import check_forms, forms
+from pyg_lib.ops._aggregate.joined import check_forms, forms, versions
 
 
 def flat_conv(conv: FlatConv, graph: FlatGraph, operands: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -46,7 +46,7 @@ class _Node(torch.autograd.Function):
         ctx.save_for_backward(*rows)
         # Only higher derivatives read these, and saving a thousand would take a millisecond.
         ctx.weights, ctx.roots = operands.weights, operands.roots
-        ctx.versions = _versions(operands)
+        ctx.versions = versions(chain(operands.weights, operands.roots))
         ctx.set_materialize_grads(False)
         if not all(map(all, needs[1:]) if operands.weights or operands.roots else needs.inputs):
             ctx.mark_non_differentiable(*(outs[i] for i in _frozen(conv, len(outs), needs)))
@@ -69,7 +69,7 @@ class _Node(torch.autograd.Function):
             ):
                 found = observe.call("flat_conv_backward", Backward(saved, needs, reach, grads).run)
                 return None, None, *reach.hand_out(found)
-            if _versions(saved.operands) != ctx.versions:
+            if versions(chain(ctx.weights, ctx.roots)) != ctx.versions:
                 raise RuntimeError(
                     f"{conv.schema.op}: a weight has been modified by an inplace operation since "
                     "it was used"
@@ -94,10 +94,6 @@ def _unpack(ctx: Any) -> Saved:
         ctx.plan = None
     operands = Operands(rows[kept:], ctx.weights, ctx.roots, ())
     return Saved(ctx.conv, operands, Kept(*rows[:kept]), plan)
-
-
-def _versions(operands: Operands) -> list[int]:
-    return [weight._version for weight in (*operands.weights, *operands.roots)]
 
 
 def _forward(

@@ -1,6 +1,6 @@
 """For an autograd node that stands for several, and gives no gradient to those left unused."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,11 @@ def check_forms(op: str, saved: Sequence[Tensor | None], before: list[Any]) -> N
     """A hook or `.data` can change a saved tensor unnoticed."""
     if forms(saved) != before:
         raise RuntimeError(f"{op}: an input changed its shape, dtype or device since it was used")
+
+
+def versions(tensors: Iterable[Tensor]) -> list[int]:
+    """Of those that a node holds without saving them, so that autograd does not check them."""
+    return [tensor._version for tensor in tensors]
 
 
 class Parts:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_lib._runtime import observe
 from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted, without_autocast
-from pyg_lib.ops._aggregate.joined import check_forms, forms
+from pyg_lib.ops._aggregate.joined import check_forms, forms, versions
 from pyg_lib.ops._attention.flat_backward import backward
 from pyg_lib.ops._attention.flat_composed import composed_gradients
 from pyg_lib.ops._attention.flat_forward import forward
@@ -39,7 +39,7 @@ class _Node(torch.autograd.Function):
         ctx.strides = _strides(kept.values())
         ctx.save_for_backward(*saved)
         # Only higher derivatives read these, and saving a thousand would take a millisecond.
-        ctx.parameters, ctx.versions = operands[count:], _versions(operands[count:])
+        ctx.parameters, ctx.versions = operands[count:], versions(operands[count:])
         ctx.set_materialize_grads(False)
         if not all(needs[count:]):
             trained = set(compress(cycle(layer.schema.destinations), needs[count:]))
@@ -60,7 +60,7 @@ class _Node(torch.autograd.Function):
         with without_autocast():
             is_as_kept = are_plain(grads + saved) and _strides(kept.values()) == ctx.strides
             if torch.is_grad_enabled() or is_intercepted() or not is_as_kept:
-                if _versions(ctx.parameters) != ctx.versions:
+                if versions(ctx.parameters) != ctx.versions:
                     raise RuntimeError(
                         f"{layer.op}: a parameter has been modified by an inplace operation since "
                         "it was used"
@@ -81,7 +81,3 @@ _record = unchecked_apply(_Node)
 def _strides(tensors: Iterable[Tensor | None]) -> list[Any]:
     """A hook for saved tensors may lay them out otherwise."""
     return [None if each is None else each.stride() for each in tensors]
-
-
-def _versions(parameters: Sequence[Tensor]) -> list[int]:
-    return [parameter._version for parameter in parameters]

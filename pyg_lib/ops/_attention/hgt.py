@@ -19,14 +19,9 @@ from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import autocast_all, autocast_dtype
 from pyg_lib.ops._aggregate.outputs import Outputs
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
+from pyg_lib.ops._attention.passes import softmax_gradient
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import (
-    Segments,
-    of_pairs,
-    softmax_among,
-    softmax_gradient,
-    subdivide,
-)
+from pyg_lib.ops._attention.segments import Segments, of_pairs, softmax_among, subdivide
 from pyg_lib.ops._matmul.segment import segment_matmul
 from pyg_lib.ops._matmul.typed import typed_matmul
 from pyg_lib.ops._relational.matmul import add_pairs
@@ -159,7 +154,7 @@ class _Hgt(Recomposed):
         of_weights, of_value = kernels.weighted_gradients(
             of_sums.view(mapped.shape), weights, value.unflatten(1, heads), edges
         )
-        of_scores = softmax_gradient(weights, of_weights, call.rivals)
+        of_scores = softmax_gradient(weights * of_weights, weights, call.rivals)
         del of_sums, of_weights
         of_mapped = kernels.weighted_sums(of_scores, key.unflatten(1, heads), edges.by_group())
         of_query, of_key_maps = unmap(of_mapped, query, key_maps.mT)

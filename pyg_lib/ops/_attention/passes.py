@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.heads import Relations
 from pyg_lib.ops._attention.operands import Operands, Score
 
@@ -67,12 +67,16 @@ def softmax_backward(
     grad: Tensor, weights: Tensor, used: Tensor, score: Score, edges: SortedEdges
 ) -> None:
     """Turns the gradient of the `used` weights into that of the scores."""
-    kernels = kernels_for(grad)
-    grad *= used
-    totals = kernels.gather.gather_sum(grad, edges.group_ptr, None)
-    grad.addcmul_(weights, kernels.attention.take(totals, edges.group), value=-1)
+    softmax_gradient(grad.mul_(used), weights, Rivals(edges.group_ptr, None, edges.group))
     if score.scale is not None:
         grad *= score.scale
+
+
+def softmax_gradient(weighted: Tensor, weights: Tensor, rivals: Rivals) -> Tensor:
+    """Of the scores, in place of `weighted`: the `weights` times their gradient."""
+    kernels = kernels_for(weighted)
+    totals = kernels.gather.gather_sum(weighted, rivals.ptr, rivals.order)
+    return weighted.addcmul_(weights, kernels.attention.take(totals, rivals.group), value=-1)
 
 
 def used_weights(weights: Tensor, edge_weight: Tensor | None, edges: SortedEdges) -> Tensor:

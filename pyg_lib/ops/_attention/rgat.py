@@ -20,14 +20,9 @@ from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._attention.heads import dot_rows, sum_heads_by_source, sum_rows, sum_rows_by_source
 from pyg_lib.ops._attention.orders import find_runs, inverse_of, take_numbers
+from pyg_lib.ops._attention.passes import softmax_gradient
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import (
-    Segments,
-    of_pairs,
-    softmax_among,
-    softmax_gradient,
-    subdivide,
-)
+from pyg_lib.ops._attention.segments import Segments, of_pairs, softmax_among, subdivide
 from pyg_lib.ops._graph.ends import list_ends, plan_flipped
 from pyg_lib.ops._relational.forms import matmul_into_pairs
 from pyg_lib.ops._relational.matmul import multiply_blocks
@@ -167,7 +162,7 @@ class _Rgat(Recomposed):
         scaled, scores = _times(weights, factors), weights.shape[1]
         of_used = backend.attention.dot_scores(grad, _for_each_score(values, scores), edges)
         if options.slope is None:
-            of_scores = softmax_gradient(weights, _times(of_used, factors), rivals)
+            of_scores = softmax_gradient(weights * _times(of_used, factors), weights, rivals)
             key, query = _at_edges(terms, index)
             of_term = of_scores * key * query if needs[4] else None
             of_scores = of_scores if term is None else of_scores * graph.as_sorted(term)

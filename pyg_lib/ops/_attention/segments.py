@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import Rivals
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib.ops._attention.orders import inverse_of, positions_of, take_numbers
@@ -50,10 +49,3 @@ def softmax_among(op: str, scores: Tensor, rivals: Rivals) -> Tensor:
     if order is None:
         return segments.softmax(scores)
     return take_numbers(segments.softmax(take_numbers(scores, order)), inverse_of(order))
-
-
-def softmax_gradient(weights: Tensor, grad: Tensor, rivals: Rivals) -> Tensor:
-    """That of `softmax_among`, straight on the kernels: it has no derivative itself."""
-    kernels, weighted = kernels_for(grad), weights * grad
-    totals = kernels.gather.gather_sum(weighted, rivals.ptr, rivals.order)
-    return weighted.addcmul_(weights, kernels.attention.take(totals, rivals.group), value=-1)
