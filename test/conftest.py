@@ -1,12 +1,17 @@
+import multiprocessing
 import os
+import pickle
 import shutil
 import sysconfig
-from contextlib import nullcontext
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, nullcontext
 
+import cloudpickle
 import kernel_family
 import pytest
 import torch
 import without_torchscript
+import workers
 from oracle import Precision
 
 import pyg_lib
@@ -78,6 +83,24 @@ def nvcc(tmp_path_factory):
         patch.setenv("TVM_FFI_CACHE_DIR", str(tmp_path_factory.mktemp("tvm-ffi")))
         patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)  # For ninja.
         yield compiler
+
+
+@pytest.fixture(scope="session")
+def spawned(tmp_path_factory):
+    """Runs a function in two spawned ranks, on a list of arguments for the first or for each."""
+    context, store = multiprocessing.get_context("spawn"), tmp_path_factory.mktemp("gloo") / "store"
+
+    def run(function, *arguments):
+        payloads = [cloudpickle.dumps((function, each)) for each in arguments]
+        calls = [
+            rank.submit(workers.call, load) for rank, load in zip(ranks, payloads, strict=False)
+        ]
+        return [pickle.loads(call.result()) for call in calls]
+
+    with ExitStack() as stack:
+        ranks = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(2)]
+        run(workers.join, [0, store], [1, store])
+        yield run
 
 
 @pytest.fixture(params=["float32", "fma", "tf32", "bfloat16", "float16", "float64"])

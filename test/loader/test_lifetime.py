@@ -11,7 +11,6 @@ from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
-import torch.distributed as dist
 import torch_geometric.loader as stock
 from loader_graphs import WRITES, assert_all_same, drawn, plain_graph, typed_graph
 
@@ -138,33 +137,21 @@ def test_a_loop_leaves_nothing_behind(device, end, workers):
         gc.enable()
 
 
-def one_rank(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    torch.manual_seed(0)
-    data = plain_graph()
-    torch.manual_seed(rank)
-    options = {"batch_size": 5, "distributed": True}
-    nodes = NeighborLoader(data, [2], torch.arange(41), shuffle=True, pad=True, **options)
-    links = LinkNeighborLoader(data, [2], data.edge_index[:, :11], **options)
-    epochs = [[batch.input_id for batch in loader] for loader in (nodes, nodes, links)]
-    assert [len(nodes), len(links)] == [len(epochs[0]), len(epochs[2])]
-    with pytest.raises(ValueError, match=r"all ranks must agree .* \[\(3, 5, .*\(4, 5, "):
-        NeighborLoader(data, [2], torch.arange(3 + rank), **options)
-    torch.save(epochs, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+def test_two_ranks_share_the_seeds_and_take_the_same_steps(spawned):
+    def epochs_of(rank):
+        torch.manual_seed(0)
+        data = plain_graph()
+        torch.manual_seed(rank)
+        options = {"batch_size": 5, "distributed": True}
+        nodes = NeighborLoader(data, [2], torch.arange(41), shuffle=True, pad=True, **options)
+        links = LinkNeighborLoader(data, [2], data.edge_index[:, :11], **options)
+        epochs = [[batch.input_id for batch in loader] for loader in (nodes, nodes, links)]
+        assert [len(nodes), len(links)] == [len(epochs[0]), len(epochs[2])]
+        with pytest.raises(ValueError, match=r"all ranks must agree .* \[\(3, 5, .*\(4, 5, "):
+            NeighborLoader(data, [2], torch.arange(3 + rank), **options)
+        return epochs
 
-
-def test_two_ranks_share_the_seeds_and_take_the_same_steps(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    context = multiprocessing.get_context("fork")
-    ranks = [context.Process(target=one_rank, args=(rank, tmp_path)) for rank in range(2)]
-    for rank in ranks:
-        rank.start()
-    for rank in ranks:
-        rank.join(120)
-    assert [rank.exitcode for rank in ranks] == [0, 0]
-
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    first, second = spawned(epochs_of, [0], [1])
     for mine, theirs, seeds in zip(first, second, [41, 41, 11], strict=True):
         assert list(map(len, mine)) == list(map(len, theirs))
         both = torch.cat(mine + theirs)

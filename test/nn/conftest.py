@@ -1,14 +1,8 @@
 import copy
-import multiprocessing
-import pickle
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 
-import cloudpickle
 import pytest
 import torch
 import torch_geometric
-import workers
 from torch.utils._pytree import tree_leaves
 
 from pyg_lib.nn import accelerate, grouped_dict, linear
@@ -63,21 +57,3 @@ def compiler(request):
     if request.param == "script":
         return torch.jit.script
     return lambda layer: torch.compile(layer, fullgraph=True, backend="aot_eager")
-
-
-@pytest.fixture(scope="session")
-def spawned(tmp_path_factory):
-    """Runs a function in two spawned ranks, on a list of arguments for the first or for each."""
-    context, store = multiprocessing.get_context("spawn"), tmp_path_factory.mktemp("gloo") / "store"
-
-    def run(function, *arguments):
-        payloads = [cloudpickle.dumps((function, each)) for each in arguments]
-        calls = [
-            rank.submit(workers.call, load) for rank, load in zip(ranks, payloads, strict=False)
-        ]
-        return [pickle.loads(call.result()) for call in calls]
-
-    with ExitStack() as stack:
-        ranks = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(2)]
-        run(workers.join, [0, store], [1, store])
-        yield run
