@@ -28,6 +28,7 @@ HOST_FLAGS = ["-fPIC", "-pthread", "-fvisibility=hidden", "-fvisibility-inlines-
 CPU_FLAGS = ["-ffp-contract=fast", "-fno-trapping-math", "-Wall", "-Wextra"]
 # Catch a missing symbol now and not at import, and keep our static cudart apart from torch's.
 LINKER_FLAGS = ["--no-undefined", "--exclude-libs=ALL"] if sys.platform == "linux" else []
+LIBRARIES = "-ltvm_ffi -ldl"  # Before glibc 2.34, dlsym has a library of its own.
 
 
 def compile_library(device: str, toolchain: Toolchain) -> Path:
@@ -45,7 +46,7 @@ def compile_library(device: str, toolchain: Toolchain) -> Path:
         "  depfile = $out.d",
         "  deps = gcc",
         "rule link",
-        f"  command = {_escape(linker)} $in -ltvm_ffi -o $out",
+        f"  command = {_escape(linker)} $in {LIBRARIES} -o $out",
         "  description = linking $out",
         *(
             f"build {target}: compile {source}\n  own_flags = {_spill_flags(source, toolchain)}"
