@@ -14,6 +14,7 @@ from strategies import (
     are_ids,
     are_offsets,
     corrupted,
+    damaged,
     floats,
     indices,
     laid_out,
@@ -158,20 +159,6 @@ def test_corrupted_one_hot_rows(anywhere, data):
         assert are_ids(ids, 3)
         rows = torch.eye(3).to(weight)[ids.long()]
         assert_close(out, relational_matmul(rows, graph.plan, weight))
-
-
-@st.composite
-def damaged(draw, vectors, keep_count=False):
-    """With one vector corrupted or merely laid out anew, or with one too few or too many."""
-    vectors, at = list(vectors), draw(st.sampled_from(range(len(vectors))))
-    how = draw(st.sampled_from(["values"] * 6 + ["layout"] + ["count"] * (not keep_count)))
-    if how == "count":
-        return vectors[:at] if draw(st.booleans()) else [*vectors, vectors[at]]
-    if how == "values":
-        vectors[at] = draw(corrupted(vectors[at], max(vectors[at].tolist(), default=0) + 1))
-    else:
-        vectors[at] = draw(laid_out(vectors[at], vectors[at].device))
-    return vectors
 
 
 def reloaded(kind, vectors):

@@ -100,6 +100,20 @@ def corrupted(index, bound):
     return with_bad_value(index, bound) | deformed
 
 
+@st.composite
+def damaged(draw, vectors, keep_count=False):
+    """With one vector corrupted or merely laid out anew, or with one too few or too many."""
+    vectors, at = list(vectors), draw(st.sampled_from(range(len(vectors))))
+    how = draw(st.sampled_from(["values"] * 6 + ["layout"] + ["count"] * (not keep_count)))
+    if how == "count":
+        return vectors[:at] if draw(st.booleans()) else [*vectors, vectors[at]]
+    if how == "values":
+        vectors[at] = draw(corrupted(vectors[at], max(vectors[at].tolist(), default=0) + 1))
+    else:
+        vectors[at] = draw(laid_out(vectors[at], vectors[at].device))
+    return vectors
+
+
 def unless_refused(names, function, *arguments, **options):
     """The result, or None after an error that starts with the op's name, or one of several."""
     try:
