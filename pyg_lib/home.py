@@ -7,7 +7,15 @@ _chosen: str | None = None
 
 
 def get_home_dir() -> str:
-    """The folder last set, or else ``$PYG_LIB_HOME``, or else ``~/.cache/pyg_lib``."""
+    """The folder last set, or else `$PYG_LIB_HOME`, or else `~/.cache/pyg_lib`.
+
+    pyg_lib itself stores nothing there.
+
+    Examples:
+        >>> set_home_dir("downloads")
+        >>> get_home_dir()
+        'downloads'
+    """
     if _chosen is not None:
         return _chosen
     folder = os.environ.get("PYG_LIB_HOME") or Path("~", ".cache", "pyg_lib")
@@ -15,6 +23,12 @@ def get_home_dir() -> str:
 
 
 def set_home_dir(path: str) -> None:
-    """Sets the folder for this process, without creating it."""
+    """Sets the folder of `get_home_dir` for this process, without creating it.
+
+    Examples:
+        >>> set_home_dir("downloads")
+        >>> get_home_dir()
+        'downloads'
+    """
     global _chosen
     _chosen = path

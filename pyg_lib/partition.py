@@ -29,6 +29,17 @@ def metis(
 
     Returns:
         [N], the part of each node, as int64.
+
+    Raises:
+        ImportError: Without NumPy and pymetis 2025.2.1 or newer.
+        RuntimeError: For fewer parts than one, a bad id or offset, or a negative weight.
+
+    Examples:
+        The path 0 → 1 → 2 → 3 is cut in the middle:
+
+        >>> a, b, c, d = metis(torch.tensor([0, 1, 2, 3, 3]), torch.tensor([1, 2, 3]), 2).tolist()
+        >>> a == b != c == d
+        True
     """
     if not torch.jit.is_scripting():
         num_partitions = as_count("metis", "num_partitions", num_partitions)

@@ -17,7 +17,14 @@ _warned: dict[str | None, object] = {}
 
 
 class Backend(NamedTuple):
-    """What runs the ops on one device."""
+    """What runs the ops on one device, as `backend` tells it.
+
+    Examples:
+        >>> with config.override(backend="reference"):
+        ...     name, cause = backend()
+        >>> name, cause
+        ('reference', 'pyg_lib.config.backend asks for it')
+    """
 
     name: str
     """``"cpu"``, ``"sm80"`` or ``"sm90"`` for native kernels, or ``"reference"``."""
@@ -29,7 +36,16 @@ Backend.__module__ = "pyg_lib"  # For pickles.
 
 
 def backend(device: torch.device | str = "cpu") -> Backend:
-    """The backend that serves `device` under the present `config`."""
+    """The backend that serves `device` under the present `config`.
+
+    Raises:
+        RuntimeError: If `config.backend` asks for native kernels that cannot run there.
+
+    Examples:
+        >>> with config.override(backend="auto"):
+        ...     backend("meta").name  # The native kernels are for CPUs and NVIDIA GPUs.
+        'reference'
+    """
     device = torch.device(device)
     if device.type == "cuda" and device.index is None and torch.cuda.is_available():
         device = torch.device("cuda", torch.cuda.current_device())

@@ -14,16 +14,29 @@ _lock = threading.RLock()
 
 
 class Config:
-    """Each switch starts from the environment variable ``PYG_LIB_<NAME>``.
+    """The switches, for the whole process. Each starts from the variable `PYG_LIB_<NAME>`.
 
     Attributes:
-        backend: ``"auto"`` takes the native kernels where they run, else the pure-torch
-            ``"reference"``. ``"native"`` raises instead of falling back. ``"sm80"`` and ``"sm90"``
-            are ``"native"`` with that family of CUDA kernels wherever it can run, faster or not.
-        fp32: How CUDA kernels multiply float32 where torch forbids TF32: ``"3xtf32"`` on tensor
-            cores, or plain ``"fma"``. ``"auto"`` takes the first where tensor cores repay it.
+        backend: `"auto"` takes the native kernels where they run, else the pure-torch
+            `"reference"`. `"native"` raises instead of falling back. `"sm80"` and `"sm90"`
+            are `"native"` with that family of CUDA kernels wherever it can run, faster or not.
+        fp32: How CUDA kernels multiply float32 where torch forbids TF32: `"3xtf32"` on tensor
+            cores, or plain `"fma"`. `"auto"` takes the first where tensor cores repay it.
         debug: Check CUDA indices on the host first, which synchronises, so that a bad one raises
-            and trips no device assertion. Tell the logger ``"pyg_lib"`` which kernels ran.
+            and trips no device assertion. Tell the logger `"pyg_lib"` which kernels ran.
+
+    Raises:
+        AttributeError: On setting an unknown switch.
+        ValueError: On setting an unknown value.
+
+    Examples:
+        >>> config.fp32 = "fma"
+        >>> with config.override(fp32="3xtf32"):
+        ...     config.fp32
+        '3xtf32'
+        >>> config.fp32
+        'fma'
+        >>> config.fp32 = "auto"
     """
 
     backend: str

@@ -15,7 +15,15 @@ from pyg_lib.sampler._types import EdgeType
 
 @dataclass(eq=False)
 class NeighborSampler:
-    """`neighbor_sample` on one graph, without replacement."""
+    """`neighbor_sample` on one graph, without replacement, with its arguments and errors.
+
+    Examples:
+        >>> rowptr, col = torch.tensor([0, 2, 3, 3]), torch.tensor([2, 1, 2])
+        >>> sampler = NeighborSampler(rowptr, col, None, None, None)
+        >>> sample = sampler.sample([-1], torch.tensor([1, 0]), None, True, "uniform", True)
+        >>> sample[2], sample[4]  # Each node, and its subgraph.
+        (tensor([1, 0, 2, 2, 1]), tensor([0, 1, 0, 1, 1]))
+    """
 
     rowptr: Tensor
     col: Tensor
@@ -32,7 +40,13 @@ class NeighborSampler:
         temporal_strategy: str,
         return_edge_id: bool,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor, list[int], list[int]]:
-        """`(row, col, node_id, edge_id, batch, nodes_per_hop, edges_per_hop)`."""
+        """Samples from the seeds `seed_node` [S].
+
+        Returns:
+            `(row, col, node_id, edge_id, batch, nodes_per_hop, edges_per_hop)`, as of
+            `neighbor_sample`. But `node_id` is always a vector, and `batch` holds each node's
+            subgraph.
+        """
         row, col, nodes, edge_id, nodes_per_hop, edges_per_hop = neighbor_sample(
             self.rowptr, self.col, seed_node, num_neighbors, self.node_time, self.edge_time,
             seed_time, self.edge_weight, disjoint=disjoint, temporal_strategy=temporal_strategy,
@@ -46,7 +60,20 @@ class NeighborSampler:
 class HeteroNeighborSampler:
     """Samples one typed graph, where what one node leaves of its fan-out goes to the others.
 
-    Edge types are keyed as `"src__relation__dst"`.
+    It takes the arguments of `NeighborSampler` as dictionaries by type, with an edge type keyed as
+    `"src__relation__dst"`, and runs in pure torch. Errors are those of `hetero_neighbor_sample`.
+
+    Examples:
+        At fan-out 3, two seeds of degree 1 and 5 get all their 6 edges:
+
+        >>> key = "user__buys__item"
+        >>> types = ["user", "item"], [("user", "buys", "item")]
+        >>> graph = {key: torch.tensor([0, 1, 6])}, {key: torch.arange(6)}
+        >>> sampler = HeteroNeighborSampler(*types, *graph, None, None, None)
+        >>> seeds = {"user": torch.tensor([0, 1])}
+        >>> row, *_ = sampler.sample({key: [3]}, seeds, None, False, "uniform", True)
+        >>> row[key].bincount()
+        tensor([1, 5])
     """
 
     node_types: list[str]

@@ -35,6 +35,14 @@ class HGTLoader(FromNodes, NodeLoader):
 
     Raises:
         TypeError, ValueError: For a bad argument, or an id beyond its node type.
+
+    Examples:
+        >>> from torch_geometric.data import HeteroData
+        >>> data = HeteroData(user={"x": torch.eye(1)}, item={"x": torch.eye(3)})
+        >>> data["item", "sold_to", "user"].edge_index = torch.tensor([[0, 1, 2], [0, 0, 0]])
+        >>> batch = next(iter(HGTLoader(data, num_samples=[2], input_nodes="user")))
+        >>> batch["user"].num_nodes, batch["item"].num_nodes, batch.num_edges
+        (1, 2, 2)
     """
 
     def __init__(

@@ -31,7 +31,7 @@ class LinkNeighborLoader(Loader, stock.LinkNeighborLoader):
     Raises:
         TypeError, ValueError: For a bad argument, or an id beyond its node type.
 
-    Example:
+    Examples:
         >>> from torch_geometric.data import Data
         >>> data = Data(x=torch.eye(3), edge_index=torch.tensor([[1, 2], [0, 1]]))
         >>> next(iter(LinkNeighborLoader(data, [5], neg_sampling="binary"))).edge_label

@@ -36,7 +36,7 @@ class NeighborLoader(FromNodes, stock.NeighborLoader):
     Raises:
         TypeError, ValueError: For a bad argument, or an id beyond its node type.
 
-    Example:
+    Examples:
         >>> from torch_geometric.data import Data
         >>> data = Data(x=torch.eye(3), edge_index=torch.tensor([[1, 2], [0, 1]]))
         >>> next(iter(NeighborLoader(data, [5, 5], batch_size=1))).n_id

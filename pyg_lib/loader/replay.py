@@ -40,9 +40,17 @@ class ReplayedStep:
         ValueError: If padding would change the model's results, as it does those of a `BatchNorm`,
             or if the optimizer cannot be captured.
 
-    Example:
+    Examples:
+        >>> from torch_geometric.data import Data
+        >>> data = Data(torch.randn(8, 4), torch.randint(8, (2, 30)))
+        >>> loader = NeighborLoader(data, [3], batch_size=4, pad=True)
+        >>> model = pyg_lib.nn.SAGEConv(4, 1)
+        >>> def loss_of(batch):
+        ...     return model(batch.x, batch.edge_index)[: batch.batch_size].square().mean()
         >>> step = ReplayedStep(loss_of, model, torch.optim.Adam(model.parameters(), fused=True))
         >>> losses = [step(batch) for batch in loader]
+        >>> len(losses), step.replays  # Only a GPU replays.
+        (2, 0)
     """
 
     replays: int

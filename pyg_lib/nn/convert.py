@@ -49,6 +49,21 @@ def accelerate(model: _Model, exclude: _Excluded | Iterable[_Excluded] = ()) -> 
 
     Returns:
         `model` itself.
+
+    Raises:
+        TypeError: If `model` is no module, or `exclude` holds anything but modules and their
+            classes.
+        ValueError: If an excluded module is no part of `model`.
+
+    Examples:
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> model = GraphSAGE(4, 8, num_layers=2)
+        >>> x, edge_index = torch.randn(3, 4), torch.tensor([[1, 2], [0, 0]])
+        >>> before = model(x, edge_index)
+        >>> type(accelerate(model).convs[0])
+        <class 'pyg_lib.nn.sage_conv.SAGEConv'>
+        >>> torch.allclose(model(x, edge_index), before, atol=1e-5)
+        True
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"accelerate: 'model' must be a torch.nn.Module, but it is {model!r}")

@@ -19,7 +19,19 @@ from pyg_lib.ops._relational.bases import look_up_in_bases
 
 
 class FastRGCNConv(Passing, torch_geometric.nn.FastRGCNConv):
-    """PyG's layer on `relational_matmul`, without a matrix or a row for each edge."""
+    """PyG's `FastRGCNConv`, with its arguments, and without a matrix or a row for each edge.
+
+    The formula and shapes are those of `RGCNConv`, but it takes no plan, `edge_weight` or `cached`.
+
+    Raises:
+        RuntimeError: If an edge names no node or no relation, or a shape does not fit.
+
+    Examples:
+        >>> conv, x = FastRGCNConv(4, 8, num_relations=2, bias=False), torch.randn(3, 4)
+        >>> out = conv(x, torch.tensor([[1, 2], [0, 0]]), torch.tensor([1, 1]))
+        >>> torch.allclose(out[0], x[1:].mean(0) @ conv.weight[1] + x[0] @ conv.root, atol=1e-5)
+        True
+    """
 
     _stock = torch_geometric.nn.FastRGCNConv
 

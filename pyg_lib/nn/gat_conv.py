@@ -91,7 +91,28 @@ class _Leaky(Attention):
 
 
 class GATConv(_Leaky, torch_geometric.nn.GATConv):
-    """PyG's layer, without a row for each edge."""
+    """PyG's `GATConv`, with its arguments, and without a row for each edge.
+
+    By default each node gets a self-loop, and then, in each head, with `z = lin(x)`:
+
+        weights = softmax(leaky_relu(att_src · z[j] + att_dst · z[i]) over the j into i)
+        out[i] = sum(weights[j] * z[j] for j into i) + bias
+
+    It maps `x` [N, in], or a pair of sources and destinations, and `edge_index` [2, E] to
+    [N, heads * out], or to [N, out] with `concat=False`. Returned weights have a row for each edge
+    and loop, and a column for each head.
+
+    Raises:
+        RuntimeError: If an edge names no node, or `edge_attr` lacks a row for each edge.
+
+    Examples:
+        >>> conv, x = GATConv(4, 8, bias=False), torch.randn(2, 4)
+        >>> out, (edges, weights) = conv(x, torch.tensor([[1], [0]]), return_attention_weights=True)
+        >>> edges.tolist()
+        [[1, 0, 1], [0, 0, 1]]
+        >>> torch.allclose(out[0], conv.lin(weights[0] * x[1] + weights[1] * x[0]), atol=1e-5)
+        True
+    """
 
     _stock = torch_geometric.nn.GATConv
 
@@ -157,7 +178,19 @@ class GATConv(_Leaky, torch_geometric.nn.GATConv):
 
 
 class GATv2Conv(_Leaky, torch_geometric.nn.GATv2Conv):
-    """PyG's layer, without a row for each edge unless the edges have features."""
+    """PyG's `GATv2Conv`, with its arguments. Only edge features cost a row for each edge.
+
+        weights = softmax(att · leaky_relu(lin_l(x[j]) + lin_r(x[i])) over the j into i)
+        out[i] = sum(weights[j] * lin_l(x[j]) for j into i) + bias
+
+    Heads, self-loops, shapes and errors are those of `GATConv`.
+
+    Examples:
+        >>> conv, x = GATv2Conv(4, 8, heads=2), torch.randn(2, 4)
+        >>> out = conv(x, torch.tensor([[1], [0]]))  # Node 1 has only its loop.
+        >>> out.shape, torch.allclose(out[1], conv.lin_l(x[1]) + conv.bias, atol=1e-5)
+        (torch.Size([2, 16]), True)
+    """
 
     _stock = torch_geometric.nn.GATv2Conv
 

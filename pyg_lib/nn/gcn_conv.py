@@ -21,7 +21,22 @@ from pyg_lib.ops._graph.record import check_ends
 
 
 class GCNConv(Conv, torch_geometric.nn.GCNConv):
-    """PyG's layer, without a row for each edge."""
+    """PyG's `GCNConv`, with its arguments, and without a row for each edge.
+
+    By default each node gets a self-loop, and then, with the weights w of the edges:
+
+        degree[i] = sum(w[e] for e into i)
+        out[i] = sum(w[e] / sqrt(degree[j] * degree[i]) * lin(x[j]) for e from j into i) + bias
+
+    It maps `x` [N, in], `edge_index` [2, E] and `edge_weight` [E] to [N, out]. Errors are those of
+    `SAGEConv`.
+
+    Examples:
+        >>> conv, x = GCNConv(4, 8, bias=False), torch.randn(2, 4)
+        >>> out = conv(x, torch.tensor([[0, 1], [1, 0]]))  # With the loops, both degrees are 2.
+        >>> torch.allclose(out[0], conv.lin(x[0] + x[1]) / 2, atol=1e-5)
+        True
+    """
 
     # TorchScript reads only the annotations of the class itself.
     _cached_edge_index: OptPairTensor | None
@@ -84,7 +99,17 @@ class GCNConv(Conv, torch_geometric.nn.GCNConv):
 
 
 class LGConv(Conv, torch_geometric.nn.LGConv):
-    """PyG's layer, without a row for each edge."""
+    """PyG's `LGConv`, with its arguments: `GCNConv` without parameters or added self-loops.
+
+        out[i] = sum(w[e] / sqrt(degree[j] * degree[i]) * x[j] for e from j into i)
+
+    The result has the shape of `x`. Errors are those of `SAGEConv`.
+
+    Examples:
+        >>> x = torch.tensor([[1.0], [2.0], [4.0]])
+        >>> LGConv()(x, torch.tensor([[1, 2, 0, 0], [0, 0, 1, 2]])).flatten()
+        tensor([4.2426, 0.7071, 0.7071])
+    """
 
     _stock = torch_geometric.nn.LGConv
 

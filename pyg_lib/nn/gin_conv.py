@@ -13,7 +13,17 @@ from pyg_lib.nn._obstacles import Obstacle
 
 
 class GINConv(Conv, torch_geometric.nn.GINConv):
-    """PyG's layer, without a row for each edge."""
+    """PyG's `GINConv`, with its arguments, and without a row for each edge. By default:
+
+        out[i] = nn((1 + eps) * x[i] + sum(x[j] for j into i))
+
+    Shapes and errors are those of `SAGEConv`, and `nn` sets the width of the result.
+
+    Examples:
+        >>> conv, x = GINConv(torch.nn.Identity(), eps=9.0), torch.tensor([[1.0], [2.0], [4.0]])
+        >>> conv(x, torch.tensor([[1, 2], [0, 0]])).flatten()
+        tensor([16., 20., 40.])
+    """
 
     _stock = torch_geometric.nn.GINConv
 

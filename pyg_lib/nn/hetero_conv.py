@@ -17,7 +17,25 @@ _edge_type_of = functools.lru_cache(maxsize=1 << 16)(ModuleDict.to_external_key)
 
 
 class HeteroConv(torch_geometric.nn.HeteroConv):
-    """PyG's layer, with the convolutions that `accelerate` has converted run as one."""
+    """PyG's `HeteroConv`, with its arguments. The fused convolutions in it run as one.
+
+        out[dst] = aggr(convs[t]((x[src], x[dst]), edge_index[t]) for t from src into dst)
+
+    It maps dictionaries of [N, in] by node type and of [2, E] by edge type to one of [N, out], for
+    the node types that an edge type leads to. `accelerate` converts PyG's layers inside it. The
+    outputs share an autograd node: to run backward from one at a time, pass `retain_graph=True`.
+
+    Raises:
+        RuntimeError: For an id beyond its node type, or a wrong width. It names the edge type.
+
+    Examples:
+        >>> knows, likes = ("user", "knows", "user"), ("user", "likes", "user")
+        >>> conv = HeteroConv({each: GINConv(torch.nn.Identity()) for each in (knows, likes)})
+        >>> x = {"user": torch.tensor([[1.0], [10.0]])}
+        >>> out = conv(x, {knows: torch.tensor([[0], [1]]), likes: torch.tensor([[1], [0]])})
+        >>> out["user"].flatten()  # Each layer adds a node's own row.
+        tensor([12., 21.])
+    """
 
     _stock_forward = torch_geometric.nn.HeteroConv.forward
 

@@ -16,14 +16,25 @@ _FEWEST_GROUPED = {"cuda": 8}
 
 
 class HeteroLinear(torch_geometric.nn.HeteroLinear):
-    """PyG's layer on `typed_matmul`, for types in any order, whatever `is_sorted` claims."""
+    """PyG's `HeteroLinear`, with its arguments, on `typed_matmul`.
+
+        out[i] = x[i] @ weight[type_vec[i]] + bias[type_vec[i]]
+
+    The types may come in any order, whatever `is_sorted` claims. Errors are those of the op.
+
+    Examples:
+        >>> linear, x = HeteroLinear(4, 8, num_types=2), torch.randn(3, 4)
+        >>> out = linear(x, torch.tensor([1, 0, 1]))
+        >>> torch.allclose(out[0], x[0] @ linear.weight[1] + linear.bias[1], atol=1e-5)
+        True
+    """
 
     # TorchScript reads this property once, and compiles only the branch that it chooses.
     __constants__ = __jit_unused_properties__ = ("_unfused_product",)
     weight: Tensor
 
     def forward(self, x: Tensor, type_vec: Tensor | TypePlan) -> Tensor:
-        """Maps `x` [*, in] to [*, out]. `type_vec` [*] may be on the CPU, or be a plan."""
+        """Maps `x` [..., in] to [..., out]. `type_vec` [...] may be on the CPU, or be a plan."""
         if isinstance(type_vec, TypePlan):
             return self._multiply(x, type_vec)
         if x.dim() > 2 and type_vec.shape == x.shape[:-1]:
@@ -99,7 +110,21 @@ class HeteroLinear(torch_geometric.nn.HeteroLinear):
 
 
 class HeteroDictLinear(torch_geometric.nn.HeteroDictLinear):
-    """PyG's layer on `grouped_matmul`, with each output under its own key."""
+    """PyG's `HeteroDictLinear`, with its arguments. From 8 types on a GPU, one `grouped_matmul`.
+
+        out[key] = lins[key](x_dict[key])
+
+    Each [N, in] becomes [N, out], where N and in may differ by type.
+
+    Raises:
+        RuntimeError: If an input's width is not that of its type.
+
+    Examples:
+        >>> linear = HeteroDictLinear({"user": 4, "item": 2}, 8)
+        >>> out = linear({"item": torch.randn(5, 2), "user": torch.randn(3, 4)})
+        >>> {key: tuple(each.shape) for key, each in out.items()}
+        {'user': (3, 8), 'item': (5, 8)}
+    """
 
     def forward(self, x_dict: dict[str, Tensor]) -> dict[str, Tensor]:
         """The outputs come in the layer's order of types. As in PyG, other keys give none."""

@@ -48,10 +48,22 @@ class Report(list[Row]):
 def report(model: torch.nn.Module) -> Report:
     """A row for each graph layer: whether it was fused in its last call, why not, and what helps.
 
-    Example:
-        >>> print(report(accelerate(torch_geometric.nn.SAGEConv(4, 4))))
+    Returns:
+        A list that prints as a table. A row has `layer`, `kind`, `count`, `fused`, `why` and
+        `cure`. Siblings that fare alike share one. `fused` is None for a fused kind of layer that
+        has had no call outside `torch.compile` and TorchScript.
+
+    Raises:
+        TypeError: If `model` is no module.
+
+    Examples:
+        >>> conv = SAGEConv(4, 4)
+        >>> report(conv)
         layer    kind      fused  why                 what to do
         (model)  SAGEConv  ?      it has not run yet  Call the model
+        >>> out = conv(torch.randn(3, 4), torch.tensor([[1, 2], [0, 0]]))
+        >>> report(conv)[0].fused
+        True
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"report: 'model' must be a torch.nn.Module, but it is {model!r}")

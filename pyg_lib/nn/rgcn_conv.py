@@ -25,13 +25,28 @@ from pyg_lib.ops._relational.bases import look_up_in_bases
 
 
 class RGCNConv(RGCNLoop):
-    """PyG's layer on `relational_matmul`, with the results of its loop over the relations.
+    """PyG's `RGCNConv` on `relational_matmul`, with the results of its loop. By default:
+
+        out[i] = sum(mean(x[j] for j into i under r) @ weight[r] for r) + x[i] @ root + bias
+
+    It maps `x` [N, in], `edge_index` [2, E] and `edge_type` [E] to [N, out]. As in PyG, `x` may
+    also be ids, None, or a pair of sources and destinations.
 
     Args:
         in_channels: As for PyG's layer.
         *args: As for PyG's layer.
         cached: Keeps the plan of the last graph, and sorts the edges again only if they differ.
         **kwargs: As for PyG's layer.
+
+    Raises:
+        RuntimeError: If an edge names no node or no relation, or a shape does not fit.
+        ValueError: If a layer with `num_blocks` gets no features.
+
+    Examples:
+        >>> conv, x = RGCNConv(4, 8, num_relations=2, bias=False), torch.randn(3, 4)
+        >>> out = conv(x, torch.tensor([[1, 2], [0, 0]]), torch.tensor([1, 1]))
+        >>> torch.allclose(out[0], x[1:].mean(0) @ conv.weight[1] + x[0] @ conv.root, atol=1e-5)
+        True
     """
 
     # TorchScript reads these two properties once, and compiles only the branches that they choose.

@@ -15,7 +15,22 @@ from pyg_lib.nn._obstacles import Obstacle
 
 
 class SAGEConv(Conv, torch_geometric.nn.SAGEConv):
-    """PyG's layer, without a row for each edge."""
+    """PyG's `SAGEConv`, with its arguments, and without a row for each edge. By default:
+
+        out[i] = lin_l(mean(x[j] for j into i)) + lin_r(x[i])
+
+    It maps `x` [N, in] and `edge_index` [2, E] to [N, out]. With a pair of sources and destinations
+    for `x`, the result has the rows of the second.
+
+    Raises:
+        IndexError: If an edge names no node. The error is a `RuntimeError` too.
+
+    Examples:
+        >>> conv, x = SAGEConv(4, 8), torch.randn(3, 4)
+        >>> out = conv(x, torch.tensor([[1, 2], [0, 0]]))
+        >>> torch.allclose(out[0], conv.lin_l(x[1:].mean(0)) + conv.lin_r(x[0]), atol=1e-5)
+        True
+    """
 
     _stock = torch_geometric.nn.SAGEConv
 
@@ -49,7 +64,18 @@ class SAGEConv(Conv, torch_geometric.nn.SAGEConv):
 
 
 class GraphConv(Conv, torch_geometric.nn.GraphConv):
-    """PyG's layer, without a row for each edge."""
+    """PyG's `GraphConv`, with its arguments, and without a row for each edge. By default:
+
+        out[i] = lin_rel(sum(edge_weight[e] * x[j] for e from j into i)) + lin_root(x[i])
+
+    Shapes and errors are those of `SAGEConv`, and `edge_weight` is [E].
+
+    Examples:
+        >>> conv, x = GraphConv(4, 8), torch.randn(3, 4)
+        >>> out = conv(x, torch.tensor([[1, 2], [0, 0]]), torch.tensor([2.0, -1.0]))
+        >>> torch.allclose(out[0], conv.lin_rel(2 * x[1] - x[2]) + conv.lin_root(x[0]), atol=1e-5)
+        True
+    """
 
     _stock = torch_geometric.nn.GraphConv
 

@@ -49,14 +49,19 @@ def only_seeds(model: Module, batch: Data | HeteroData, depth: int | None = None
 
     Raises:
         RuntimeError: If a layer turns out to read rows that an earlier one has skipped.
+        TypeError: If `model` is no module, or `batch` is no `Data` or `HeteroData`.
+        ValueError: If `depth` is below 1.
 
-    Example:
-        >>> from torch_geometric.loader import NeighborLoader
-        >>> model = accelerate(torch_geometric.nn.GraphSAGE(8, 16, num_layers=2))
-        >>> data = Data(torch.randn(100, 8), torch.randint(100, (2, 900)))
-        >>> batch = next(iter(NeighborLoader(data, [5, 5], batch_size=4)))
+    Examples:
+        >>> from torch_geometric.data import Data
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> model = accelerate(GraphSAGE(8, 64, num_layers=2))
+        >>> data = Data(torch.randn(5000, 8), torch.randint(5000, (2, 50000)))
+        >>> batch = next(iter(pyg_lib.loader.NeighborLoader(data, [10, 10], batch_size=32)))
         >>> with only_seeds(model, batch):
-        ...     out = model(batch.x, batch.edge_index)[: batch.batch_size]
+        ...     out = model(batch.x, batch.edge_index)[:32]
+        >>> torch.allclose(out, model(batch.x, batch.edge_index)[:32], atol=1e-5)
+        True
     """
     if not isinstance(model, Module):
         raise TypeError(f"{_OP}: 'model' must be a torch.nn.Module, but it is {model!r:.80}")

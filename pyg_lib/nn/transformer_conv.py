@@ -21,7 +21,21 @@ else:
 
 
 class TransformerConv(Attention, torch_geometric.nn.TransformerConv):
-    """PyG's layer, without a row for each edge unless the edges have features."""
+    """PyG's `TransformerConv`, with its arguments. Only edge features cost a row for each edge.
+
+    By default, in each head:
+
+        weights = softmax(lin_query(x[i]) · lin_key(x[j]) / sqrt(out_channels) over the j into i)
+        out[i] = sum(weights[j] * lin_value(x[j]) for j into i) + lin_skip(x[i])
+
+    It adds no self-loops. Shapes and errors are those of `GATConv`.
+
+    Examples:
+        >>> conv, x = TransformerConv(4, 8, heads=2), torch.randn(2, 4)
+        >>> out = conv(x, torch.tensor([[1], [0]]))  # A lone edge has the weight 1.
+        >>> out.shape, torch.allclose(out[0], conv.lin_value(x[1]) + conv.lin_skip(x[0]), atol=1e-5)
+        (torch.Size([2, 16]), True)
+    """
 
     _alpha: OptTensor  # TorchScript reads only the annotations of the class itself.
     _stock = torch_geometric.nn.TransformerConv

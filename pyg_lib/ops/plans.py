@@ -40,14 +40,26 @@ class _Plan:
 
     @property
     def device(self) -> torch.device:
+        """Where the plan is. Its op needs it with the operands."""
         return self._tensors[0].device
 
     def to(self: _P, device: torch.device | str | int, non_blocking: bool = False) -> _P:
-        """The same plan on `device`."""
+        """The same plan on `device`.
+
+        Examples:
+            >>> TypePlan(torch.tensor([1, 0]), 2).to("meta").device
+            device(type='meta')
+        """
         return self._of([t.to(device=device, non_blocking=non_blocking) for t in self._tensors])
 
     def pin_memory(self: _P) -> _P:
-        """The same plan in pinned memory, as a `DataLoader` asks for it."""
+        """The same plan in pinned memory, as a `DataLoader` asks for it. That needs a GPU.
+
+        Examples:
+            >>> plan = TypePlan(torch.tensor([1, 0]), 2)
+            >>> if torch.cuda.is_available():
+            ...     plan = plan.pin_memory().to("cuda", non_blocking=True)
+        """
         return self._of([tensor.pin_memory() for tensor in self._tensors])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,6 +99,16 @@ class TypePlan(_Plan):
     Args:
         types: Each row's type, [N], on the device that the plan is for.
         num_types: T. All types lie in [0, T).
+
+    Raises:
+        RuntimeError: If `types` is no vector of such integers.
+
+    Examples:
+        >>> plan = TypePlan(torch.tensor([1, 0, 1]), num_types=2)
+        >>> plan.num_rows, plan.num_types, plan.device
+        (3, 2, device(type='cpu'))
+        >>> typed_matmul(torch.ones(3, 1), plan, torch.tensor([[[1.0]], [[10.0]]])).tolist()
+        [[10.0], [1.0], [10.0]]
     """
 
     def __init__(self, types: Tensor, num_types: int) -> None:
@@ -97,10 +119,12 @@ class TypePlan(_Plan):
 
     @property
     def num_types(self) -> int:
+        """T, with the types that have no row."""
         return self._tensors[0].shape[0] - 1
 
     @property
     def num_rows(self) -> int:
+        """N, the length of `types`."""
         return self._tensors[1].shape[0]
 
     @torch.jit.unused
@@ -119,6 +143,17 @@ class RelationPlan(_Plan):
         edge_type: Each edge's relation, [E].
         num_relations: R. All relations lie in [0, R).
         size: The numbers of source and of destination nodes.
+
+    Raises:
+        RuntimeError: If an id is out of range, or a shape, dtype or device does not fit.
+
+    Examples:
+        >>> edge_index, edge_type = torch.tensor([[0, 1, 2], [0, 0, 0]]), torch.tensor([0, 0, 1])
+        >>> plan = RelationPlan(edge_index, edge_type, num_relations=4, size=(3, 1))
+        >>> plan.num_edges, plan.num_pairs, plan.num_relations, plan.size, plan.device
+        (3, 2, 4, (3, 1), device(type='cpu'))
+        >>> [ids.tolist() for ids in plan.edges()]
+        [[[0, 1, 2], [0, 0, 0]], [0, 0, 1]]
     """
 
     def __init__(
@@ -129,6 +164,7 @@ class RelationPlan(_Plan):
     # TorchScript cannot name the fields of a `PairIndex` in a list.
     @property
     def num_edges(self) -> int:
+        """E, with repeats."""
         return self._tensors[0].shape[0]
 
     @property
@@ -138,10 +174,12 @@ class RelationPlan(_Plan):
 
     @property
     def num_relations(self) -> int:
+        """R, with the relations that have no edge."""
         return self._tensors[7].shape[0] - 1
 
     @property
     def size(self) -> tuple[int, int]:
+        """The numbers of source and of destination nodes."""
         return self._tensors[4].shape[0] - 1, self._tensors[9].shape[0] - 1
 
     def edges(self) -> tuple[Tensor, Tensor]:
@@ -165,6 +203,17 @@ class EdgePlan(_Plan):
     Args:
         edge_index: Sources and destinations, [2, E], in any order. An edge may repeat.
         size: The numbers of source and of destination nodes.
+
+    Raises:
+        RuntimeError: If an id is out of range, or `edge_index` holds no integers of that shape.
+
+    Examples:
+        >>> plan = EdgePlan(torch.tensor([[1, 2], [0, 0]]), size=(3, 3))
+        >>> plan.num_edges, plan.size, plan.device
+        (2, (3, 3), device(type='cpu'))
+        >>> x = torch.tensor([[[0.0]], [[2.0]], [[4.0]]])
+        >>> graph_attention(x, x, x, plan).flatten()
+        tensor([3., 0., 0.])
     """
 
     def __init__(self, edge_index: Tensor, size: tuple[int, int]) -> None:
@@ -174,10 +223,12 @@ class EdgePlan(_Plan):
 
     @property
     def num_edges(self) -> int:
+        """E, with repeats."""
         return self._tensors[0].shape[0]
 
     @property
     def size(self) -> tuple[int, int]:
+        """The numbers of source and of destination nodes."""
         return self._tensors[4].shape[0] - 1, self._tensors[1].shape[0] - 1
 
     def __repr__(self) -> str:

@@ -12,16 +12,27 @@ _REDUCTIONS = ("sum", "mean", "min", "max")
 def fused_scatter_reduce(
     inputs: Tensor, index: Tensor, dim_size: int, reduce_list: list[str]
 ) -> Tensor:
-    """Reduces `inputs` [N, F] by `index` [N], in one block of F columns for each reduction.
+    """Several reductions of the same rows, side by side.
+
+        cat([scatter(inputs, index, 0, None, dim_size, reduce) for reduce in reduce_list], dim=1)
 
     Args:
-        inputs: Floating-point rows.
-        index: Each row's slot.
+        inputs: Floating-point rows, [N, F].
+        index: Each row's slot, [N].
         dim_size: The number of slots. An empty one is 0.
-        reduce_list: Distinct names among "sum", "mean", "min" and "max".
+        reduce_list: R distinct names among `"sum"`, `"mean"`, `"min"` and `"max"`.
 
     Returns:
-        [dim_size, len(reduce_list) * F]
+        The reductions, [dim_size, R * F].
+
+    Raises:
+        RuntimeError: If an index names no slot, or a shape, dtype or device does not fit.
+        ValueError: For an unknown or repeated name.
+
+    Examples:
+        >>> inputs, index = torch.tensor([[2.0], [4.0], [7.0]]), torch.tensor([0, 1, 0])
+        >>> fused_scatter_reduce(inputs, index, 2, ["sum", "max"]).tolist()
+        [[9.0, 7.0], [4.0, 4.0]]
     """
     if inputs.dim() != 2 or not inputs.is_floating_point() or index.shape != inputs.shape[:1]:
         raise RuntimeError(

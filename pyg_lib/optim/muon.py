@@ -26,24 +26,40 @@ _LR_SCALES: dict[str | None, Callable[[int, int], float]] = {
 class Muon(Optimizer):
     """`torch.optim.Muon`, where each slice of a 3-D parameter counts as a parameter of its own.
 
+        mean = momentum * mean + (1 - momentum) * grad
+        update = momentum * mean + (1 - momentum) * grad if nesterov else mean
+        param = (1 - lr * weight_decay) * param - lr * scale * orthogonalised(update)
+
     Within a group, all slices of one shape are orthogonalised together, in bfloat16.
 
     Args:
         params: Floating-point parameters, or groups of them. A matrix is [out, in], as in
             `torch.nn.Linear`, and a stack has the types first.
         lr: The learning rate.
-        weight_decay: Each step first multiplies the parameters by ``1 - lr * weight_decay``.
+        weight_decay: Decoupled from the gradient.
         momentum: The share of the running mean of gradients that each step keeps.
         nesterov: Whether to step along that mean mixed with the gradient once more.
         ns_coefficients: Of s, s³ and s⁵, in the Newton–Schulz map of each singular value s.
         eps: The least norm that an update is divided by.
         ns_steps: How often the map is applied.
-        adjust_lr_fn: Scales the step by ``sqrt(max(1, out / in))`` if None or
-            ``"original"``, or by ``0.2 * sqrt(max(in, out))`` if ``"match_rms_adamw"``.
+        adjust_lr_fn: `scale` is `sqrt(max(1, out / in))` if None or `"original"`, and
+            `0.2 * sqrt(max(in, out))` if `"match_rms_adamw"`.
         use_syrk: Whether the symmetric products run on `pyg_lib.ops.batched_syrk`. By default they
             do where that is faster.
-        layout: ``"in_out"`` for stacks of [types, in, out], as in PyG's layers, or ``"out_in"`` for
+        layout: `"in_out"` for stacks of [types, in, out], as in PyG's layers, or `"out_in"` for
             stacks of torch's matrices.
+
+    Raises:
+        ValueError: For a bad option, or a parameter that is no float with 2 or 3 axes.
+
+    Examples:
+        A slice's step does not depend on the size of its gradient:
+
+        >>> weight = torch.zeros(2, 3, 3, requires_grad=True)
+        >>> weight.grad = torch.stack([torch.eye(3), 1024 * torch.eye(3)])
+        >>> Muon([weight], lr=0.1).step()
+        >>> weight.detach()[:, 0, 0].round(decimals=1)
+        tensor([-0.1000, -0.1000])
     """
 
     def __init__(
@@ -92,7 +108,11 @@ class Muon(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates every parameter that has a gradient, and returns the result of `closure`."""
+        """Updates every parameter that has a gradient, and returns the result of `closure`.
+
+        Raises:
+            RuntimeError: For a sparse gradient, before any parameter changes.
+        """
         with torch.enable_grad():
             loss = None if closure is None else closure()
         # All are checked before any changes.

@@ -22,6 +22,16 @@ def edge_sample(start: Tensor, rowptr: Tensor, count: int = 0, factor: float = 1
 
     Returns:
         The positions of the edges, node after node.
+
+    Raises:
+        RuntimeError: For a start that is no node, bad offsets, or a `factor` that decides and is
+            negative or not finite.
+
+    Examples:
+        >>> rowptr = torch.tensor([0, 4, 5])
+        >>> edges = edge_sample(torch.tensor([1, 0]), rowptr, count=2).tolist()
+        >>> edges[0], len(edges), set(edges[1:]) < {0, 1, 2, 3}
+        (4, 3, True)
     """
     if not torch.jit.is_scripting():
         count = as_count("edge_sample", "count", count)

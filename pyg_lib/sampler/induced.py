@@ -23,6 +23,14 @@ def subgraph(rowptr: Tensor, col: Tensor, nodes: Tensor, return_edge_id: bool = 
     Returns:
         `(rowptr, col, edge_id)`. Each node's edges keep their order, and `edge_id` holds their
         positions in the given `col`.
+
+    Raises:
+        RuntimeError: If a node repeats, or for a bad id or offset that it reads.
+
+    Examples:
+        >>> rowptr, col = torch.tensor([0, 2, 3, 5, 5]), torch.tensor([2, 1, 2, 0, 3])
+        >>> subgraph(rowptr, col, nodes=torch.tensor([2, 0]))
+        (tensor([0, 1, 2]), tensor([1, 0]), tensor([3, 0]))
     """
     induced: Subgraph = torch.ops.pyg.subgraph(rowptr, col, nodes, return_edge_id)
     return induced

@@ -44,24 +44,41 @@ def neighbor_sample(
         rowptr: [N + 1], the offsets of each node's edges in `col`.
         col: [E], the node that each edge leads to.
         seed: [S], the start nodes.
-        num_neighbors: For each hop, the edges to draw per node. A negative number takes all.
-        node_time: [N]. Only neighbours no later than their seed's time are followed. Needs
-            `disjoint`, and each node's edges stored in ascending time.
-        edge_time: [E], the same for edges. Needs `seed_time` too.
+        num_neighbors: For each hop, the most distinct edges to draw per node. A negative number
+            takes each edge once, also with `replace`.
+        node_time: [N]. At every hop, only neighbours no later than their seed's time are followed.
+            Needs `disjoint`, and each node's edges stored in ascending time.
+        edge_time: [E], the same for edges, in place of `node_time`. Needs `seed_time` too.
         seed_time: [S], the time of each seed, by default its `node_time`. Times may have any
             real dtypes, and are compared exactly.
-        edge_weight: [E]. Edges are drawn in proportion to it, and none of weight 0 is returned.
+        edge_weight: [E]. Edges are drawn in proportion to it, with or without times. Under no
+            option is one of weight 0 returned.
         csc: Swaps `row` and `col` in the result, for a graph stored by columns.
-        replace: Draws with replacement.
+        replace: Draws exactly that many edges, with replacement, from each node that has one.
         directed: If false, returns all edges among the sampled nodes, not only those followed.
         disjoint: Grows a separate subgraph from each seed.
-        temporal_strategy: `"uniform"` draws from all edges in time, `"last"` from the latest.
+        temporal_strategy: `"uniform"` draws from all edges in time, and `"last"` from the latest
+            `num_neighbors` of them.
         return_edge_id: If false, `edge_id` is `None`.
 
     Returns:
-        `(row, col, node_id, edge_id, nodes_per_hop, edges_per_hop)`. `row` and `col` are positions
-        in `node_id`, which starts with the seeds and, with `disjoint`, has the rows (seed position,
-        node). `edge_id` holds positions in the given `col`.
+        `(row, col, node_id, edge_id, nodes_per_hop, edges_per_hop)`. `node_id` holds the seeds and
+        then the other nodes as they were found; with `disjoint`, as rows (seed position, node).
+        `row` and `col` are the positions in it of each edge's expanded node and of its neighbour.
+        `edge_id` holds positions in the given `col`, by hop and then by expanded node. The counts
+        are of the seeds and each hop's new nodes, and of each hop's edges.
+
+    Raises:
+        RuntimeError: For a bad id, offset, weight or order of times that it reads. Also for times
+            without what they need, and for `seed_time` or `"last"` without times.
+
+    Examples:
+        >>> rowptr, col = torch.tensor([0, 2, 3, 5, 5]), torch.tensor([2, 1, 2, 0, 3])
+        >>> sample = neighbor_sample(rowptr, col, torch.tensor([1, 0]), num_neighbors=[-1, -1])
+        >>> sample[:2]
+        (tensor([0, 1, 1, 2, 2]), tensor([2, 2, 0, 1, 3]))
+        >>> sample[2:]
+        (tensor([1, 0, 2, 3]), tensor([2, 0, 1, 3, 4]), [2, 1, 1], [3, 2])
     """
     if not torch.jit.is_scripting():
         num_neighbors = _as_fanouts("neighbor_sample", "num_neighbors", num_neighbors)
@@ -93,6 +110,18 @@ def hetero_neighbor_sample(
     The edge type `(src, relation, dst)` expands `src` nodes, or `dst` nodes with `csc`. Either way
     `row` holds positions in `node_id[src]` and `col` in `node_id[dst]`. A type that a dictionary of
     times or weights leaves out is sampled without them. The results have an entry for every type.
+
+    Raises:
+        RuntimeError: As for `neighbor_sample`, and if `col_dict` or the fan-outs lack an edge type,
+            or the lists of fan-outs differ in length.
+
+    Examples:
+        >>> buys = "user", "buys", "item"
+        >>> graph = {buys: torch.tensor([0, 1, 3])}, {buys: torch.tensor([5, 7, 6])}
+        >>> seeds = {"user": torch.tensor([1])}
+        >>> row, col, node_id, *_ = hetero_neighbor_sample(*graph, seeds, {buys: [-1]})
+        >>> row[buys], col[buys], node_id["item"]
+        (tensor([0, 0]), tensor([0, 1]), tensor([7, 6]))
     """
     edge_types = {key_of(edge_type): edge_type for edge_type in rowptr_dict}
 

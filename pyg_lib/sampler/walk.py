@@ -16,17 +16,33 @@ def random_walk(
 ) -> Tensor:
     """Walks `walk_length` steps from each seed. A walk stays at a node without out-edges.
 
+    The first step is uniform. From then on, an edge has node2vec's weight:
+
+        1 / p   back to the previous node
+        1       to a node that the previous node has an edge to
+        1 / q   to any other
+
     Args:
         rowptr: [N + 1], the offsets of each node's edges in `col`.
         col: [E], the node that each edge leads to.
         seed: [S], the start nodes.
         walk_length: The number of steps.
-        p: node2vec's return parameter: a step back to the previous node has weight `1 / p`.
-        q: node2vec's in-out parameter: a step to a node that the previous node has no edge to
-            has weight `1 / q`.
+        p: The return parameter.
+        q: The in-out parameter.
 
     Returns:
         [S, walk_length + 1], the visited nodes, starting with the seed.
+
+    Raises:
+        RuntimeError: For a bad id or offset that it reads, a negative `walk_length`, or a `p` or
+            `q` that is not positive and finite.
+
+    Examples:
+        On the path 0 → 1 → 2:
+
+        >>> rowptr, col = torch.tensor([0, 1, 2, 2]), torch.tensor([1, 2])
+        >>> random_walk(rowptr, col, torch.tensor([0, 1]), walk_length=3).tolist()
+        [[0, 1, 2, 2], [1, 2, 2, 2]]
     """
     if not torch.jit.is_scripting():
         walk_length = as_count("random_walk", "walk_length", walk_length)

@@ -44,6 +44,19 @@ def _is_ours(kind):
     return kind.__module__.partition(".")[0] == "pyg_lib"
 
 
+def members(kind):
+    """What our own classes give to `kind`. What torch and PyG give it is theirs to change."""
+    ours = [base for base in kind.__mro__ if _is_ours(base)]
+    keys = {key for base in ours for key in (*vars(base), *inspect.get_annotations(base))}
+    public = sorted(key for key in keys if key == "__init__" or not key.startswith("_"))
+    found = {key: getattr(kind, key, None) for key in public}
+    return {key: member for key, member in found.items() if not is_generated(member, kind)}
+
+
+def foreign_base(kind):
+    return next(base for base in kind.__mro__ if not _is_ours(base))
+
+
 def _signature(function):
     """Without annotations, which print differently in each version of Python."""
     parameters = inspect.signature(function).parameters.values()
@@ -55,17 +68,9 @@ def _describe(name, value):
         yield f"{name}{_signature(value)}"
         return
     kind = value if inspect.isclass(value) else type(value)
-    foreign = next(base for base in kind.__mro__ if not _is_ours(base))
-    yield f"class {name}({foreign.__name__})" if kind is value else name
-    # What torch and PyG give their subclasses is theirs to change.
-    ours = [base for base in kind.__mro__ if _is_ours(base)]
-    members = {key for base in ours for key in (*vars(base), *inspect.get_annotations(base))}
-    for key in sorted(key for key in members if key == "__init__" or not key.startswith("_")):
-        member = getattr(kind, key, None)
-        if not inspect.isfunction(member):
-            yield f"    {key}"
-        elif not is_generated(member, kind):
-            yield f"    {key}{_signature(member)}"
+    yield f"class {name}({foreign_base(kind).__name__})" if kind is value else name
+    for key, member in members(kind).items():
+        yield f"    {key}{_signature(member) if inspect.isfunction(member) else ''}"
 
 
 def describe():

@@ -41,7 +41,7 @@ def graph_attention(
 ) -> Any:
     """Each destination's sum of its sources' values, weighted by a softmax over its edges.
 
-    For an edge e from s to d, and in each head, with ``k = key[s] + edge_key[e]``::
+    For an edge e from s to d, and in each head, with `k = key[s] + edge_key[e]`:
 
         f[e] = query[d] · k                        # "dot"
         f[e] = leaky_relu(query[d] + k)            # "additive"
@@ -62,14 +62,15 @@ def graph_attention(
         att: [H, C], for "gatv2" alone.
         scale: By default 1 / sqrt(C) for "dot", and else 1.
         negative_slope: Of `leaky_relu`.
-        edge_key: [E, H, C], or [E, H].
-        edge_value: [E, H, D].
+        edge_key: Features of the edges, [E, H, C] or [E, H].
+        edge_value: Features of the edges, [E, H, D].
         edge_score: [E, H]. An entry of -inf masks its edge.
-        edge_weight: [E, H].
+        edge_weight: [E, H], applied after the softmax.
         edge_type: Any integers, [E]. Each destination then has a softmax for each of them.
-        dropout: The probability of dropping a weight. Pass 0 outside of training.
+        dropout: The probability of dropping a weight. Pass 0 outside of training. It drops what
+            `torch.dropout` would from [E, H], so a seed gives PyG's result.
         return_weights: Whether to return `weights` too: [E, H], in the order of the edges, before
-            `edge_weight` and dropout.
+            `edge_weight` and dropout. The result can be differentiated by them.
 
     Returns:
         [destinations, H, D], or that and the weights.
@@ -78,7 +79,7 @@ def graph_attention(
         RuntimeError: If a shape, dtype or device does not fit, or an id names no node.
         ValueError: For an unknown score, a missing `att`, or a dropout outside [0, 1].
 
-    Example:
+    Examples:
         >>> x = torch.tensor([[[0.0]], [[2.0]], [[4.0]]])
         >>> edge_index = torch.tensor([[1, 2], [0, 0]])
         >>> graph_attention(x, x, x, edge_index).flatten()

@@ -24,7 +24,9 @@ _kind_of = operator.attrgetter("dtype", "device", "layout", "ndim")
 def grouped_matmul(
     inputs: list[Tensor], others: list[Tensor], biases: list[Tensor] | None = None
 ) -> list[Tensor]:
-    """Computes ``inputs[i] @ others[i] + biases[i]`` for all i at once.
+    """Multiplies two lists of matrices at once, each pair with sizes of its own.
+
+        out[i] = inputs[i] @ others[i] + biases[i]
 
     Args:
         inputs: Matrices [N_i, K_i] of one dtype on one device.
@@ -33,6 +35,15 @@ def grouped_matmul(
 
     Returns:
         The products, [N_i, M_i], each with memory of its own.
+
+    Raises:
+        RuntimeError: If the lists differ in length, or a shape, dtype or device does not fit.
+
+    Examples:
+        >>> inputs = [torch.ones(1, 2), torch.ones(2, 3)]
+        >>> others = [torch.ones(2, 2), torch.ones(3, 1)]
+        >>> [out.tolist() for out in grouped_matmul(inputs, others)]
+        [[[2.0, 2.0]], [[3.0], [3.0]]]
     """
     if not torch.jit.is_scripting():
         return _grouped_matmul(inputs, others, biases)

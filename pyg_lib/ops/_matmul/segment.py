@@ -21,12 +21,12 @@ from pyg_lib.ops._sort.ids import prepare_ptr
 def segment_matmul(
     inputs: Tensor, ptr: Tensor, other: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """Multiplies each row by its type's matrix.
+    """Multiplies each row by its type's matrix, for rows that are sorted by type.
 
-    ``out[ptr[t]:ptr[t + 1]] = inputs[ptr[t]:ptr[t + 1]] @ other[t] + bias[t]``
+        out[ptr[t]:ptr[t + 1]] = inputs[ptr[t]:ptr[t + 1]] @ other[t] + bias[t]
 
     Args:
-        inputs: The rows, sorted by type, [N, K].
+        inputs: The rows, [N, K].
         ptr: Non-decreasing offsets from 0 to N, [T + 1], int32 or int64, on the CPU or
             on the device of `inputs`.
         other: One matrix for each type, [T, K, M].
@@ -34,6 +34,14 @@ def segment_matmul(
 
     Returns:
         The products, [N, M].
+
+    Raises:
+        RuntimeError: If `ptr` holds no such offsets, or a shape, dtype or device does not fit.
+
+    Examples:
+        >>> inputs, other = torch.tensor([[1.0], [2.0], [3.0]]), torch.tensor([[[1.0]], [[10.0]]])
+        >>> segment_matmul(inputs, torch.tensor([0, 1, 3]), other).tolist()
+        [[1.0], [20.0], [30.0]]
     """
     if not torch.jit.is_scripting():
         return _eager(None, inputs, other, bias, ptr)
@@ -43,7 +51,7 @@ def segment_matmul(
 def segment_outer(a: Tensor, ptr: Tensor, b: Tensor) -> Tensor:
     """Sums the outer products of each type's rows: the weight gradient of `segment_matmul`.
 
-    ``out[t] = a[ptr[t]:ptr[t + 1]].T @ b[ptr[t]:ptr[t + 1]]``
+        out[t] = a[ptr[t]:ptr[t + 1]].T @ b[ptr[t]:ptr[t + 1]]
 
     Args:
         a: Rows sorted by type, [N, K].
@@ -52,6 +60,14 @@ def segment_outer(a: Tensor, ptr: Tensor, b: Tensor) -> Tensor:
 
     Returns:
         The sums, [T, K, M]; zeros for a type with no rows.
+
+    Raises:
+        RuntimeError: As for `segment_matmul`.
+
+    Examples:
+        >>> a = torch.tensor([[1.0], [2.0], [3.0]])
+        >>> segment_outer(a, torch.tensor([0, 1, 3]), torch.ones(3, 2)).tolist()
+        [[[1.0, 1.0]], [[5.0, 5.0]]]
     """
     if not torch.jit.is_scripting():
         return _outer(a, ptr, b)

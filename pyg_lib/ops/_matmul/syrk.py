@@ -24,7 +24,7 @@ from pyg_lib.ops._sort.ids import prepare_ptr
 def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
     """The Gram matrix of each type's rows.
 
-    ``out[t] = x[ptr[t]:ptr[t + 1]].T @ x[ptr[t]:ptr[t + 1]]``
+        out[t] = x[ptr[t]:ptr[t + 1]].T @ x[ptr[t]:ptr[t + 1]]
 
     Args:
         x: Rows sorted by type, [N, K].
@@ -32,6 +32,14 @@ def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
 
     Returns:
         The symmetric matrices, [T, K, K]; zeros for a type with no rows.
+
+    Raises:
+        RuntimeError: As for `segment_matmul`.
+
+    Examples:
+        >>> x = torch.tensor([[1.0, 2.0], [1.0, 0.0], [0.0, 3.0]])
+        >>> segment_syrk(x, torch.tensor([0, 1, 3])).tolist()
+        [[[1.0, 2.0], [2.0, 4.0]], [[1.0, 0.0], [0.0, 9.0]]]
     """
     if not torch.jit.is_scripting():
         return _segment(x, ptr)
@@ -41,7 +49,9 @@ def segment_syrk(x: Tensor, ptr: Tensor) -> Tensor:
 def batched_syrk(
     a: Tensor, c: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, shift: float = 0.0
 ) -> Tensor:
-    """``alpha * a @ a.mT + beta * c + shift * identity``, rounded once.
+    """The Gram matrices of a stack, scaled and with addends, and rounded once.
+
+        out = alpha * a @ a.mT + beta * c + shift * identity
 
     Args:
         a: The matrices, [T, N, K]. They may be transposed at no cost.
@@ -52,6 +62,13 @@ def batched_syrk(
 
     Returns:
         The symmetric matrices, [T, N, N].
+
+    Raises:
+        RuntimeError: If `a` is not floating-point, or a shape, dtype or device does not fit.
+
+    Examples:
+        >>> batched_syrk(torch.tensor([[[1.0], [2.0]]]), alpha=10, shift=1).tolist()
+        [[[11.0, 20.0], [20.0, 41.0]]]
     """
     if not torch.jit.is_scripting():
         factors = _as_float("alpha", alpha), _as_float("beta", beta), _as_float("shift", shift)

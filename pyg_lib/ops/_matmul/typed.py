@@ -33,7 +33,7 @@ def typed_matmul(
 ) -> Tensor:
     """Multiplies each row by its type's matrix, without sorting the rows themselves.
 
-    ``out[i] = x[i] @ weight[types[i]] + bias[types[i]]``
+        out[i] = x[i] @ weight[types[i]] + bias[types[i]]
 
     Args:
         x: The rows, in any order, [N, K].
@@ -43,6 +43,14 @@ def typed_matmul(
 
     Returns:
         The products, [N, M].
+
+    Raises:
+        RuntimeError: If a type is out of range, or a shape, dtype or device does not fit.
+
+    Examples:
+        >>> x, weight = torch.tensor([[1.0], [2.0], [3.0]]), torch.tensor([[[1.0]], [[10.0]]])
+        >>> typed_matmul(x, torch.tensor([1, 0, 1]), weight).tolist()
+        [[10.0], [2.0], [30.0]]
     """
     if not torch.jit.is_scripting():
         return _typed_matmul(x, types, weight, bias)

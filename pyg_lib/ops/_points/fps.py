@@ -15,11 +15,22 @@ def fps(src: Tensor, ptr: Tensor, ratio: float = 0.5, random_start: bool = True)
     Args:
         src: The points, [N, D] or [N].
         ptr: The offsets of the examples, [B + 1].
-        ratio: In (0, 1]. An example of n points gives ``ceil(n * ratio)``.
-        random_start: Whether an example starts at a random point, and not at its first.
+        ratio: An example of n points gives `ceil(n * ratio)`. A count that only the rounding of
+            `ratio` lifts above a whole number is that number: 732 points at 100 / 732 give 100.
+        random_start: Whether an example starts at a random point, and not at its first. That
+            follows `torch.manual_seed`.
 
     Returns:
         Distinct rows of `src`, example after example, in the order taken. Ties go to the lowest.
+
+    Raises:
+        RuntimeError: If a point is not finite, `ratio` is outside (0, 1], or `ptr` holds no
+            non-decreasing offsets from 0 to N.
+
+    Examples:
+        >>> src = torch.tensor([0.0, 1.0, 4.0, 9.0])
+        >>> fps(src, torch.tensor([0, 4]), ratio=0.75, random_start=False)
+        tensor([0, 3, 2])
     """
     return torch.ops.pyg.fps(src, ptr, ratio, random_start)
 

@@ -29,6 +29,16 @@ def graclus_cluster(rowptr: Tensor, col: Tensor, weight: Tensor | None = None) -
 
     Returns:
         For each node the lower id of its pair, or its own if it stays alone, [N].
+
+    Raises:
+        RuntimeError: If `rowptr` holds no non-decreasing offsets from 0 to E, a target is no node,
+            or a shape, dtype or device does not fit.
+
+    Examples:
+        Node 0 and node 2 are neighbours:
+
+        >>> graclus_cluster(torch.tensor([0, 1, 1, 2]), torch.tensor([2, 0]))
+        tensor([0, 1, 0])
     """
     return torch.ops.pyg.graclus_cluster(rowptr, col, weight)
 

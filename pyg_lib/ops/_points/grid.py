@@ -20,8 +20,12 @@ def grid_cluster(
 ) -> Tensor:
     """Numbers the cells of a grid, with axis 0 running fastest, and finds each point's cell.
 
+        cell = floor((pos - start) / size)
+        count = floor((end - start) / size) + 1
+        out = cell[:, 0] + count[0] * (cell[:, 1] + count[1] * (...))
+
     Args:
-        pos: The points, [N, D] or [N]. They must be finite.
+        pos: The points, [N, D] or [N].
         size: The sides of a cell, [D].
         start: The low corner of the grid, [D]. By default that of the points.
         end: Its high corner, likewise.
@@ -29,6 +33,15 @@ def grid_cluster(
     Returns:
         The cells, [N]. Empty cells keep their numbers. The cells go on beyond the grid, where
         they have higher numbers than any within it.
+
+    Raises:
+        RuntimeError: If a `size` is not positive, the grid has 2⁶³ cells or more, or a point is not
+            finite or so far off that its number would not fit int64.
+
+    Examples:
+        >>> pos = torch.tensor([[0.0, 0.0], [0.5, 0.5], [2.0, 0.0], [0.0, 1.0]])
+        >>> grid_cluster(pos, size=torch.tensor([1.0, 1.0]))
+        tensor([0, 0, 2, 3])
     """
     return torch.ops.pyg.grid_cluster(pos, size, start, end)
 

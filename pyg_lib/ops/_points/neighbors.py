@@ -36,6 +36,14 @@ def knn(
     Returns:
         Rows of `y` above rows of `x`, [2, E]: by query, then nearest first, then by index. If
         ``y[i]`` equals ``x[i]``, that row is the query's first.
+
+    Raises:
+        RuntimeError: If `k` is negative, the clouds differ in D, dtype or device, or offsets come
+            for only one of them, decrease or do not run from 0 to its number of rows.
+
+    Examples:
+        >>> knn(torch.tensor([0.0, 1.0, 4.0]), torch.tensor([3.0, 0.0]), k=2).tolist()
+        [[0, 0, 1, 1], [2, 1, 0, 1]]
     """
     if not torch.jit.is_scripting():
         k = as_count("knn", "k", k)
@@ -67,6 +75,14 @@ def radius(
     Returns:
         Rows of `y` above rows of `x`, [2, E]: by query, then nearest first, then by index. If
         ``y[i]`` equals ``x[i]``, that row is the query's first.
+
+    Raises:
+        RuntimeError: If `r` or `max_num_neighbors` is negative, and for clouds or offsets that
+            `knn` refuses.
+
+    Examples:
+        >>> radius(torch.tensor([0.0, 1.0, 4.0]), torch.tensor([3.0, 0.0]), r=2.0).tolist()
+        [[0, 1, 1], [2, 0, 1]]
     """
     if not torch.jit.is_scripting():
         max_num_neighbors = as_count("radius", "max_num_neighbors", max_num_neighbors)
@@ -88,6 +104,14 @@ def nearest(
 
     Returns:
         Rows of `y`, [N].
+
+    Raises:
+        RuntimeError: If an example has queries but no point, and for clouds or offsets that `knn`
+            refuses.
+
+    Examples:
+        >>> nearest(torch.tensor([0.0, 1.0, 4.0]), torch.tensor([3.0, 0.0]))
+        tensor([1, 1, 0])
     """
     return torch.ops.pyg.nearest(x, y, ptr_x, ptr_y)
 

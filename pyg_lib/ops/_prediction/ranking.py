@@ -34,7 +34,7 @@ def link_ranks(
 ) -> Tensor:
     """The rank of each edge's destination among all destinations, by their `link_scores`.
 
-    ``1 + (rivals that score higher) + (rivals that score the same) / 2``
+        rank = 1 + (rivals that score higher) + (rivals that score the same) / 2
 
     A rival that scores NaN counts as higher, and an edge that scores NaN comes last. To rank the
     sources, swap `src` and `dst`, and flip `edge_index` and `exclude`. Synchronises a GPU.
@@ -51,6 +51,18 @@ def link_ranks(
 
     Returns:
         The ranks in float64, [E]. The best is 1.
+
+    Raises:
+        RuntimeError: As for `link_scores`.
+        ValueError: If an argument lacks one that it comes with.
+
+    Examples:
+        >>> src, dst = torch.ones(1, 1), torch.tensor([[3.0], [2.0], [2.0]])
+        >>> edge_index, known = torch.tensor([[0], [1]]), torch.tensor([[0], [0]])
+        >>> link_ranks(src, dst, edge_index).tolist()
+        [2.5]
+        >>> link_ranks(src, dst, edge_index, exclude=known).tolist()
+        [1.5]
     """
     if not torch.jit.is_scripting():
         return _ranks(*_detached(src, dst, edge_index, relation), edge_type, exclude, exclude_type)
@@ -86,6 +98,15 @@ def top_links(
     Returns:
         The scores, in float32 or float64 and without a gradient, and the destinations, both [Q, k].
         One that scores NaN or -inf is never returned. Places that stay empty hold -inf and -1.
+
+    Raises:
+        RuntimeError: As for `link_scores`, and for a negative `k`.
+        ValueError: If an argument lacks one that it comes with.
+
+    Examples:
+        >>> src, dst = torch.ones(1, 1), torch.tensor([[3.0], [1.0], [2.0]])
+        >>> top_links(src, dst, torch.tensor([0]), k=3, exclude=torch.tensor([[0], [0]]))
+        (tensor([[2., 1., -inf]]), tensor([[ 2,  1, -1]]))
     """
     if not torch.jit.is_scripting():
         given = *_detached(src, dst, source, relation), edge_type, exclude, exclude_type

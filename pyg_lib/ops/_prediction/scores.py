@@ -34,7 +34,7 @@ def link_scores(
 ) -> Tensor:
     """The dot product of each edge's ends, or with `relation` its DistMult score.
 
-    ``(src[edge_index[0]] * relation[edge_type] * dst[edge_index[1]]).sum(1)``
+        scores = (src[edge_index[0]] * relation[edge_type] * dst[edge_index[1]]).sum(1)
 
     Neither pass makes a row for each edge. It synchronises a GPU once, to raise for a bad id,
     except in a CUDA graph.
@@ -48,6 +48,17 @@ def link_scores(
 
     Returns:
         The scores, [E].
+
+    Raises:
+        RuntimeError: If an id is out of range, or a shape, dtype or device does not fit.
+        ValueError: If `relation` or `edge_type` comes without the other.
+
+    Examples:
+        >>> z, edge_index = torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.tensor([[0, 1], [1, 1]])
+        >>> link_scores(z, z, edge_index)
+        tensor([11., 25.])
+        >>> link_scores(z, z, edge_index, torch.tensor([[1.0, -1.0]]), torch.tensor([0, 0]))
+        tensor([-5., -7.])
     """
     if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the test.
         if not is_intercepted():

@@ -20,28 +20,68 @@ _OPERATORS = {
 def sampled_add(
     left: Tensor, right: Tensor, left_index: Tensor | None = None, right_index: Tensor | None = None
 ) -> Tensor:
-    """``left[left_index] + right[right_index]``. An absent index takes all rows."""
+    """Adds the rows that two indices pick.
+
+        result = left[left_index] + right[right_index]
+
+    Args:
+        left: [L, F].
+        right: [R, F], with the dtype and device of `left`.
+        left_index: Rows of `left`, [N]. By default all.
+        right_index: Rows of `right`, likewise.
+
+    Returns:
+        The sums, [N, F].
+
+    Raises:
+        RuntimeError: If an index names no row, or the picked rows differ in shape, dtype or device.
+
+    Examples:
+        >>> left, right = torch.tensor([[6], [8]]), torch.tensor([[1], [2], [4]])
+        >>> sampled_add(left, right, torch.tensor([1, 1, 0])).tolist()
+        [[9], [10], [10]]
+    """
     return torch.ops.pyg.sampled_op(left, right, left_index, right_index, "add")
 
 
 def sampled_sub(
     left: Tensor, right: Tensor, left_index: Tensor | None = None, right_index: Tensor | None = None
 ) -> Tensor:
-    """``left[left_index] - right[right_index]``. An absent index takes all rows."""
+    """`left[left_index] - right[right_index]`, with the shapes and errors of `sampled_add`.
+
+    Examples:
+        >>> left, right = torch.tensor([[6], [8]]), torch.tensor([[1], [2], [4]])
+        >>> sampled_sub(left, right, torch.tensor([1, 1, 0])).tolist()
+        [[7], [6], [2]]
+    """
     return torch.ops.pyg.sampled_op(left, right, left_index, right_index, "sub")
 
 
 def sampled_mul(
     left: Tensor, right: Tensor, left_index: Tensor | None = None, right_index: Tensor | None = None
 ) -> Tensor:
-    """``left[left_index] * right[right_index]``. An absent index takes all rows."""
+    """`left[left_index] * right[right_index]`, with the shapes and errors of `sampled_add`.
+
+    Examples:
+        >>> left, right = torch.tensor([[6], [8]]), torch.tensor([[1], [2], [4]])
+        >>> sampled_mul(left, right, torch.tensor([1, 1, 0])).tolist()
+        [[8], [16], [24]]
+    """
     return torch.ops.pyg.sampled_op(left, right, left_index, right_index, "mul")
 
 
 def sampled_div(
     left: Tensor, right: Tensor, left_index: Tensor | None = None, right_index: Tensor | None = None
 ) -> Tensor:
-    """``left[left_index] / right[right_index]``. An absent index takes all rows."""
+    """`left[left_index] / right[right_index]`, with the shapes and errors of `sampled_add`.
+
+    Integers give floats.
+
+    Examples:
+        >>> left, right = torch.tensor([[6], [8]]), torch.tensor([[1], [2], [4]])
+        >>> sampled_div(left, right, torch.tensor([1, 1, 0])).tolist()
+        [[8.0], [4.0], [1.5]]
+    """
     return torch.ops.pyg.sampled_op(left, right, left_index, right_index, "div")
 
 

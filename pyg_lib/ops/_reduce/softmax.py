@@ -10,9 +10,25 @@ from pyg_lib.ops._reduce.grouping import Grouping, by_index, by_offsets
 
 
 def softmax_csr(src: Tensor, ptr: Tensor, dim: int = 0) -> Tensor:
-    """The softmax over each range of `ptr` along `dim`. Positions in no range get 0.
+    """The softmax over each range of `ptr` along `dim`.
 
-    So does a range that is all -inf. One with a NaN or +inf is all NaN, as in torch.
+        result[ptr[s]:ptr[s + 1]] = softmax(src[ptr[s]:ptr[s + 1]])
+
+    Args:
+        src: Floats in any shape, with N positions along `dim`.
+        ptr: Non-decreasing offsets in [0, N], [S + 1].
+        dim: The axis of the ranges.
+
+    Returns:
+        The shape of `src`. Positions in no range get 0, and so does a range that is all -inf. One
+        with a NaN or +inf is all NaN, as in torch.
+
+    Raises:
+        RuntimeError: As for `segment_csr`, and if `src` is not floating-point.
+
+    Examples:
+        >>> softmax_csr(torch.tensor([1.0, 3.0, 5.0]).log(), torch.tensor([0, 2, 3]))
+        tensor([0.2500, 0.7500, 1.0000])
     """
     return torch.ops.pyg.softmax_csr(src, ptr, dim)
 
@@ -20,14 +36,38 @@ def softmax_csr(src: Tensor, ptr: Tensor, dim: int = 0) -> Tensor:
 def scatter_softmax(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
 ) -> Tensor:
-    """The softmax over each slot. The index is as for `scatter`. All -inf gives zeros."""
+    """The softmax over each slot. The arguments are those of `scatter`.
+
+        result[i] = exp(src[i]) / sum(exp(src[j]) for j with index[j] == index[i])
+
+    Returns:
+        The shape of `src`. A slot that is all -inf gives zeros.
+
+    Raises:
+        RuntimeError: As for `scatter`.
+        ValueError: If `src` is not floating-point.
+
+    Examples:
+        >>> scatter_softmax(torch.tensor([1.0, 5.0, 3.0]).log(), torch.tensor([0, 1, 0]))
+        tensor([0.2500, 1.0000, 0.7500])
+    """
     return _by_index("scatter_softmax", src, index, dim, None, dim_size).softmax(src)
 
 
 def scatter_log_softmax(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None, eps: float = 1e-12
 ) -> Tensor:
-    """The logarithm of `scatter_softmax`, with `eps` added to each slot's shifted sum."""
+    """The logarithm of `scatter_softmax`, with its shapes and errors.
+
+        shifted[i] = src[i] - max(src[j] for j with index[j] == index[i])
+        result[i] = shifted[i] - log(eps + sum(exp(shifted[j]) for those j))
+
+    A slot that is all -inf stays so.
+
+    Examples:
+        >>> scatter_log_softmax(torch.tensor([1.0, 5.0, 1.0]), torch.tensor([0, 1, 0]))
+        tensor([-0.6931,  0.0000, -0.6931])
+    """
     grouping = _by_index("scatter_log_softmax", src, index, dim, None, dim_size)
     shifted = src - grouping.spread(widened(grouping.peak(src)))
     sums = grouping.sum(shifted.exp())
@@ -42,7 +82,21 @@ def scatter_logsumexp(
     dim_size: int | None = None,
     eps: float = 1e-12,
 ) -> Tensor:
-    """The log of each slot's summed exponentials. An empty slot keeps `out`'s value, or is 0."""
+    """The log of each slot's summed exponentials. Arguments and shapes are those of `scatter`.
+
+        peak[s] = max(src[i] for i with index[i] == s)
+        result[s] = peak[s] + log(eps + sum(exp(src[i] - peak[s]) for those i))
+
+    An empty slot is 0, or keeps its value in `out`. The other values of `out` are overwritten.
+
+    Raises:
+        RuntimeError: As for `scatter`.
+        ValueError: If `src` is not floating-point.
+
+    Examples:
+        >>> scatter_logsumexp(torch.tensor([1.0, 5.0, 1.0]), torch.tensor([0, 2, 0]))
+        tensor([1.6931, 0.0000, 5.0000])
+    """
     grouping = _by_index("scatter_logsumexp", src, index, dim, out, dim_size)
     shift = widened(grouping.peak(src)).nan_to_num()
     sums = grouping.sum((src - grouping.spread(shift)).exp_())
@@ -59,7 +113,21 @@ def scatter_std(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """Each slot's standard deviation, as a new tensor. `out` has the squared deviations added."""
+    """Each slot's standard deviation. Arguments and shapes are those of `scatter`.
+
+        squares[s] = out[s] + sum((src[i] - mean[s]) ** 2 for i with index[i] == s)
+        result[s] = sqrt(squares[s] / max(count[s] - unbiased, 1))
+
+    The result is always a new tensor. A given `out` becomes `squares`.
+
+    Raises:
+        RuntimeError: As for `scatter`.
+        ValueError: If `src` is not floating-point.
+
+    Examples:
+        >>> scatter_std(torch.tensor([1.0, 5.0, 3.0]), torch.tensor([0, 1, 0]))
+        tensor([1.4142, 0.0000])
+    """
     grouping = _by_index("scatter_std", src, index, dim, out, dim_size)
     wide, lengths = widened(src), grouping.lengths()
     means = grouping.sum(wide) / lengths.clamp(min=1)

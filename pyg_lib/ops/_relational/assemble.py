@@ -25,24 +25,37 @@ def assemble(
     diagonal: bool = False,
     max_bytes: float = 4 * 2**30,
 ) -> Tensor:
-    """The matrix A with ``A @ x.flatten() == relational_matmul(x, plan, weight, ...).flatten()``.
+    """The linear map of `relational_matmul` as a sparse matrix A.
+
+        A @ x.flatten() == relational_matmul(x, plan, weight, edge_weight, reduce).flatten()
 
     A is detached: no gradient reaches `weight` or `edge_weight` through it. The first call with a
     plan finds its pattern, which synchronises a GPU. Later calls do not.
 
     Args:
         plan: The graph, with S sources and D destinations, on the device of `weight`.
-        weight: Float32 or float64. One matrix for each relation, [R, K, M]. Or the B blocks on the
-            diagonal of each, [R, B, K / B, M / B].
+        weight: One matrix for each relation, [R, K, M]. Or the B blocks on the diagonal of each,
+            [R, B, K / B, M / B]. Float32 or float64, also under autocast.
         edge_weight: A factor for each edge, [E], in the order that the plan was given them.
-        reduce: ``"sum"`` or ``"mean"``, as in `relational_matmul`.
-        diagonal: Whether to keep only what leads from each node to itself. That is stored for
-            every node, as zeros for one with no loop.
-        max_bytes: A matrix whose values and indices would take more is refused.
+        reduce: `"sum"` or `"mean"`, as in `relational_matmul`.
+        diagonal: Whether to keep only what leads from node i to node i. That is stored for every
+            i below min(S, D), as zeros for one with no loop.
+        max_bytes: The most that values and indices may take, or `math.inf`.
 
     Returns:
         [D * M, S * K]. BSR, with square blocks whose side is the greatest common divisor of the
         last two sizes of `weight`, or CSR if that is 1.
+
+    Raises:
+        RuntimeError: If a shape, dtype or device does not fit. Also for a matrix beyond
+            `max_bytes`, before it is allocated and with its size.
+        TypeError: If `plan` is no `RelationPlan`.
+        ValueError: For another `reduce`, or a negative `max_bytes`.
+
+    Examples:
+        >>> plan = RelationPlan(torch.tensor([[0, 1], [1, 0]]), torch.tensor([0, 1]), 2, (2, 2))
+        >>> assemble(plan, torch.tensor([[[1.0]], [[10.0]]])).to_dense().tolist()
+        [[0.0, 10.0], [1.0, 0.0]]
     """
     if not isinstance(plan, RelationPlan):
         raise TypeError(f"{_OP}: 'plan' must be a RelationPlan, but it is a {type(plan)}")

@@ -45,7 +45,8 @@ def relational_matmul(
 ) -> Tensor:
     """For each destination, adds up its reduced sources under each relation times that matrix.
 
-    ``out[d] = sum(reduce(edge_weight[e] * x[source[e]] for e into d under r) @ weight[r] for r)``
+        pair[d, r] = reduce(edge_weight[e] * x[source[e]] for e into d under r)
+        out[d] = sum(pair[d, r] @ weight[r] for r)
 
     Args:
         x: The source nodes, [S, K]. Or integers [S] that stand for one-hot rows. An extreme is
@@ -55,11 +56,25 @@ def relational_matmul(
             [R, B, K / B, M / B]. A diagonal matrix is K blocks of one entry, [R, K, 1, 1].
         edge_weight: A factor for each edge, [E], in the order that the plan was given them. Or
             [E, H] for H heads, each of which has the next M / H columns of the result.
-        reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``. A mean divides by the number of those
+        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. A mean divides by the number of those
             edges. Equal extremes share their gradient as in `torch.scatter_reduce`.
 
     Returns:
         The destination nodes, [D, M]; zeros for one with no edges.
+
+    Raises:
+        RuntimeError: If a shape, dtype or device does not fit the others or the plan.
+        TypeError: If `plan` is no `RelationPlan`.
+        ValueError: For an unknown `reduce`.
+
+    Examples:
+        Three nodes send to one, the first two under relation 0:
+
+        >>> edge_index, edge_type = torch.tensor([[0, 1, 2], [0, 0, 0]]), torch.tensor([0, 0, 1])
+        >>> plan = RelationPlan(edge_index, edge_type, 2, size=(3, 1))
+        >>> x, weight = torch.tensor([[1.0], [3.0], [5.0]]), torch.tensor([[[1.0]], [[10.0]]])
+        >>> relational_matmul(x, plan, weight, reduce="mean")  # (1 + 3) / 2 + 5 * 10
+        tensor([[52.]])
     """
     if not torch.jit.is_scripting():
         if not isinstance(plan, RelationPlan):

@@ -13,11 +13,18 @@ def index_sort(inputs: Tensor, max_value: int | None = None) -> tuple[Tensor, Te
     """Sorts a vector of integers, keeping equal ones in their order.
 
     Args:
-        inputs: The keys. Off the CPU, anything that `torch.sort` takes.
+        inputs: The keys, [N]. Off the CPU, anything that `torch.sort` takes.
         max_value: Not needed: the sort finds the keys' range itself.
 
     Returns:
         The keys in ascending order, and their positions in `inputs` as int64.
+
+    Raises:
+        RuntimeError: If `inputs` is on the CPU and is no vector of integers.
+
+    Examples:
+        >>> index_sort(torch.tensor([5, 2, 5, 1]))
+        (tensor([1, 2, 5, 5]), tensor([3, 1, 0, 2]))
     """
     if not inputs.is_cpu:
         values, order = torch.sort(inputs, stable=True)

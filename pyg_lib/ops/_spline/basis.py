@@ -20,7 +20,7 @@ _MOST_PRODUCTS = 1 << 40
 def spline_basis(
     pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int = 1
 ) -> tuple[Tensor, Tensor]:
-    """Evaluates the S = (degree + 1) ** D products of B-splines that reach each coordinate.
+    """Evaluates the products of uniform B-splines, one for each axis, that reach each coordinate.
 
     Args:
         pseudo: Coordinates in [0, 1], [E, D].
@@ -29,7 +29,16 @@ def spline_basis(
         degree: 1, 2 or 3.
 
     Returns:
-        The products, [E, S], and their control points, [E, S]. Axis 0 runs fastest in both.
+        The products, [E, S], and their control points, [E, S], with `S = (degree + 1) ** D`. Axis 0
+        runs fastest in both.
+
+    Raises:
+        RuntimeError: For a coordinate outside [0, 1], another degree, an open axis with fewer
+            control points than `degree`, or a shape, dtype or device that does not fit.
+
+    Examples:
+        >>> spline_basis(torch.tensor([[0.625]]), torch.tensor([3]), torch.tensor([True]))
+        (tensor([[0.7500, 0.2500]]), tensor([[1, 2]]))
     """
     if not torch.jit.is_scripting():
         degree = as_count("spline_basis", "degree", degree)

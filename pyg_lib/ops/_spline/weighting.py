@@ -34,7 +34,7 @@ _AXES = {
 def spline_weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
     """Multiplies each row by a blend of matrices.
 
-    ``out[e] = sum(basis[e, s] * x[e] @ weight[weight_index[e, s]] for s)``
+        out[e] = sum(basis[e, s] * x[e] @ weight[weight_index[e, s]] for s)
 
     Args:
         x: The rows, [E, I].
@@ -44,6 +44,14 @@ def spline_weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Ten
 
     Returns:
         The products, [E, O].
+
+    Raises:
+        RuntimeError: If a control point is out of range, or a shape, dtype or device does not fit.
+
+    Examples:
+        >>> x, weight = torch.tensor([[2.0]]), torch.tensor([[[0.0]], [[4.0]], [[8.0]]])
+        >>> spline_weighting(x, weight, torch.tensor([[0.75, 0.25]]), torch.tensor([[1, 2]]))
+        tensor([[10.]])
     """
     if not torch.jit.is_scripting():
         return _weighting(x, weight, basis, weight_index)
