@@ -14,7 +14,9 @@ _lock = threading.RLock()
 
 
 class Config:
-    """The switches, for the whole process. Each starts from the variable `PYG_LIB_<NAME>`.
+    """The switches, for the whole process. Assign to one, or `override` it for a block.
+
+    Each starts from the environment variable `PYG_LIB_<NAME>`.
 
     Attributes:
         backend: `"auto"` takes the native kernels where they run, else the pure-torch
@@ -30,13 +32,9 @@ class Config:
         ValueError: On setting an unknown value.
 
     Examples:
-        >>> config.fp32 = "fma"
-        >>> with config.override(fp32="3xtf32"):
-        ...     config.fp32
-        '3xtf32'
-        >>> config.fp32
-        'fma'
-        >>> config.fp32 = "auto"
+        >>> with config.override(fp32="fma", debug=True):
+        ...     config.fp32, config.debug
+        ('fma', True)
     """
 
     backend: str
