@@ -32,7 +32,8 @@ def method_docstrings(value):
     }
 
 
-@pytest.mark.parametrize("backend", ["native", pytest.param("reference", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize(("module", "name"), NAMES)
 def test_each_public_name_has_a_docstring_whose_examples_hold(module, name, backend, monkeypatch):
     monkeypatch.setattr(pyg_lib.home, "_chosen", None)  # An example sets it.
