@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -19,7 +20,8 @@ def test_it_names_the_backend_and_both_times(capsys):
     assert self_check.main() == 0
     output = capsys.readouterr().out
     assert "cpu: native, cpu" in output
-    assert "ms a step, plain loop" in output
+    for layer in "HeteroLinear", "HeteroConv":
+        assert re.search(rf"{layer} .*\n  cpu: pyg_lib .* ms a step, plain loop .* ok\n", output)
 
 
 @pytest.mark.slow
@@ -43,3 +45,14 @@ def test_a_wrong_gradient_fails_it(monkeypatch, capsys):
     monkeypatch.setattr(cpu, "segment_matmul_backward", lambda a, *rest: right(a * 1.01, *rest))
     assert self_check.main() == 1
     assert "MISMATCH" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_wrong_convolution_fails_it(monkeypatch, capsys):
+    def scaled(*arguments):
+        return {key: out * 1.01 for key, out in right(*arguments).items()}
+
+    right = pyg_lib.nn.HeteroConv.forward
+    monkeypatch.setattr(pyg_lib.nn.HeteroConv, "forward", scaled)
+    assert self_check.main() == 1
+    assert re.search(r"HeteroConv .*\n  cpu: .* MISMATCH", capsys.readouterr().out)
