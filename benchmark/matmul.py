@@ -11,10 +11,12 @@ from tqdm import tqdm
 
 import pyg_lib
 
-SUITES = ("shapes", "widths", "scaling", "grouped")
+SUITES = ("shapes", "widths", "random", "scaling", "grouped")
 
 
-def plan(suite: str, device: torch.device) -> Iterator[tuple[str, Callable[..., runs.Record]]]:
+def plan(
+    suite: str, device: torch.device, seed: int
+) -> Iterator[tuple[str, Callable[..., runs.Record]]]:
     """A suite's workloads by name, each waiting for its precision. A CPU gets smaller ones."""
     on_gpu = device.type == "cuda"
     if suite == "grouped":
@@ -24,6 +26,7 @@ def plan(suite: str, device: torch.device) -> Iterator[tuple[str, Callable[..., 
     chosen = {
         "shapes": [*workloads.LARGE, workloads.MINIBATCH] if on_gpu else workloads.CPU,
         "widths": workloads.width_sweep(1 << (28 if on_gpu else 21)),
+        "random": workloads.drawn(*((12, 1 << 28) if on_gpu else (4, 1 << 21)), seed),
         "scaling": workloads.scaling_sweep(*((1 << 21, 64) if on_gpu else (1 << 16, 16))),
     }
     for workload in chosen[suite]:
@@ -36,6 +39,7 @@ def main() -> None:
     parser.add_argument(
         "--precisions", nargs="+", choices=list(measure.DTYPES), help="default: all; fp32 on a CPU"
     )
+    parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
     arguments = parser.parse_args()
     device = command.start(arguments)
     on_gpu = device.type == "cuda"
@@ -50,7 +54,12 @@ def main() -> None:
         "autograd": measure.autograd_microseconds(device),
         "runs": [],
     }
-    jobs = [(s, p, *job) for s in arguments.suites for p in precisions for job in plan(s, device)]
+    jobs = [
+        (s, p, *job)
+        for s in arguments.suites
+        for p in precisions
+        for job in plan(s, device, arguments.seed)
+    ]
     for suite, precision, name, run in (progress := tqdm(jobs, leave=False)):
         progress.set_description(f"{name}, {precision}")
         results["runs"].append(
@@ -59,8 +68,6 @@ def main() -> None:
 
     print(report.tables(results))
     (arguments.out / "matmul.json").write_text(json.dumps(results, indent=1))
-    if "shapes" in arguments.suites:
-        report.chart(results, arguments.out / "matmul.png")
     print(f"\nThe results are in {arguments.out}.")
 
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import torch
 import torch_geometric.backend
 from cases import layers, models
-from harness import command, measure, report
+from harness import chart, command, measure, report
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -139,8 +139,9 @@ def main() -> None:
     options = device, arguments.compile, arguments.autocast
     runs = {name: run(cases[name](share), *options) for name in arguments.suites}
     results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
-    file = "models_autocast.json" if arguments.autocast else "models.json"
-    (arguments.out / file).write_text(json.dumps(results, indent=1))
+    file = arguments.out / ("models_autocast" if arguments.autocast else "models")
+    file.with_suffix(".json").write_text(json.dumps(results, indent=1))
+    chart.draw(results, file.with_suffix(".png"))
     columns = list(dict.fromkeys(name for row in runs.values() for name in row))
     rows = [
         {"model": name} | {column: cell(row.get(column), row["stock"]) for column in columns}

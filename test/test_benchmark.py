@@ -28,7 +28,7 @@ def test_the_generators_keep_every_row(script):
 
 
 @pytest.mark.slow
-def test_it_writes_a_table_json_and_a_chart(script, monkeypatch, tmp_path, capsys):
+def test_it_writes_a_table_and_json(script, monkeypatch, tmp_path, capsys):
     tiny = script.workloads.Workload("tiny", [5, 0, 9], 3, 7)
     monkeypatch.setattr(script.workloads, "CPU", [tiny])
     arguments = ["--device", "cpu", "--suites", "shapes", "grouped", "--out", str(tmp_path)]
@@ -39,7 +39,19 @@ def test_it_writes_a_table_json_and_a_chart(script, monkeypatch, tmp_path, capsy
     assert list(shapes["times"]) == ["ours", "mm loop", "_grouped_mm"]
     assert list(grouped["times"]) == ["ours", "linear loop"]
     assert "tiny |" in capsys.readouterr().out
-    assert (tmp_path / "matmul.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_random_shapes_follow_their_seed(script, monkeypatch, tmp_path, capsys):
+    drawn = script.workloads.drawn
+    assert drawn(3, 1 << 20, 1) == drawn(3, 1 << 20, 1) != drawn(3, 1 << 20, 2)
+    for _, sizes, k, m in drawn(50, 1 << 24, 0):
+        assert sum(sizes) * (k + m) == pytest.approx(1 << 24, rel=0.02)
+    monkeypatch.setattr(script.workloads, "drawn", lambda *_: drawn(2, 1 << 14, 0))
+    arguments = ["--device", "cpu", "--suites", "random", "--out", str(tmp_path)]
+    monkeypatch.setattr(sys, "argv", ["matmul.py", *arguments])
+    script.main()
+    assert "the random shapes over their floors" in capsys.readouterr().out
 
 
 def test_a_wrong_result_is_never_timed(script, monkeypatch, device):
@@ -134,6 +146,7 @@ def test_the_models_are_checked_before_they_are_timed(script, monkeypatch, tmp_p
     monkeypatch.setattr(sys, "argv", ["models.py", *arguments])
     models.main()
     assert list(json.loads((tmp_path / "models.json").read_text())["runs"]) == suites
+    assert (tmp_path / "models.png").read_bytes().startswith(b"\x89PNG")
     assert "with grouped dicts" in capsys.readouterr().out
     with pytest.raises(AssertionError, match="only one of the models gives gradient 0"):
         models.verify("", [None], [torch.zeros(1)])

@@ -1,5 +1,6 @@
 """The shapes that the benchmark runs."""
 
+import math
 import random
 from typing import NamedTuple
 
@@ -71,6 +72,27 @@ def width_sweep(elements: int) -> list[Workload]:
     """Rows of many widths, `elements` in the input and output together."""
     widths = [(w, w) for w in (16, 48, 96, 192, 256, 384, 512)] + [(512, 16), (16, 512), (75, 33)]
     return [Workload(f"{k} to {m}", zipf(elements // (k + m), 100), k, m) for k, m in widths]
+
+
+def drawn(count: int, elements: int, seed: int) -> list[Workload]:
+    """Random widths and types, so that the heuristics are judged on the space and not on a list."""
+    draw = random.Random(seed)
+
+    def log_uniform(least: int, most: int) -> int:
+        return round(least * (most / least) ** draw.random())
+
+    workloads = []
+    for _ in range(count):
+        step = draw.choice([1, 8, 32])  # Most widths in use are round, but not all.
+        k, m = (step * math.ceil(log_uniform(16, 768) / step) for _ in range(2))
+        rows = elements // (k + m)
+        types = log_uniform(2, min(8192, max(elements // (k * m), 2)))  # No more weights than rows.
+        spread = draw.uniform(0, 2)
+        shares = [draw.lognormvariate(0, spread) for _ in range(types)]
+        scale = rows / sum(shares)
+        sizes = [round(share * scale) for share in shares]
+        workloads.append(Workload(f"{k} to {m}, {types} types", sizes, k, m))
+    return workloads
 
 
 def scaling_sweep(rows: int, width: int) -> list[Workload]:

@@ -103,7 +103,10 @@ def matmul_rate(device: torch.device, precision: str) -> float:
     side = 8192 if device.type == "cuda" else 1024
     with using(precision) as dtype:
         a, b, out = torch.randn(3, side, side, device=device, dtype=dtype)
-        return 2 * side**3 / microseconds(lambda: torch.mm(a, b, out=out), device)
+        rate = 2 * side**3 / microseconds(lambda: torch.mm(a, b, out=out), device)
+    if precision == "fp32" and device.type == "cuda":  # Three TF32 products can pass plain FMA.
+        return max(rate, matmul_rate(device, "tf32") / 3)
+    return rate
 
 
 def _warm_up(call: Call, device: torch.device) -> int:

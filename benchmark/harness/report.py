@@ -1,8 +1,7 @@
-"""Turns the benchmark's results into tables and a chart."""
+"""Turns the benchmark's results into tables."""
 
 import statistics
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 
 from cases.workloads import LARGE
 
@@ -14,9 +13,9 @@ SETTINGS = ("one thread", "graph")
 PEERS = ("mm loop", "_grouped_mm", "linear loop")
 
 
-def floor(results: Record, run: Record, name: str, rate: float | None = None) -> float:
+def floor(results: Record, run: Record, name: str) -> float:
     """The least time to move each operand once or to do the arithmetic; thrice with backward."""
-    rate = rate or results["rates"][run["precision"]]
+    rate = results["rates"][run["precision"]]
     forward = max(run["bytes"] / results["bandwidth"], run["flops"] / rate)
     return forward if name == "forward" else 3 * forward
 
@@ -33,43 +32,17 @@ def tables(results: Record) -> str:
     for suite in dict.fromkeys(run["suite"] for run in results["runs"]):
         runs = [run for run in results["runs"] if run["suite"] == suite]
         parts.append(f"### {suite}\n\n" + markdown([_row(results, run) for run in runs]))
-    if means := [row for precision in results["rates"] for row in _means(results, precision)]:
-        parts.append("### the large shapes over their floors: mean (worst)\n\n" + markdown(means))
+    large = {workload.name for workload in LARGE}
+    for title, runs in {
+        "large": [run for run in results["runs"] if run["name"] in large],
+        "random": [run for run in results["runs"] if run["suite"] == "random"],
+    }.items():
+        groups = [[r for r in runs if r["precision"] == each] for each in results["rates"]]
+        if means := [_means(results, group) for group in groups if group]:
+            parts.append(
+                f"### the {title} shapes over their floors: mean (worst)\n\n" + markdown(means)
+            )
     return "\n\n".join(parts)
-
-
-def chart(results: Record, path: Path) -> None:
-    """Draws each contender's time over the floor for the shapes suite."""
-    from matplotlib.figure import Figure
-
-    shapes = [run for run in results["runs"] if run["suite"] == "shapes"]
-    precisions = list(dict.fromkeys(run["precision"] for run in shapes))
-    figure = Figure(figsize=(1 + 3.4 * len(precisions), 5.4), layout="constrained")
-    grid = figure.subplots(2, len(precisions), sharex=True, sharey=True, squeeze=False)
-    styles = {"ours": "#d1495b", "_grouped_mm": "#30638e", "mm loop": "#a0a0a0"}
-    for column, precision in enumerate(precisions):
-        runs = _large(results, precision) or [r for r in shapes if r["precision"] == precision]
-        for axes, name in zip(grid[:, column], PASSES, strict=True):
-            for place, (contender, colour) in enumerate(styles.items()):
-                for i, run in enumerate(runs):
-                    x, time = i + (place - 1) * 0.28, run["times"][contender].get(name)
-                    if time is None:
-                        axes.text(x, 1.1, "refused", rotation=90, ha="center", size=7, color=colour)
-                        continue
-                    label = "pyg_lib" if contender == "ours" else f"torch {contender}"
-                    axes.bar(x, time / floor(results, run, name), 0.28, color=colour, label=label)
-            axes.axhline(1, color="black", linewidth=0.8)
-            axes.set(title=f"{precision}, {name}", yscale="log", ylim=(0.4, 20))
-            axes.set_yticks([1, 2, 5, 10, 20], ["floor", "2×", "5×", "10×", "≥20×"])
-            axes.set_xticks(range(len(runs)), [r["name"] for r in runs], rotation=35, ha="right")
-            axes.minorticks_off()
-    handles, labels = grid[0, 0].get_legend_handles_labels()
-    legend = dict(zip(labels, handles, strict=True))
-    figure.legend(
-        legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False
-    )
-    figure.suptitle(f"segment_matmul on {results['device']}: time over the floor, lower is better")
-    figure.savefig(path, dpi=100)
 
 
 def _row(results: Record, run: Record) -> dict[str, str]:
@@ -89,27 +62,16 @@ def _row(results: Record, run: Record) -> dict[str, str]:
     return row | {name: f"{times['ours'][name]:,.0f}" for name in more}
 
 
-def _means(results: Record, precision: str) -> Iterator[dict[str, str]]:
-    runs = _large(results, precision)
-    floors: dict[str, float | None] = {precision: None}
-    # The floor of fp32 is that of plain FMA, which three TF32 products can pass.
-    if precision == "fp32" and "tf32" in results["rates"]:
-        floors["fp32, at a third of the TF32 rate"] = results["rates"]["tf32"] / 3
-    for label, rate in floors.items() if runs else ():
-        row = {"precision": label}
-        for name in PASSES + SETTINGS:
-            ratios = [_over_floor(results, run, name, rate) for run in runs]
-            row[name] = f"{statistics.geometric_mean(ratios):.2f} ({max(ratios):.2f})"
-        yield row
+def _means(results: Record, runs: list[Record]) -> dict[str, str]:
+    row = {"precision": runs[0]["precision"]}
+    for name in filter(runs[0]["times"]["ours"].__contains__, PASSES + SETTINGS):
+        ratios = [_over_floor(results, run, name) for run in runs]
+        row[name] = f"{statistics.geometric_mean(ratios):.2f} ({max(ratios):.2f})"
+    return row
 
 
-def _large(results: Record, precision: str) -> list[Record]:
-    names = {workload.name for workload in LARGE}
-    return [r for r in results["runs"] if r["name"] in names and r["precision"] == precision]
-
-
-def _over_floor(results: Record, run: Record, name: str, rate: float | None = None) -> float:
-    return run["times"]["ours"][name] / floor(results, run, name, rate)
+def _over_floor(results: Record, run: Record, name: str) -> float:
+    return run["times"]["ours"][name] / floor(results, run, name)
 
 
 def _pair(values: Iterable[float], spec: str = ".2f") -> str:
