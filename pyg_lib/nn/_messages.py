@@ -74,6 +74,16 @@ def read_messages(
     return Messages(source, destination, graph, edge_weight, num_dst, reduce)
 
 
+def check_edge_index(op: str, edge_type: object, ids: Tensor) -> None:
+    """Refuses the dense tensors that PyG does, whose error names no edge type."""
+    if ids.dim() != 2 or ids.shape[0] != 2 or ids.is_floating_point():
+        name = "'edge_index'" if edge_type is None else f"the 'edge_index' of {edge_type}"
+        raise ValueError(
+            f"{op}: {name} must hold integers in shape [2, edges], but it holds {ids.dtype} in "
+            f"shape {list(ids.shape)}"
+        )
+
+
 def _is_dense(tensor: Any) -> bool:
     """A subclass may compute in a way of its own, unless it is the compiler's stand-in."""
     is_plain = type(tensor) in _DENSE or (

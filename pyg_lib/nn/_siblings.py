@@ -21,14 +21,14 @@ from pyg_lib.nn._attention_siblings import AttentionSiblings
 from pyg_lib.nn._conv import Affine
 from pyg_lib.nn._dense import LINEARS
 from pyg_lib.nn._memo import Places, recall
-from pyg_lib.nn._messages import Messages
+from pyg_lib.nn._messages import Messages, check_edge_index
 from pyg_lib.nn._observers import HOOKS, has_global_hooks, has_gradient_hooks, own_hooks
-from pyg_lib.nn._passing import REDUCTIONS, STEP_HOOKS, STEPS
+from pyg_lib.nn._passing import REDUCTIONS, STEP_HOOKS, STEPS, Passing
 from pyg_lib.nn.gcn_conv import GCNConv, LGConv
 from pyg_lib.nn.gin_conv import GINConv
 from pyg_lib.nn.sage_conv import GraphConv, SAGEConv
 from pyg_lib.ops._aggregate.flat_sums import FlatSums, Sums
-from pyg_lib.ops._aggregate.joined import Parts
+from pyg_lib.ops._aggregate.parts import Parts
 from pyg_lib.ops._attention.flat_attention import FlatAttention
 from pyg_lib.ops._graph.record import BadGraph
 
@@ -217,6 +217,11 @@ def _run_alone(op: str, call: Call) -> Any:
         return call.layer(*call.args, **call.kwargs)
     except BadGraph as error:
         raise BadGraph(f"{op}: in {call.name}: {error}") from None
+    except (ValueError, RuntimeError, IndexError):
+        ids = call.args[1] if len(call.args) > 1 else call.kwargs.get("edge_index")
+        if isinstance(call.layer, Passing) and type(ids) is Tensor and ids.layout is torch.strided:
+            check_edge_index(op, call.name, ids)
+        raise
 
 
 def _normalized(outputs: dict[Hashable, Tensor]) -> dict[Hashable, list[Tensor]]:

@@ -13,7 +13,7 @@ from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.modes import are_plain, is_intercepted, without_default_device
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._messages import ID_DTYPES, is_matrix
+from pyg_lib.nn._messages import ID_DTYPES, check_edge_index, is_matrix
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS, Passing
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, upload
@@ -95,7 +95,7 @@ def read_batch(
     if len({x.device for x in xs}) > 1:
         return obstacles.SIZES
     edge_types = sorted(edge_index_dict, key=lambda each: numbers[each[-1]])
-    edges: list[Any] = [read_edges(edge_index_dict[each], xs[0]) for each in edge_types]
+    edges: list[Any] = [read_edges(op, each, edge_index_dict[each], xs[0]) for each in edge_types]
     if any(each is None for each in edges):
         return obstacles.TYPED_EDGES
     sources, destinations = ([numbers[each[end]] for each in edge_types] for end in (0, -1))
@@ -106,13 +106,13 @@ def read_batch(
     return Batch(list(numbers), xs, edge_types, graph)
 
 
-def read_edges(graph: Any, like: Tensor) -> Tensor | None:
+def read_edges(op: str, edge_type: EdgeType | None, graph: Any, like: Tensor) -> Tensor | None:
     """None unless it is an `edge_index` on the device of `like`."""
     graph = graph.as_tensor() if type(graph) is EdgeIndex else graph
-    if type(graph) is not Tensor or graph.layout is not torch.strided or graph.dim() != 2:
+    if type(graph) is not Tensor or graph.layout is not torch.strided:
         return None
-    fits = graph.shape[0] == 2 and graph.dtype in ID_DTYPES and graph.device == like.device
-    return graph if fits else None
+    check_edge_index(op, edge_type, graph)
+    return graph if graph.dtype in ID_DTYPES and graph.device == like.device else None
 
 
 def checked_parameters(op: str, name: str, linear: Any, x: Tensor) -> tuple[Tensor, Any] | None:

@@ -31,20 +31,29 @@ _KINDS = {*_NORMS, *_dense.LINEARS}
 class GroupedModuleDict(torch.nn.ModuleDict):
     """A `ModuleDict` that applies each key's layer to that key's tensor, with like layers as one.
 
-    ``GroupedModuleDict(layers)(xs) == {key: layers[key](x) for key, x in xs.items()}``
+    It takes the place of this loop::
 
-    It shares the layers, so the parameters and the keys of the `state_dict` stay the same. It
-    groups `Linear` layers of one shape, and `LayerNorm`s over one width: torch's, and PyG's
-    with ``mode="node"``. Any other layer, or one with hooks, is called as it is.
+        out = {key: layers[key](x) for key, x in x_dict.items()}
 
-    Example:
+    The argument is that of `torch.nn.ModuleDict`. It shares the layers, so the parameters and the
+    keys of the `state_dict` stay the same. On a GPU it groups four or more `Linear` layers of one
+    shape, or `LayerNorm`s over one width: torch's, and PyG's with ``mode="node"``. Any other layer,
+    or one with hooks, is called as it is.
+
+    Shape:
+        - `x_dict`: what each layer takes. Only matrices [rows, width] are grouped.
+        - Result: what each layer gives, with the keys of `x_dict` in their order.
+
+    Raises:
+        KeyError: If a key of `x_dict` has no layer.
+
+    Examples:
         >>> norms = GroupedModuleDict({key: torch.nn.LayerNorm(8) for key in ("user", "item")})
         >>> norms({"item": torch.ones(3, 8)})["item"].shape
         torch.Size([3, 8])
     """
 
     def forward(self, x_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The results have the keys of `x_dict`, in its order. Each key must have a layer."""
         layers: dict[str, Any] = self._modules
         if not x_dict.keys() <= layers.keys():
             raise KeyError(

@@ -23,7 +23,35 @@ _OP = "HGTConv"
 
 
 class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
-    """PyG's layer, without a row for each edge or a launch for each edge type."""
+    """The heterogeneous graph transformer's layer, with all edge types run as one.
+
+    Node i attends to all its sources j at once, where r is the type of their edge::
+
+        k[i], q[i], v[i] = kqv_lin[type(i)](x[i])
+        a[i, j] = softmax_j(p_rel[r] q[i] · k_rel[r](k[j]) / sqrt(out_channels / heads))
+        h[i] = out_lin[type(i)](gelu(sum_j a[i, j] v_rel[r](v[j])))
+        out[i] = s h[i] + (1 - s) x[i],  s = sigmoid(skip[type(i)])
+
+    Each head has its own `a`, and s is 1 where `x` has another width than `h`. The arguments and
+    the `state_dict` are those of PyG's `HGTConv`.
+
+    Shape:
+        - `x_dict`: [nodes, in_channels] for each node type.
+        - `edge_index_dict`: [2, edges] for each edge type, in any order.
+        - Result: [nodes, out_channels] for each node type that is a destination in `metadata`.
+
+    Raises:
+        ValueError: If an `edge_index` is not [2, edges] integers.
+        IndexError: If an id lies beyond its node type.
+        RuntimeError: If a node type's features have the wrong width.
+
+    Examples:
+        >>> buys = ("user", "buys", "item")
+        >>> conv = HGTConv(8, 4, (["user", "item"], [buys]), heads=2)
+        >>> x_dict = {"user": torch.randn(3, 8), "item": torch.randn(2, 8)}
+        >>> conv(x_dict, {buys: torch.tensor([[0, 1, 2], [0, 0, 1]])})["item"].shape
+        torch.Size([2, 4])
+    """
 
     _stock = torch_geometric.nn.HGTConv
 

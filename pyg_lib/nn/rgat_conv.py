@@ -1,5 +1,6 @@
 """The relational graph attention layer."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -24,7 +25,33 @@ _OP = "RGATConv"
 
 
 class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
-    """PyG's layer, without a matrix or a row for each edge."""
+    """The relational graph attention layer, without a matrix or a row for each edge.
+
+    By default node i attends to all its sources j at once, where r is the relation of their edge::
+
+        a[i, j] = softmax_j(leaky_relu(x[i] weight[r] q + x[j] weight[r] k))
+        out[i] = sum_j a[i, j] x[j] weight[r] + bias
+
+    Each head has its own `a`. The arguments and the `state_dict` are those of PyG's `RGATConv`.
+    With ``mod="scaled"``, or another `aggr` than the sum or mean, it runs PyG's code.
+
+    Shape:
+        - `x`: [nodes, in_channels].
+        - `edge_index`: [2, edges]. `edge_type`: [edges]. `edge_attr`: [edges, edge_dim].
+        - Result: [nodes, heads * dim * out_channels], or [nodes, dim * out_channels] without
+          `concat`. With `return_attention_weights`, also `edge_index` and `a` [edges, heads * dim].
+
+    Raises:
+        ValueError: If `edge_index` is not [2, edges] integers.
+        IndexError: If an id is out of range, or `edge_type` or `edge_attr` has another length.
+        RuntimeError: If `x` has the wrong width.
+
+    Examples:
+        >>> conv = RGATConv(8, 4, num_relations=2, heads=3)
+        >>> edge_index, edge_type = torch.tensor([[0, 1, 2], [1, 1, 0]]), torch.tensor([0, 1, 1])
+        >>> conv(torch.randn(5, 8), edge_index, edge_type).shape
+        torch.Size([5, 12])
+    """
 
     _stock = torch_geometric.nn.RGATConv
     _reductions = "sum", "mean"
@@ -49,7 +76,7 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
             return obstacles.FEATURES
         if autocast_dtype(x) != autocast_dtype(self.q):
             return obstacles.FEATURES
-        if (edge_index := read_edges(graph, x)) is None or type(edge_type) is not Tensor:
+        if (edge_index := read_edges(_OP, None, graph, x)) is None or type(edge_type) is not Tensor:
             return obstacles.TYPED_EDGES
         if isinstance(messages := read_messages(self, "sum", x, graph, None, size), Obstacle):
             return messages
@@ -81,14 +108,13 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
         term = None if edge_attr is None else widened(self._term(edge_attr))
         is_additive = self.attention_mode == "additive-self-attention"
         slope = float(self.negative_slope) if is_additive else None
-        options, factors = (
-            Options(self.heads, slope, self.mod == "f-additive"),
-            self._factors(graph, x),
-        )
-        out, weights = graph.attend(options, x, weight, k, q, term, factors)
+        options = Options(self.heads, slope, self.mod == "f-additive")
+        out, weights = graph.attend(options, x, weight, k, q, term, self._factors(graph, x))
 
-        dtype = autocast_sum_dtype(x.dtype, x)
-        out = self._finish(cast(out, dtype), graph, x, weight)
+        dtype = out_dtype = autocast_sum_dtype(x.dtype, x)
+        if weight.dim() == 4 and weight.shape[2] == 1:  # PyG's product then escapes autocast.
+            out_dtype = reduce(torch.promote_types, (dtype, given.dtype, self.weight.dtype))
+        out = self._finish(cast(out, out_dtype), graph, x, weight)
         if not isinstance(with_weights, bool):
             return out
         return out, (edges, cast(graph.as_given(weights), dtype))

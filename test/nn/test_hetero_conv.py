@@ -325,6 +325,14 @@ def test_an_id_beyond_its_own_node_type(device, batch, row, value, watched):
         fused(xs, graphs)
 
 
+@pytest.mark.parametrize("kind", [stock.SAGEConv, stock.GCNConv, stock.GATConv])
+def test_a_transposed_edge_index(device, batch, kind):
+    (_, fused), (xs, graphs) = twins(conv(lambda: kind(K, K), WITHIN), device), batch(WITHIN)
+    fused(xs, graphs)
+    with pytest.raises(ValueError, match=r"^HeteroConv: .*\('b', 'to2', 'b'\) .* \[17, 2\]$"):
+        fused(xs, graphs | {WITHIN[2]: graphs[WITHIN[2]].T})
+
+
 def test_a_wrong_width(device, batch):
     _, fused = twins(conv(LAYERS["mean"]), device)
     text = r"^HeteroConv: the sources of \('d', 'to6', 'c'\) must have 4 features .* \[6, 3\]"

@@ -223,7 +223,7 @@ def test_other_arguments_are_read_again(device, batch):
     fused(xs, graphs)
     with pytest.raises(RuntimeError, match=r"destinations of \('a', 'to0', 'b'\) must have 4"):
         fused(xs | {"b": xs["b"][:, :3]}, graphs)
-    with pytest.raises(ValueError, match="to have size '2'"):
+    with pytest.raises(ValueError, match=r"in shape \[2, edges\]"):
         fused(xs, graphs | {AB: graphs[AB][:1]})
     with pytest.raises(RuntimeError, match=r"must have 4 features of torch\.float32"):
         fused.float()(xs, graphs)

@@ -139,6 +139,9 @@ def test_errors_name_the_type(kind, device, batch):
     (_, fused), (xs, graphs) = layers(kind, device), batch()
     with pytest.raises(RuntimeError, match=r"'b' must have 6 features.*\[7, 5\]"):
         fused(xs | {"b": xs["b"][:, 1:]}, graphs)
+    for ids in graphs[TYPES[1]].T, graphs[TYPES[1]][0], graphs[TYPES[1]].float():
+        with pytest.raises(ValueError, match=r"'b', 'to', 'a'\) must .* \[2, edges\], .* shape"):
+            fused(xs, graphs | {TYPES[1]: ids})
     graphs[TYPES[1]][0, 3] = 7
     with pytest.raises(IndexError, match=r"source .*'b', 'to', 'a'.*\[0, 7\).*edge 3 is 7"):
         fused(xs, graphs)
@@ -278,6 +281,8 @@ def test_rgat_refuses_bad_input(device, graph, features):
         fused(x.float(), edge_index, edge_type)
     with pytest.raises(RuntimeError, match="edge_type"):
         fused(x, edge_index, edge_type + 1)
+    with pytest.raises(ValueError, match=r"^RGATConv: 'edge_index' must .* shape \[40, 2\]$"):
+        fused(x, edge_index.T, edge_type)
     edge_index[1, 5] = 9
     with pytest.raises(IndexError, match=r"destination .*edge 5 is 9"):
         fused(x, edge_index, edge_type)
@@ -286,10 +291,13 @@ def test_rgat_refuses_bad_input(device, graph, features):
 @slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("with_autocast", [False, True])
-@pytest.mark.parametrize("name", ["HGTConv", "HGTConv-narrow", "HANConv", "RGATConv"])
+@pytest.mark.parametrize(
+    "name", ["HGTConv", "HGTConv-narrow", "HANConv", "RGATConv", "RGATConv-diagonal"]
+)
 def test_dtypes_are_pygs(name, dtype, with_autocast, device, batch, graph):
-    if name == "RGATConv":
-        reference, inputs = stock.RGATConv(K, 4, 3, heads=2, bias=False), graph()
+    if name.startswith("RGATConv"):
+        blocks = K if "diagonal" in name else None
+        reference, inputs = stock.RGATConv(K, K, 3, None, blocks, heads=2, bias=False), graph()
     else:
         kind, out = getattr(stock, name[:7]), 4 if "narrow" in name else K
         reference, inputs = kind(K, out, (list(NODES), TYPES), heads=2), batch()
@@ -427,3 +435,32 @@ def test_hgt_takes_float16_under_autocast_to_bfloat16(device, batch):
             found.append(layer.float()({key: x.half() for key, x in xs.items()}, graph)["a"])
     assert found[0].dtype == found[1].dtype
     assert (found[0] - found[1]).norm() < 2**-5 * found[0].norm()
+
+
+@slow
+@pytest.mark.parametrize("with_autocast", [True, False])
+@pytest.mark.parametrize("order", [1, 2])
+def test_hgt_in_float16_takes_pygs_loss_scale(with_autocast, order, device, batch):
+    """Small priors and gates would overflow, were they multiplied into the weights."""
+    (xs, graphs), dtype = batch(), torch.float32 if with_autocast else torch.float16
+    xs = {key: x.detach().to(dtype) for key, x in xs.items()}
+    pair = [layer.to(dtype) for layer in layers(stock.HGTConv, device)]
+    for layer in pair:
+        for prior in layer.p_rel.values():
+            prior.requires_grad_(with_autocast).detach().fill_(2**-5)
+        for gate in layer.skip.values():
+            gate.requires_grad_(with_autocast).detach().fill_(-1)
+
+    def gradients(layer, scale):
+        with torch.autocast(device.type, torch.float16, enabled=with_autocast):
+            loss = sum(out.float().sin().sum() for out in layer(xs, graphs).values())
+        trained = [each for each in layer.parameters() if each.requires_grad]
+        grads = torch.autograd.grad(
+            loss * scale, trained, allow_unused=True, create_graph=order == 2
+        )
+        return torch.cat([grad.flatten().double() / scale for grad in present(grads)])
+
+    scales = (2 ** (step / 2) for step in range(32, 0, -1))
+    scale = 0.9 * next(each for each in scales if gradients(pair[0], each).isfinite().all())
+    expected, found = (gradients(layer, scale) for layer in pair)
+    assert (found - expected).norm() < 2**-8 * expected.norm()

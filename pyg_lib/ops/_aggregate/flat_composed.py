@@ -65,7 +65,8 @@ def _through_products(
     if reduced is None or not weights:
         return (), terms
     grad_weights = segment_outer(terms, index.relation_ptr, cast(reduced, terms.dtype)).unbind()
-    # The stack would give an unused weight a second derivative of zeros.
-    stack = [w if used else w.detach() for w, used in zip(weights, matters.weights, strict=True)]
+    # An unused weight must neither spread a NaN nor get a second derivative of zeros.
+    blank = torch.zeros_like(weights[0])
+    stack = [w if used else blank for w, used in zip(weights, matters.weights, strict=True)]
     terms = segment_matmul(terms, index.relation_ptr, cast(torch.stack(stack), terms.dtype))
     return grad_weights, cast(terms, conv.input_dtype)

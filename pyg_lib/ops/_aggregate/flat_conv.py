@@ -59,6 +59,10 @@ class _Node(torch.autograd.Function):
         if not any(used) and grad_reduced is None:
             return (None,) * len(ctx.needs_input_grad)
         saved, reach = _unpack(ctx), conv.reach(used)
+        # The gradient of the reduced rows belongs to outputs that an earlier pass has used.
+        earlier = () if grad_reduced is None else tuple(ctx.differentiated)
+        if any(needs.inputs):
+            saved = saved.only_for([does or i in earlier for i, does in enumerate(used)])
         with without_autocast():
             if torch.is_grad_enabled():
                 ctx.differentiated.update(compress(range(len(used)), used))

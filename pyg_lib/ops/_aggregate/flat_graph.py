@@ -135,5 +135,10 @@ def upload(tables: Sequence[Sequence[int]], like: Tensor) -> Sequence[Tensor]:
     return joined.unsafe_split_with_sizes(list(map(len, tables)))
 
 
+def flags(values: Sequence[bool], like: Tensor) -> Tensor:
+    """As a mask on the device of `like`."""
+    return upload([list(map(int, values))], like)[0].bool()
+
+
 def join(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(tuple(tensors), dim)

@@ -23,7 +23,10 @@ def backward(
     """Of each operand. What it gives one that no output with a gradient depends on is void."""
     layer, plan = side.layer, side.plan
     settings, count, relations = layer.settings, len(features), len(plan.lengths)
-    x, roots = layer.nodes(features, any(needs[:count]))
+    used, for_features, live = [int(grad is not None) for grad in grads], any(needs[:count]), None
+    if for_features and not all(used):
+        (live,) = upload([layer.schema.of_destinations(used)], features[0])
+    x, roots = layer.nodes(features, for_features, live)
     stacks = Stacks({f: kept.pop(f) for f in layer.fields}, settings.dtype, any(needs[count:]))
 
     parts = _with_zeros(grads, roots.rows)

@@ -82,11 +82,13 @@ class Layer:
         parameters = chain(*compress(zip(*weights, strict=True), is_given))
         self.operands, self.edges = picker([*features, *parameters]), picker(edges)
 
-    def nodes(self, features: Sequence[Tensor], needs_grad: bool) -> tuple[Nodes, Nodes]:
+    def nodes(
+        self, features: Sequence[Tensor], needs_grad: bool, live: Tensor | None = None
+    ) -> tuple[Nodes, Nodes]:
         """The inputs, and those that start with the roots. They are one if the ends are alike."""
         dtype, first = self.settings.dtype, self.first_input
-        x = Nodes(features[first:], dtype, needs_grad)
-        return x, Nodes(features[:first], dtype, needs_grad) if first else x
+        x = Nodes(features[first:], dtype, needs_grad, live)
+        return x, Nodes(features[:first], dtype, needs_grad, live) if first else x
 
     def matters(self, used: Sequence[bool]) -> list[bool]:
         """For each operand, whether an output that is `used` depends on it."""

@@ -81,13 +81,10 @@ class Pooled:
         if score.kind == "additive":
             of_scores = _leaky_relu_backward(of_scores, kept["inner"], score.slope, False)
         if x.needs_grad:
-            x.unpool(
-                [
-                    Mixture(used, of_pooled, edges.group),
-                    Mixture(of_scores, kept["probes"], self.probe),
-                ],
-                *kernels.sort.counting_sort(edges.source, sum(x.rows)),
-            )
+            of_values = Mixture(used, of_pooled, edges.group)
+            of_keys = Mixture(of_scores, kept["probes"], self.probe)
+            x.pool_backward(self.plan.destinations, edges, [of_values, of_keys])
+            del of_values, of_keys
         del of_pooled, kept["probes"]
         return self._through_probes(x, of_scores, stacks, kept)
 

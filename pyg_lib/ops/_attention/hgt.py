@@ -14,10 +14,10 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS, check_count
-from pyg_lib._runtime.dtypes import cast
+from pyg_lib._runtime.dtypes import cast, widened
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import autocast_all, autocast_dtype
-from pyg_lib.ops._aggregate.outputs import Outputs
+from pyg_lib.ops._aggregate.parts import Parts
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.passes import softmax_gradient
 from pyg_lib.ops._attention.recomposed import Recomposed
@@ -61,29 +61,41 @@ def attend(index: PairIndex, matrices: Tensor, priors: Tensor, *operands: Tensor
     (*rows, key_maps, value_maps), heads, sort = operands, priors.shape[1], kernels_for(priors).sort
     if (count := index.destination.shape[0] * heads) > MOST_IDS:
         check_count(_OP, "the number of pairs times that of heads", count, is_final=True)
-    scales = priors.view(-1, 1, 1) * key_maps.shape[1] ** -0.5
-    maps = key_maps.index_select(0, matrices) * scales, value_maps.index_select(0, matrices)
+    key_maps, value_maps = (each.index_select(0, matrices) for each in (key_maps, value_maps))
+    scale, factors = key_maps.shape[1] ** -0.5, None
+    if autocast_dtype(key_maps) == torch.float16:  # Scaled maps would have larger gradients.
+        by_pair = Segments(_OP, index.relation_ptr, len(index.destination)).spread(widened(priors))
+        factors = Segments(_OP, index.pair_ptr, len(index.pair)).spread(by_pair * scale)
+    else:
+        key_maps = key_maps * (priors.view(-1, 1, 1) * scale)
 
     types = subdivide(index.relation(), heads)
     destination = index.destination.index_select(0, index.pair)
     by_destination = sort.counting_sort(destination, index.destination_ptr.shape[0] - 1)
     rivals = Rivals(*by_destination, destination)
     call = _Call(index, SortedEdges(*index[:7]), rivals, types, heads, [])
-    return _hgt(call, *autocast_all([*rows, *maps]))
+    return _hgt(call, *autocast_all([*rows, key_maps, value_maps]), factors)
 
 
 def finish(
     hidden: Tensor, x: Tensor, ptr: Tensor, rows: list[int], linears: Linears, skips: list[Tensor]
 ) -> Sequence[Tensor]:
-    """The skip's gate goes into the weights, so that backward needs no copy of the product."""
-    outputs, own = Outputs(len(rows)), [(output,) for output in range(len(rows))]
-    weight, bias = (outputs.cat(each, own).unflatten(0, (len(rows), -1)) for each in linears)
+    """The outputs, which are mixed with `x` if there are `skips`."""
+    outputs = Parts(rows)
+    hidden = outputs.guard(hidden)
+    weight, bias = (outputs.cat(each).unflatten(0, (len(rows), -1)) for each in linears)
     if not skips:
-        return outputs.split(segment_matmul(hidden, ptr, weight.mT, bias), rows)
-    share = outputs.cat(skips, own).sigmoid()[:, None]
-    out = segment_matmul(hidden, ptr, (weight * share[:, None]).mT, bias * share)
-    rest = 1 - share if len(rows) == 1 else Segments(_OP, ptr, out.shape[0]).spread(1 - share)
-    return outputs.split(out + rest * _first_rows(x, out.shape[0]), rows)
+        return outputs.split(segment_matmul(hidden, ptr, weight.mT, bias))
+
+    def by_row(column: Tensor) -> Tensor:
+        return column if len(rows) == 1 else Segments(_OP, ptr, len(hidden)).spread(column)
+
+    share = outputs.cat(skips).sigmoid()[:, None]
+    if hidden.dtype == torch.float16:  # Scaled weights would have larger gradients.
+        out = segment_matmul(hidden, ptr, weight.mT, bias) * by_row(share)
+    else:  # Backward then needs no copy of the product.
+        out = segment_matmul(hidden, ptr, (weight * share[:, None]).mT, bias * share)
+    return outputs.split(out + by_row(1 - share) * outputs.guard(_first_rows(x, len(hidden))))
 
 
 def _first_rows(x: Tensor, rows: int) -> Tensor:
@@ -102,6 +114,8 @@ class _Call(NamedTuple):
 
 
 class _Hgt(Recomposed):
+    """It takes the operands of `attend`, and then factors for the scores or None."""
+
     def compose(self, call: _Call, *tensors: Any) -> Tensor:
         key, query, value = (each.unflatten(1, (call.heads, -1)) for each in tensors[:3])
 
@@ -109,6 +123,7 @@ class _Hgt(Recomposed):
             return typed_matmul(rows.flatten(0, 1), call.types, maps).view(rows.shape)
 
         scores = dot_heads(key, mapped(query, tensors[3].mT), *call.edges)
+        scores = scores if tensors[5] is None else scores * tensors[5]
         sums = sum_heads(softmax_among(_OP, scores, call.rivals), value, *call.edges)
         return add_pairs(mapped(sums, tensors[4]).flatten(1), call.plan)
 
@@ -117,31 +132,32 @@ class _Hgt(Recomposed):
         nodes, pairs = index.source_ptr.shape[0] - 1, index.destination.shape[0]
         maps = (index.relation_ptr.shape[0] - 1) * call.heads, width, width
         shapes = [(rows, call.heads * width) for rows in (nodes, pairs, nodes)] + [maps] * 2
-        return [(each.shape, each.dtype, each.device) for each in tensors] == [
+        return [(each.shape, each.dtype, each.device) for each in tensors[:5]] == [
             (shape, tensors[0].dtype, call.types.device) for shape in shapes
         ]
 
     def forward(self, call: _Call, *tensors: Any) -> tuple[Any, Arguments]:
-        (key, query, value, key_maps, value_maps), edges = tensors, call.edges
+        (key, query, value, key_maps, value_maps, factors), edges = tensors, call.edges
         backend, heads = kernels_for(key), (call.heads, key_maps.shape[1])
         kernels, matmul = backend.attention, backend.matmul
         queries = query.reshape(call.types.shape[0], heads[1])
         mapped, ptr, order = matmul.typed_matmul(queries, call.types, key_maps.mT, None)
         mapped = mapped.view(query.shape[0], *heads)
         scores = kernels.dot_scores(key.unflatten(1, heads), mapped, edges)
+        unscaled, scores = (None, scores) if factors is None else (scores, scores * factors)
         weights = backend.gather.softmax(scores, *call.rivals[:2])
         del scores
         sums = kernels.weighted_sums(weights, value.unflatten(1, heads), edges.by_group())
         sums = sums.flatten(0, 1)
         terms = matmul.segment_matmul(sums, ptr, value_maps, None, order, order).view(query.shape)
         out = backend.gather.gather_sum(terms, *call.plan[9:])
-        return out, (mapped, weights, sums, ptr, order)
+        return out, (mapped, unscaled, weights, sums, ptr, order)
 
     def backward(
         self, needs: Arguments, call: _Call, tensors: Arguments, kept: Arguments, grad: Tensor
     ) -> Arguments:
-        (key, query, value, key_maps, value_maps), edges = tensors, call.edges
-        (mapped, weights, sums, ptr, order), backend = kept, kernels_for(grad)
+        (key, query, value, key_maps, value_maps, factors), edges = tensors, call.edges
+        (mapped, unscaled, weights, sums, ptr, order), backend = kept, kernels_for(grad)
         kernels, heads = backend.attention, mapped.shape[1:]
 
         def unmap(grad: Tensor, rows: Tensor, maps: Tensor) -> tuple[Any, ...]:
@@ -156,12 +172,15 @@ class _Hgt(Recomposed):
         )
         of_scores = softmax_gradient(weights * of_weights, weights, call.rivals)
         del of_sums, of_weights
+        of_factors = None
+        if factors is not None:
+            of_factors, of_scores = of_scores * unscaled, of_scores * factors
         of_mapped = kernels.weighted_sums(of_scores, key.unflatten(1, heads), edges.by_group())
         of_query, of_key_maps = unmap(of_mapped, query, key_maps.mT)
         del of_mapped
         of_key = kernels.weighted_sums(of_scores, mapped, edges.by_source())
         of_rows = of_key.flatten(1), of_query.view(query.shape), of_value.flatten(1)
-        return *of_rows, of_key_maps.mT, of_value_maps
+        return *of_rows, of_key_maps.mT, of_value_maps, of_factors
 
 
 _hgt = _Hgt("hgt_attention")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.heads import Mixture
 from pyg_lib._runtime.dtypes import cast
 from pyg_lib.ops._attention.ends import Pairs
@@ -17,10 +18,19 @@ class Nodes:
     """The features of some node types in `dtype`, as if laid end to end, and their gradient.
 
     The first term of that must span all types. Later ones may span only the first.
+
+    Unless all relations reach a gradient, `live` has a 1 for each that does and a 0 for the others.
+    Their terms are 0 times what may be a NaN, so they go to a spare row before those of the nodes.
     """
 
-    def __init__(self, parts: Sequence[Tensor], dtype: torch.dtype, needs_grad: bool) -> None:
-        self.kernels, self.needs_grad = kernels_for(parts[0]), needs_grad
+    def __init__(
+        self,
+        parts: Sequence[Tensor],
+        dtype: torch.dtype,
+        needs_grad: bool,
+        live: Tensor | None = None,
+    ) -> None:
+        self.kernels, self.needs_grad, self.live = kernels_for(parts[0]), needs_grad, live
         self.rows = [part.shape[0] for part in parts]
         self.grad: Tensor | None = None
         if parts[0].dtype != dtype:  # One pass both casts and joins.
@@ -49,10 +59,11 @@ class Nodes:
                 stacks.add_grad(f"{field}_bias", sums)
         if self.needs_grad:
             rows = matmul.segment_matmul(grad, ptr, stacks.weight(field), None)
-            if (onto := self._grad_for(pairs.node_ptr)) is None:
-                self.grad = gather.gather_sum(rows, pairs.node_ptr, pairs.node_order)
+            ptr, order = self._by_node(pairs)
+            if (onto := self._grad_for(ptr)) is None:
+                self.grad = gather.gather_sum(rows, ptr, order)
             else:
-                gather.gather_add(rows, pairs.node_ptr, pairs.node_order, onto)
+                gather.gather_add(rows, ptr, order, onto)
 
     def score(self, pairs: Pairs, probes: Tensor) -> Tensor:
         """A number for each pair and head, from the probes of `Stacks.fold`."""
@@ -67,18 +78,33 @@ class Nodes:
             )
             stacks.fold_backward(*fields, of_probes)
         if self.needs_grad:
-            self.unpool([Mixture(grad, probes, pairs.relation)], pairs.node_ptr, pairs.node_order)
+            self._unpool([Mixture(grad, probes, pairs.relation)], *self._by_node(pairs))
 
-    def unpool(self, mixtures: Sequence[Mixture], ptr: Tensor, order: Tensor) -> None:
-        """Adds to the gradient."""
-        found = self.kernels.attention.unpool(mixtures, ptr, order, self._grad_for(ptr))
-        self.grad = found if self.grad is None else self.grad
+    def pool_backward(self, pairs: Pairs, edges: SortedEdges, mixtures: Sequence[Mixture]) -> None:
+        """Of what the `edges` pooled into the `pairs` at their destinations."""
+        node, rows = edges.source, sum(self.rows)
+        if self.live is not None:
+            live = self.live.index_select(0, pairs.relation).index_select(0, edges.group)
+            node, rows = live * (node + 1), rows + 1
+        self._unpool(mixtures, *self.kernels.sort.counting_sort(node, rows))
 
     def separate_grads(self, dtype: torch.dtype) -> Sequence[Any]:
         """Of each node type."""
         if self.grad is None:
             return [None] * len(self.rows)
-        return cast(self.grad, dtype).unsafe_split_with_sizes(self.rows)
+        grad = self.grad if self.live is None else self.grad[1:]
+        return cast(grad, dtype).unsafe_split_with_sizes(self.rows)
+
+    def _by_node(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """The pairs of each row of the gradient."""
+        if self.live is None:
+            return pairs.node_ptr, pairs.node_order
+        live = self.live.index_select(0, pairs.relation)
+        return self.kernels.sort.counting_sort(live * (pairs.node + 1), len(pairs.node_ptr))
+
+    def _unpool(self, mixtures: Sequence[Mixture], ptr: Tensor, order: Tensor) -> None:
+        found = self.kernels.attention.unpool(mixtures, ptr, order, self._grad_for(ptr))
+        self.grad = found if self.grad is None else self.grad
 
     def _grad_for(self, ptr: Tensor) -> Tensor | None:
         return None if self.grad is None else self.grad[: ptr.shape[0] - 1]
