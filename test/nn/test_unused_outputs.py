@@ -115,7 +115,7 @@ def test_a_nan_in_the_edge_weights_of_an_unused_output(aggr, order, device, batc
 
 
 @pytest.mark.parametrize(
-    "name", [name if name in ("han", "hgt") else pytest.param(name, marks=slow) for name in MODELS]
+    "name", [name if name == "han" else pytest.param(name, marks=slow) for name in MODELS]
 )
 @pytest.mark.parametrize("empty", [False, pytest.param(True, marks=slow)])
 def test_only_what_a_trained_tensor_reaches_needs_a_gradient(name, empty, device, batch):
