@@ -12,7 +12,7 @@ from torch import Tensor
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.pick import Pick, picker
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, flags
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, flags, upload
 
 _MOST_REACHES = 32
 
@@ -139,15 +139,18 @@ class Saved(NamedTuple):
     def only_for(self, used: Sequence[bool]) -> "Saved":
         """Without what could turn the other outputs' zero gradients into NaN at their sources."""
         (weights, _, _, ties, _), (*_, index, factors) = self.kept, self.plan
-        if index is None or all(used):
+        unused = [not does for does in self.conv.schema.of_destinations(used)]
+        if index is None or not any(unused):
             return self
-        unused = flags([not each for each in self.conv.schema.of_destinations(used)], index.pair)
-        if weights is not None:
-            weights = weights.masked_fill(unused.view(-1, 1, 1), 0)
-        if ties is not None:  # A NaN ties with nothing.
-            ties = ties.masked_fill(unused[index.relation(), None], 1)
-        if factors is not None:
-            factors = factors.masked_fill(unused[index.relation()].index_select(0, index.pair), 0)
+        if weights is not None:  # On a CPU, a mask takes three times as long.
+            (ids,) = upload([list(compress(count(), unused))], weights)
+            weights = weights.index_fill(0, ids.long(), 0)
+        if ties is not None or factors is not None:
+            pairs = flags(unused, index.pair).index_select(0, index.relation())
+            if ties is not None:  # A NaN ties with nothing.
+                ties = ties.masked_fill(pairs.unsqueeze(1), 1)
+            if factors is not None:
+                factors = factors.masked_fill(pairs.index_select(0, index.pair), 0)
         kept = self.kept._replace(weights=weights, ties=ties)
         return self._replace(kept=kept, plan=self.plan._replace(factors=factors))
 
