@@ -18,7 +18,7 @@ if _metis.is_installed():
 
 stock_pyg.mend_on_import()
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "Backend",

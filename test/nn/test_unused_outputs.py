@@ -6,10 +6,11 @@ import pytest
 import torch
 import torch_geometric.nn as stock
 from torch.testing import assert_close
-from twins import edges, results, twins
+from twins import assert_agree, edges, results, twins
 
 from pyg_lib.nn import report
-from pyg_lib.ops._attention import flat_forward
+from pyg_lib.ops._attention import flat_forward, flat_pooled
+from pyg_lib.ops._graph import record
 
 pytestmark = [
     pytest.mark.usefixtures("stock_loops"),
@@ -99,6 +100,19 @@ def test_a_nan_in_anything_that_gets_no_gradient(name, pools, order, device, bat
     assert unused
     for key in unused:
         assert_a_nan_stays_out(models, batch, key, order)
+
+
+@slow
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("pools", [False, True])
+def test_with_the_spare_pairs_of_a_cuda_graph(name, pools, device, batch, monkeypatch):
+    monkeypatch.setattr(flat_forward, "pooling_pays", lambda *_: pools)
+    for module in record, flat_pooled:
+        monkeypatch.setattr(module, "is_capturing", lambda _: True)
+    models = twins(MODELS[name](), device)
+    assert_agree(*models, *batch, read=lambda out: out["a"])
+    if not isinstance(models[0], stock.HANConv | stock.HGTConv):  # See docs/layers.md.
+        assert_a_nan_stays_out(models, batch, "c", order=1)
 
 
 @pytest.mark.parametrize("aggr", ["sum", pytest.param("max", marks=slow)])

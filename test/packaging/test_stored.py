@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from stored import outcome
+from stored import MODULES, outcome
 from torch.testing import assert_close
 
 import pyg_lib
@@ -58,8 +58,19 @@ def test_exported_programs(path):
     assert_computes_as_it_did(torch.export.load(path).module(), path)
 
 
+@each_file("muon.pt")
+def test_muon_goes_on_as_it_did(path):
+    state, weight, grad, expected = torch.load(path)
+    change = expected - weight
+    optimizer = pyg_lib.optim.Muon([weight.requires_grad_()])
+    optimizer.load_state_dict(state)
+    weight.grad = grad
+    optimizer.step()
+    assert (weight - expected).norm() <= 0.05 * change.norm()  # The iteration is in bfloat16.
+
+
 def test_pickles_name_no_private_module():
-    for module in pyg_lib, pyg_lib.classes, pyg_lib.nn, pyg_lib.ops, pyg_lib.optim, pyg_lib.sampler:
+    for module in MODULES:
         for value in filter(callable, map(vars(module).get, module.__all__)):
             assert "._" not in value.__module__
             assert pickle.loads(pickle.dumps(value)) is value

@@ -1,10 +1,12 @@
 """What users can store, and the script that stores it with the pyg_lib that it imports.
 
-    python test/support/stored.py test/data/stored_1_0
+    python test/support/stored.py test/data/stored_1_1
 
-Each release gets a folder of its own, once. Pickles name the classes of this module.
+Each release gets a folder of its own, once. Pickles name the classes of this module, and scripted
+programs the paths of their sources, so run it in a clone whose path may be seen.
 """
 
+import copy
 import sys
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from torch.utils._pytree import tree_leaves
 
 import pyg_lib
 from pyg_lib import ops, sampler
+
+MODULES = pyg_lib, pyg_lib.classes, pyg_lib.loader, pyg_lib.nn, ops, pyg_lib.optim, sampler
 
 
 def parameter(*shape):
@@ -104,6 +108,71 @@ class Transformer(torch.nn.Module):
         return self.conv({"a": x}, {("a", "to", "a"): edges})
 
 
+class Convolutions(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        attention = gnn.GATConv, gnn.GATv2Conv, gnn.TransformerConv
+        self.plain = torch.nn.ModuleList([kind(4, 2, heads=2) for kind in attention])
+        self.plain += [gnn.SAGEConv(4, 4), gnn.GraphConv(4, 4, "max"), gnn.GCNConv(4, 4)]
+        self.plain += [gnn.GINConv(torch.nn.Linear(4, 4)), gnn.LGConv()]
+        self.relational = torch.nn.ModuleList(
+            [gnn.FastRGCNConv(4, 4, 3, num_blocks=2), gnn.RGCNConv(4, 4, 3, aggr="max")]
+        )
+        self.featureless = gnn.RGCNConv(8, 4, 3, num_bases=1)
+
+    def forward(self, x, ptr, types, edges):
+        return [
+            *(conv(x, edges) for conv in self.plain),
+            *(conv(x, edges, types) for conv in self.relational),
+            self.featureless(None, edges, types),
+        ]
+
+
+class OneType(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = gnn.SAGEConv(4, 4)
+
+    def forward(self, x, edge_index):
+        return self.conv(x, edge_index)
+
+
+class ManyTypes(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.edge_types = [("a", "to", "b"), ("b", "to", "a")]
+        metadata = ["a", "b"], self.edge_types
+        layers = gnn.SAGEConv(4, 4), gnn.TransformerConv(4, 4)
+        self.conv = gnn.HeteroConv(dict(zip(self.edge_types, layers, strict=True)))
+        self.copies = gnn.to_hetero(OneType(), metadata)
+        self.han, self.rgat = gnn.HANConv(4, 4, metadata), gnn.RGATConv(4, 4, 3)
+        self.norms = pyg_lib.nn.GroupedModuleDict({key: torch.nn.LayerNorm(4) for key in "ab"})
+
+    def forward(self, x, ptr, types, edges):
+        graph = self.norms({"a": x, "b": x.cos()}), dict.fromkeys(self.edge_types, edges)
+        typed = [conv(*graph) for conv in (self.conv, self.copies, self.han)]
+        return typed, self.rgat(x, edges, types)
+
+
+class Links(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.relation = parameter(3, 4)
+
+    def forward(self, x: Tensor, ptr: Tensor, types: Tensor, edges: Tensor) -> list[Tensor]:
+        return [ops.link_scores(x, x, edges), ops.link_scores(x, x, edges, self.relation, types)]
+
+
+class Attends(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.att = parameter(2, 2)
+
+    def forward(self, x, graph):
+        x = x.view(-1, 2, 2)
+        return ops.graph_attention(x, x, x, graph, score="gatv2", att=self.att)
+
+
 class HoldsFunctions(torch.nn.Module):
     """Its pickle names the module of every public function."""
 
@@ -112,7 +181,7 @@ class HoldsFunctions(torch.nn.Module):
         self.weight, self.product = parameter(3, 4, 4), ops.segment_matmul
         self.functions = {
             (module.__name__, name): getattr(module, name)
-            for module in (pyg_lib, pyg_lib.classes, pyg_lib.nn, ops, pyg_lib.optim, sampler)
+            for module in MODULES
             for name in module.__all__
             if callable(getattr(module, name))
         }
@@ -137,6 +206,17 @@ def outcome(model, inputs):
     loss = sum(result.sin().sum() for result in results if result.requires_grad)
     grads = torch.autograd.grad(loss, parameters, allow_unused=True)
     return [result.detach() for result in results], dict(zip(names, grads, strict=True))
+
+
+def muon_after_a_step():
+    """With the weight then, its gradient, and the weight after another step."""
+    weight = parameter(3, 8, 4)
+    weight.grad = torch.randn_like(weight)
+    optimizer = pyg_lib.optim.Muon([weight], lr=0.1)
+    optimizer.step()
+    state = copy.deepcopy((optimizer.state_dict(), weight.detach(), weight.grad))
+    optimizer.step()
+    return *state, weight.detach()
 
 
 def main(folder):
@@ -168,10 +248,16 @@ def main(folder):
     store("pickled_functions.pt", HoldsFunctions())
     store("exported_layers.pt2", layers)
     store("exported_plans.pt2", TakesPlans(), plans)
-    for kind in Products, Reductions, Points:
+    store("exported_attention.pt2", Attends(), (x, ops.EdgePlan(edges, (8, 8))))
+    for name, kind in ("convolutions", Convolutions), ("many_types", ManyTypes):
+        model = pyg_lib.nn.accelerate(kind())
+        store(f"pickled_{name}.pt", model)
+        store(f"exported_{name}.pt2", model)
+    for kind in Products, Reductions, Points, Links:
         store(f"scripted_{kind.__name__.lower()}.pt", kind())
         store(f"exported_{kind.__name__.lower()}.pt2", kind())
         store(f"decomposed_{kind.__name__.lower()}.pt2", kind())
+    torch.save(muon_after_a_step(), folder / "muon.pt")
     torch.save({"torch": str(torch.__version__), "cases": cases}, folder / "expected.pt")
 
 
