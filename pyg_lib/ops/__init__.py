@@ -1,5 +1,7 @@
 """The ops. Importing this package registers their `torch.ops.pyg` forms."""
 
+import importlib
+
 from pyg_lib._runtime import stored_names
 from pyg_lib.ops._attention.attention import graph_attention
 from pyg_lib.ops._matmul import flops
@@ -55,6 +57,10 @@ from pyg_lib.ops._spline.basis import spline_basis
 from pyg_lib.ops._spline.weighting import spline_weighting
 from pyg_lib.ops.plans import EdgePlan, RelationPlan, TypePlan
 from pyg_lib.sampler import edge_sample
+
+# Only layers call the ops of these, but a stored program names them where there is no PyG.
+for _module in "_aggregate.neighbors", "_graph.replan", "_relational.bases":
+    importlib.import_module(f"{__name__}.{_module}")
 
 flops.register_when_imported()
 

@@ -129,7 +129,6 @@ def read(folder, files, imports_pyg_lib):
     return torch.load(folder / "results.pt")
 
 
-@pytest.mark.xfail(strict=True, reason="only pyg_lib.nn registers _aggregate and _is_plan_of")
 def test_importing_pyg_lib_is_enough(stored):
     folder, expected = stored
     torch.testing.assert_close(read(folder, expected, imports_pyg_lib=True), expected)
@@ -142,3 +141,10 @@ def test_without_it_only_programs_on_pygs_steps_load(stored):
         {file: results for file, results in found.items() if results is not None},
         {file: expected[file] for file in ("exported_stock.pt2", "traced_convolutions.pt")},
     )
+
+
+def test_the_layers_register_no_op():
+    ops = "torch._C._dispatch_get_all_op_names()"
+    code = f"""import torch, pyg_lib, torch_geometric; before = set({ops})
+import pyg_lib.loader, pyg_lib.nn; print([op for op in set({ops}) - before if "pyg::" in op])"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
