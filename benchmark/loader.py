@@ -1,11 +1,8 @@
-"""Times the loaders against PyG's: alone, with features in host memory, and with a model."""
+"""Times the loaders against PyG's: of nodes, of links, and with features in host memory."""
 
-import contextlib
 import copy
 import functools
-import gc
 import json
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -15,13 +12,10 @@ import numpy as np
 import torch
 from cases import batches, models
 from harness import command, measure, report
-from torch import Tensor
 from torch_geometric import loader as stock
 from torch_geometric.data import HeteroData
-from torch_geometric.nn import to_hetero
 
 from pyg_lib import loader as ours
-from pyg_lib.nn import accelerate, only_seeds
 
 CPU_SHARE = 0.02
 Row = dict[str, str | float]
@@ -54,7 +48,6 @@ class Bench(NamedTuple):
     device: torch.device
     share: float
     steps: int
-    workers: list[int]
 
     def graph(self, work: Workload) -> HeteroData:
         graph = copy.copy(graph_of(work.make_graph, self.share))
@@ -139,65 +132,17 @@ def host(bench: Bench) -> Iterable[Row]:
             }
 
 
-def training(model: torch.nn.Module, work: Workload, way: str = "") -> Callable[[Any], object]:
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
-
-    def loss_of(batch: HeteroData) -> Tensor:
-        seeds, count = batch[work.seed_type], batch[work.seed_type].batch_size
-        with only_seeds(model, batch) if way == "only_seeds" else contextlib.nullcontext():
-            out = model(batch.x_dict, batch.edge_index_dict)[work.seed_type]
-        return torch.nn.functional.cross_entropy(out[:count], seeds.y[:count])
-
-    def step(batch: HeteroData) -> None:
-        optimizer.zero_grad()
-        loss_of(batch).backward()
-        optimizer.step()
-
-    return ours.ReplayedStep(loss_of, model, optimizer) if way == "replayed" else step
-
-
-def epochs(bench: Bench) -> Iterable[Row]:
-    """With Adam, in ms for each step and its batch. PyG gets its best number of workers."""
-    cases: dict[str, tuple[Workload, Callable[[HeteroData], torch.nn.Module]]] = {
-        "mag_sage": (MAG, lambda graph: to_hetero(models.Plain(), graph.metadata())),
-        "database_sage": (DATABASE, lambda graph: models.Hetero(graph.edge_types, "sum")),
-    }
-    for name, (work, make) in cases.items():
-        model = make(bench.graph(work)).to(bench.device)
-        theirs = {each: with_workers(bench, work, model, each) for each in bench.workers}
-        best = min(theirs, key=theirs.__getitem__)
-        row: Row = {"model": name, "stock": theirs[best], "its workers": str(best)}
-        for way in "accelerated", "only_seeds", "replayed":
-            loader = bench.nodes(ours, work, device=bench.device, pad=way == "replayed")
-            mine = bench.milliseconds(loader, training(accelerate(copy.deepcopy(model)), work, way))
-            row[way] = f"{mine:.2f} ({theirs[best] / mine:.1f}×)"
-        yield row
-
-
-def with_workers(bench: Bench, work: Workload, model: torch.nn.Module, workers: int) -> float:
-    step, is_gpu = training(copy.deepcopy(model), work), bench.device.type == "cuda"
-    options = {"persistent_workers": True, "pin_memory": is_gpu} if workers else {}
-    taken = bench.milliseconds(
-        bench.nodes(stock, work, num_workers=workers, **options),
-        lambda batch: step(batch.to(bench.device, non_blocking=True)),
-    )
-    gc.collect()  # PyG's loader is in a cycle, and its workers would outlive it.
-    return taken
-
-
-SUITES = {suite.__name__: suite for suite in (alone, links, host, epochs)}
+SUITES = {suite.__name__: suite for suite in (alone, links, host)}
 
 
 def main() -> None:
     parser = command.parser(__doc__, list(SUITES))
     parser.add_argument("--share", type=float, help=f"of the sizes; {CPU_SHARE} on a CPU, else 1")
     parser.add_argument("--steps", type=int, default=100, help="batches in an epoch")
-    workers = [each for each in (0, 2, 4, 8, 12) if each < (os.cpu_count() or 1)]
-    parser.add_argument("--workers", type=int, nargs="+", default=workers, help="for PyG to try")
     arguments = parser.parse_args()
     device = command.start(arguments)
     share = arguments.share or (1 if device.type == "cuda" else CPU_SHARE)
-    bench = Bench(device, share, arguments.steps, arguments.workers)
+    bench = Bench(device, share, arguments.steps)
 
     runs = {}
     print(f"{measure.device_name(device)}, torch {torch.__version__}")

@@ -200,12 +200,12 @@ def test_the_attention_table_has_every_score(script, monkeypatch, tmp_path, caps
 
 @pytest.mark.slow
 def test_the_loaders_tables(script, monkeypatch, tmp_path, capsys, device):
-    sizes = ["--share", "0.001", "--steps", "2", "--workers", "0"]
+    sizes = ["--share", "0.001", "--steps", "2"]
     monkeypatch.setattr(
         sys, "argv", ["loader.py", f"--device={device}", f"--out={tmp_path}", *sizes]
     )
     importlib.import_module("loader").main()
     runs = json.loads((tmp_path / "loader.json").read_text())["runs"]
-    rows = {"alone": 4, "links": 1, "epochs": 2} | ({"host": 2} if device.type == "cuda" else {})
+    rows = {"alone": 4, "links": 1} | ({"host": 2} if device.type == "cuda" else {})
     assert {name: len(each) for name, each in runs.items()} == rows
-    assert "database_sage |" in capsys.readouterr().out
+    assert "with times |" in capsys.readouterr().out

@@ -13,7 +13,7 @@ import torch
 def test_each_row_runs_what_it_names(monkeypatch, tmp_path, capsys, device):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmark")
     steps, loader = map(importlib.import_module, ("steps", "loader"))
-    seen, training, nodes = [], loader.training, loader.Bench.nodes
+    seen, training, nodes = [], steps.training, loader.Bench.nodes
 
     def note_the_model(model, work, way=""):
         def note(layer, _):
@@ -30,8 +30,7 @@ def test_each_row_runs_what_it_names(monkeypatch, tmp_path, capsys, device):
 
     loaders = []
     monkeypatch.setattr(loader.Bench, "nodes", note_the_loader)
-    for module in steps, loader:
-        monkeypatch.setattr(module, "training", note_the_model)
+    monkeypatch.setattr(steps, "training", note_the_model)
     sizes = ["--share=0.001", "--steps=2", "--workers=0", "--suites=database_sage"]
     monkeypatch.setattr(sys, "argv", ["", f"--device={device}", f"--out={tmp_path}", *sizes])
     steps.main()
@@ -45,6 +44,7 @@ def test_each_row_runs_what_it_names(monkeypatch, tmp_path, capsys, device):
     }
     if device.type == "cuda":
         expected["replay"] = "pyg_lib.loader", True, "replayed", True
+        expected["replay in float32"] = "pyg_lib.loader", True, "replayed", False
     names = json.loads((tmp_path / "steps.json").read_text())["runs"]["database_sage"]
     assert expected == {
         name: (module, row["fused"], row["way"], row["autocast"])
