@@ -1,10 +1,11 @@
 """Classifies the nodes of a graph with a relational GCN (Schlichtkrull et al., 2018)."""
 
+import argparse
 import math
 
 import torch
-from command_line import make_parser, read_graph_or_exit
-from graph_folder import Graph, Split
+from command_line import make_parser, not_negative, read_or_exit
+from graph_folder import Graph, Split, read_graph
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from tqdm import trange
@@ -63,22 +64,21 @@ class RelationalGCN(nn.Module):
         return self.second(self.first().relu(), self.edge_index, self.edge_type)
 
 
-def make_optimizers(model: RelationalGCN, name: str, lr: float) -> list[Optimizer]:
-    if name == "adam":
-        return [torch.optim.Adam(model.parameters(), lr=lr)]
-    # Muon is for linear maps, so the table of vectors stays with Adam. This scaling lets the two
-    # share a learning rate.
-    muon = Muon(model.second.parameters(), lr, weight_decay=0, adjust_lr_fn="match_rms_adamw")
-    return [muon, torch.optim.Adam(model.first.parameters(), lr=lr)]
+def make_optimizers(model: RelationalGCN, args: argparse.Namespace) -> list[Optimizer]:
+    """One for each layer. Muon is for linear maps, so the table of vectors always has Adam."""
+    first = torch.optim.Adam(model.first.parameters(), args.lr, weight_decay=args.weight_decay)
+    if args.optimizer == "adam":
+        return [first, torch.optim.Adam(model.second.parameters(), args.lr)]
+    # This scaling lets the two share a learning rate.
+    muon = Muon(model.second.parameters(), args.lr, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+    return [first, muon]
 
 
-def train(
-    model: RelationalGCN, split: Split, epochs: int, lr: float, optimizer: str = "adam"
-) -> list[float]:
+def train(model: RelationalGCN, split: Split, args: argparse.Namespace) -> list[float]:
     """Returns the loss before each step."""
-    optimizers, losses = make_optimizers(model, optimizer, lr), []
+    optimizers, losses = make_optimizers(model, args), []
     node, label = split.node.to(model.edge_type.device), split.label.to(model.edge_type.device)
-    with trange(epochs, desc="training", unit="epoch") as progress:
+    with trange(args.epochs, desc="training", unit="epoch") as progress:
         for _ in progress:
             model.zero_grad()
             loss = nn.functional.cross_entropy(model()[node], label)
@@ -101,9 +101,15 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--optimizer", choices=["adam", "muon"], default="adam", help="for the second layer"
     )
+    parser.add_argument(
+        "--weight-decay",
+        type=not_negative(float),
+        default=0.0,
+        help="L2 penalty on the first layer",
+    )
     parser.add_argument("--losses", action="store_true", help="print the loss of each epoch")
     args = parser.parse_args(argv)
-    graph = read_graph_or_exit(args.folder)
+    graph = read_or_exit(read_graph, args.folder)
     print(
         f"{graph.num_nodes:,} nodes, {len(graph.head):,} edges, {graph.num_relations} relations, "
         f"{graph.num_classes} classes; training on {args.device}",
@@ -113,7 +119,7 @@ def main(argv: list[str] | None = None) -> None:
     # The weights are drawn on the CPU, so a seed gives the same start on every device.
     torch.manual_seed(args.seed)
     model = RelationalGCN(graph, args.hidden).to(args.device)
-    losses = train(model, graph.train, args.epochs, args.lr, args.optimizer)
+    losses = train(model, graph.train, args)
     if args.losses:
         print("losses", *(f"{loss:.3g}" for loss in losses))
     print(f"train accuracy {accuracy(model, graph.train):.3f}")

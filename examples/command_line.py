@@ -5,21 +5,24 @@ import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import torch
-from graph_folder import FolderError, Graph, read_graph
+from graph_folder import FolderError
+
+Data = TypeVar("Data")
 
 
-def make_parser(description: str | None, epochs: int) -> argparse.ArgumentParser:
+def make_parser(description: str | None, epochs: int, hidden: int = 16) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("folder", type=Path, help="holds the files edges, train and test")
+    parser.add_argument("folder", type=Path, help="holds the graph: see docs/example.md")
     parser.add_argument("--device", type=usable_device, default=device, help="where to train")
     parser.add_argument("--seed", type=int, default=0, help="seed of all random choices")
     parser.add_argument("--epochs", type=positive(int), default=epochs, help="passes over train")
-    parser.add_argument("--hidden", type=positive(int), default=16, help="hidden units")
+    parser.add_argument("--hidden", type=positive(int), default=hidden, help="hidden units")
     parser.add_argument("--lr", type=positive(float), default=0.01, help="learning rate")
     return parser
 
@@ -33,6 +36,15 @@ def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     return positive_number
 
 
+def not_negative(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 <= kind(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"must not be negative, but it is {text}")
+        return kind(text)
+
+    return number
+
+
 def usable_device(name: str) -> torch.device:
     """A bare "cuda" stays without a number, so that each rank can still choose its GPU."""
     try:
@@ -42,8 +54,8 @@ def usable_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def read_graph_or_exit(folder: Path) -> Graph:
+def read_or_exit(read: Callable[[Path], Data], folder: Path) -> Data:
     try:
-        return read_graph(folder)
+        return read(folder)
     except FolderError as error:
         sys.exit(f"error: {error}")

@@ -1,4 +1,4 @@
-"""Reads a graph with typed edges and labelled nodes from a folder. See docs/example.md."""
+"""Reads a graph with typed edges, and its splits, from a folder. See docs/example.md."""
 
 import re
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from text_table import FolderError as FolderError
 from text_table import Table, read_table
 from torch import Tensor
 
+TRIPLE = ["head", "relation", "tail"]
 SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz")
 # An exponent needs its sign here, since 1e3 may be a hexadecimal id.
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]\d{1,3})?")
@@ -38,12 +39,28 @@ class Graph:
     num_classes: int
 
 
+@dataclass
+class Triples:
+    """Each split holds heads, relations and tails as [3, triples]."""
+
+    train: Tensor
+    valid: Tensor
+    test: Tensor
+    num_nodes: int
+    num_relations: int
+
+
 class Names:
     """Numbers the names in some columns of a table, by first appearance."""
 
     def __init__(self, table: Table, *columns: str) -> None:
         self.file = table.path.name
-        self.ids = {meaning(name): i for i, name in enumerate(distinct_names(table, *columns))}
+        self.ids: dict[Decimal | str, int] = {}
+        self.add(table, *columns)
+
+    def add(self, table: Table, *columns: str) -> None:
+        for name in distinct_names(table, *columns):
+            self.ids.setdefault(meaning(name), len(self.ids))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -95,11 +112,38 @@ def distinct_names(table: Table, *columns: str) -> list[str]:
 
 def read_edges(folder: Path) -> tuple[Tensor, Names, Names]:
     """The heads, relations and tails as [3, edges], and the names of the nodes and relations."""
-    table = read_table(find_file(folder, "edges"), ["head", "relation", "tail"])
+    table = read_table(find_file(folder, "edges"), TRIPLE)
     nodes, relations = Names(table, "head", "tail"), Names(table, "relation")
+    return to_edges(table, nodes, relations), nodes, relations
+
+
+def to_edges(table: Table, nodes: Names, relations: Names) -> Tensor:
     columns = {"head": nodes, "relation": relations, "tail": nodes}
-    edges = torch.stack([names.look_up(table, column) for column, names in columns.items()])
-    return edges, nodes, relations
+    return torch.stack([names.look_up(table, column) for column, names in columns.items()])
+
+
+def read_triples(folder: Path) -> Triples:
+    tables = [read_table(find_file(folder, name), TRIPLE) for name in ("train", "valid", "test")]
+    nodes, relations = Names(tables[0], "head", "tail"), Names(tables[0], "relation")
+    for table in tables[1:]:  # The usual benchmarks hold out a few nodes with all their triples.
+        nodes.add(table, "head", "tail")
+    train, valid, test = splits = [to_edges(table, nodes, relations) for table in tables]
+    refuse_repeats(tables, splits)
+    return Triples(train, valid, test, len(nodes), len(relations))
+
+
+def refuse_repeats(tables: list[Table], splits: list[Tensor]) -> None:
+    """A model could read the answer for a repeated triple off its graph."""
+    rows = pd.concat(
+        {
+            t.path: pd.DataFrame(s.T.numpy(), t.rows.index)
+            for t, s in zip(tables, splits, strict=True)
+        }
+    )
+    if (is_repeat := rows.duplicated()).any():
+        path, line = is_repeat.idxmax()
+        first_path, first_line = (rows == rows[is_repeat].iloc[0]).all(axis="columns").idxmax()
+        raise FolderError(path, f"repeats line {first_line} of {first_path.name}", line)
 
 
 def read_graph(folder: Path) -> Graph:

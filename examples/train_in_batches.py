@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from command_line import make_parser, positive, read_graph_or_exit
-from graph_folder import Graph, Split
+from command_line import make_parser, not_negative, positive, read_or_exit
+from graph_folder import Graph, Split, read_graph
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch_geometric.data import Data
@@ -103,16 +103,15 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser(__doc__, epochs=20)
     parser.add_argument("--batch-size", type=positive(int), default=32, help="seeds in a batch")
     parser.add_argument("--fanout", type=positive(int), default=25, help="edges per node and hop")
-    parser.add_argument("--workers", type=int, default=2, help="processes, if the CPU samples")
-    args = parser.parse_args(argv)
-    if args.workers < 0:
-        parser.error(f"argument --workers: must not be negative, but it is {args.workers}")
-    return args
+    parser.add_argument(
+        "--workers", type=not_negative(int), default=2, help="processes, if the CPU samples"
+    )
+    return parser.parse_args(argv)
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_arguments(argv)
-    graph = read_graph_or_exit(args.folder)
+    graph = read_or_exit(read_graph, args.folder)
 
     torch.manual_seed(args.seed)
     model = accelerate(RelationalGCN(graph, args.hidden))

@@ -1,8 +1,10 @@
+import copy
+from argparse import Namespace
 from unittest import mock
 
 import pytest
 import torch
-from classify_nodes import RelationalGCN, main
+from classify_nodes import RelationalGCN, main, train
 from graph_folder import read_graph
 from torch_geometric.nn import RGCNConv
 
@@ -39,7 +41,9 @@ def test_a_bad_file_ends_with_a_message(folder):
         main([str(folder)])
 
 
-@pytest.mark.parametrize("flag", ["--hidden=0", "--epochs=1.5", "--lr=nan", "--device=abacus"])
+@pytest.mark.parametrize(
+    "flag", ["--hidden=0", "--epochs=1.5", "--lr=nan", "--device=abacus", "--weight-decay=-1"]
+)
 def test_a_bad_flag_ends_with_a_message(folder, flag, capsys):
     with pytest.raises(SystemExit):
         main([str(folder), flag])
@@ -52,3 +56,18 @@ def test_muon_learns_too(folder, device, capsys):
     first, *_, last = map(float, losses.split()[1:])
     assert last < first / 2
     assert score == "train accuracy 1.000"
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_weight_decay_shrinks_the_first_layer_only(folder, optimizer):
+    graph = read_graph(folder)
+    plain = RelationalGCN(graph, 5)
+    decayed = copy.deepcopy(plain)
+    for model, decay in (plain, 0), (decayed, 1):
+        train(
+            model,
+            graph.train,
+            Namespace(epochs=1, lr=0.01, optimizer=optimizer, weight_decay=decay),
+        )
+    assert decayed.first.rows.norm() < plain.first.rows.norm()
+    torch.testing.assert_close(decayed.second.state_dict(), plain.second.state_dict())

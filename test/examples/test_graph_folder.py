@@ -1,7 +1,7 @@
 import gzip
 
 import pytest
-from graph_folder import FolderError, read_graph
+from graph_folder import FolderError, read_graph, read_triples
 
 FILES = {
     "edges": "head\trelation\ttail\n10\t5\t11\n12\t7\t10\n13\t5\t11\n",
@@ -155,3 +155,35 @@ def test_missing_and_ambiguous_files(tmp_path):
     write(tmp_path, ".csv")
     with pytest.raises(FolderError, match=r"but it has \['edges.csv', 'edges.tsv'\]"):
         read_graph(tmp_path)
+
+
+def write_triples(folder, **rows):
+    for name, text in (
+        {"train": "7,r,8\n8,s,7", "valid": "8.0,r,9", "test": "9,s,6"} | rows
+    ).items():
+        (folder / f"{name}.csv").write_bytes(HEADER + text.encode())
+
+
+def test_the_splits_of_triples_share_their_numbering(tmp_path):
+    write_triples(tmp_path)
+    data = read_triples(tmp_path)
+    assert (data.num_nodes, data.num_relations) == (4, 2)
+    assert data.train.T.tolist() == [[0, 0, 1], [1, 1, 0]]
+    assert (data.valid.T.tolist(), data.test.T.tolist()) == ([[1, 0, 2]], [[2, 1, 3]])
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "cause"),
+    [
+        ("train", "7,r,8\n8,s,7\n\n8,s,7", "line 5: repeats line 3 of train.csv"),
+        ("valid", "9,r,8\n7.0,r,8", "line 3: repeats line 2 of train.csv"),
+        ("test", "8,r,9", "line 2: repeats line 2 of valid.csv"),
+        ("test", "7,t,8", "line 2: relation 't' is not in train.csv"),
+        ("test", "7,s,NaN", "line 2: tail 'NaN' .* missing value"),
+        ("valid", "", "line 1: is a header with no rows"),
+    ],
+)
+def test_bad_triples_are_named_with_the_cause(tmp_path, name, rows, cause):
+    write_triples(tmp_path, **{name: rows})
+    with pytest.raises(FolderError, match=rf"{name}\.csv: {cause}"):
+        read_triples(tmp_path)
