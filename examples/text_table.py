@@ -195,7 +195,7 @@ def find_headers_and_blanks(
 
 
 def tidy_column(table: Table, column: str, is_literal: bool) -> None:
-    """Undoes what exports do to a name: padding, quotes, decomposed accents."""
+    """Undoes what exports do to a name: padding, quotes, decomposed accents, no-break spaces."""
     cells, names = table.rows[column], {}
     for cell in cells.unique():
         name = cell.strip()
@@ -208,5 +208,5 @@ def tidy_column(table: Table, column: str, is_literal: bool) -> None:
             name = quoted[1].replace('""', '"').strip()
         if not name:
             table.refuse(cells == cell, column, "is empty")
-        names[cell] = unicodedata.normalize("NFC", name)
+        names[cell] = unicodedata.normalize("NFC", name).replace("\xa0", " ")
     table.rows[column] = cells.map(names)

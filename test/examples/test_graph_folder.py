@@ -62,6 +62,7 @@ def with_notes(separator, *notes):
         (".tsv", with_notes("\t", "note", '"two\nlines"', '"a\ttab"', "")),
         (".csv", with_notes(",", '"weight, kg"', '"two\nlines"', '12"', '"a ""b"", c"')),
         (".tsv", lambda text: text.replace("\t10", "\te\u0301").replace("10", "é")),
+        (".tsv", lambda text: text.replace("\t10", "\ta\xa0b").replace("10", "a b")),
         (".tsv", with_other_columns),
         (".csv", lambda text: text.replace("\t", "|").replace("\n", "\n:--- | ---\n", 1)),
         (".tsv", lambda text: "Made on May 3, 2024, by me\n" + text),
