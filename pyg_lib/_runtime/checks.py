@@ -170,7 +170,9 @@ def check_ids(op: str, name: str, ids: Tensor, axes: tuple[str, ...] | None = No
     return shape
 
 
-def check_range(op: str, name: str, ids: Tensor, count: int) -> None:
+def check_range(
+    op: str, name: str, ids: Tensor, count: int, error: type[RuntimeError] = RuntimeError
+) -> None:
     """Synchronises a GPU."""
     if ids.numel() == 0:
         return
@@ -178,9 +180,7 @@ def check_range(op: str, name: str, ids: Tensor, count: int) -> None:
     if lowest < 0 or highest >= count:
         value = lowest if lowest < 0 else highest
         position = int((ids == value).nonzero()[0])
-        raise RuntimeError(
-            f"{op}: '{name}' must lie in [0, {count}), but {name}[{position}] is {value}"
-        )
+        raise error(f"{op}: '{name}' must lie in [0, {count}), but {name}[{position}] is {value}")
 
 
 def check_sorted(op: str, name: str, ids: Tensor) -> None:

@@ -113,8 +113,13 @@ def frees_its_graph() -> bool:
     )
 
 
+def backward_pass() -> int:
+    """The number of the running one, or -1."""
+    return torch._C._current_graph_task_id()
+
+
 def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return backward_pass() != -1
 
 
 def packs_saved_tensors() -> bool:

@@ -265,6 +265,14 @@ def test_rgat_without_edges(options, device, graph):
     assert_close(out, fused.bias.expand(9, 8))
 
 
+def test_rgat_refuses_a_relation_with_pygs_class_of_error(device, graph):
+    x, edge_index, edge_type = graph()
+    edge_type[5] = 3
+    _, fused = twins(stock.RGATConv(K, 4, 3), device)
+    with pytest.raises(IndexError, match=r"RGATConv: 'edge_type' must lie in \[0, 3\)"):
+        fused(x, edge_index, edge_type)
+
+
 @pytest.mark.parametrize("options", [{"mod": "scaled"}, {"aggr": "max"}])
 def test_what_rgat_leaves_to_pyg(options, device, graph):
     agree(*twins(stock.RGATConv(K, 4, 3, **options), device), *graph(), is_fused=False)

@@ -115,6 +115,35 @@ def test_with_the_spare_pairs_of_a_cuda_graph(name, pools, device, batch, monkey
         assert_a_nan_stays_out(models, batch, "c", order=1)
 
 
+@slow
+@pytest.mark.parametrize("name", ["gat", "gatv2", "transformer", "to_hetero-gat"])
+@pytest.mark.parametrize("pools", [False, True])
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_spare_pairs_do_not_pass_on_a_nan_in_the_first_node(
+    name, pools, is_captured, device, batch, monkeypatch
+):
+    """On a sparse graph, the pairs at the sources are not counted."""
+    monkeypatch.setattr(flat_forward, "pooling_pays", lambda *_: pools)
+    for module in record, flat_pooled:
+        monkeypatch.setattr(module, "is_capturing", lambda _: is_captured)
+    xs, graphs = batch[0], {each: ids[:, [0, 0, 1]] for each, ids in batch[1].items()}
+    xs["a"].detach()[0] = torch.nan
+    models = twins(MODELS[name](), device)
+    assert_close(*(results(m, (xs, graphs), read=lambda out: out["c"])[1] for m in models))
+
+
+@pytest.mark.parametrize(
+    "name", [name if name == "han" else pytest.param(name, marks=slow) for name in MODELS]
+)
+def test_each_pass_over_a_retained_graph_has_its_own_unused_outputs(name, device, batch):
+    def gradients(model):
+        out, leaves = model(*batch), list(model.parameters())
+        options = {"retain_graph": True, "allow_unused": True}
+        return [torch.autograd.grad(out[key].sin().sum(), leaves, **options) for key in "acba"]
+
+    assert_close(*map(gradients, twins(MODELS[name](), device)))
+
+
 @pytest.mark.parametrize("aggr", ["sum", pytest.param("max", marks=slow)])
 @pytest.mark.parametrize("order", [1, pytest.param(2, marks=slow)])
 def test_a_nan_in_the_edge_weights_of_an_unused_output(aggr, order, device, batch):

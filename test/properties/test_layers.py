@@ -149,5 +149,6 @@ def test_single_layers(anywhere, data, name, is_damaged):
     if all(map(are_ids, graph, bounds)):
         assert_agree(*models, x.requires_grad_(), *graph)
         return
-    with pytest.raises((RuntimeError, IndexError), match=r"edge_(index|type)"):
+    error = IndexError if name.startswith("rgat") else (RuntimeError, IndexError)
+    with pytest.raises(error, match=r"edge_(index|type)"):
         models[1](x, *graph)

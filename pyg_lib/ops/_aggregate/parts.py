@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.modes import backward_pass
 from pyg_lib.ops._aggregate.flat_graph import join
 
 
@@ -18,8 +19,19 @@ class Parts:
 
     def __init__(self, rows: list[int]) -> None:
         self.rows = rows
-        self.used: set[int] = set()  # It only grows, so no later pass can lose a gradient.
         self.trained: set[int] = set()
+        self._used_by_pass: dict[int, set[int]] = {}
+        self._differentiated: set[int] = set()  # Their gradients have a graph, for any later pass.
+
+    def used(self) -> set[int]:
+        """The parts from which the running backward pass may bring a gradient."""
+        return self._differentiated.union(self._used_by_pass.get(backward_pass(), ()))
+
+    def use(self, parts: Iterable[int]) -> None:
+        if torch.is_grad_enabled():
+            self._differentiated.update(parts)
+        else:
+            self._used_by_pass.setdefault(backward_pass(), set()).update(parts)
 
     def cat(self, xs: Sequence[Tensor], reaches: Sequence[Iterable[int]] = ()) -> Tensor:
         """Each tensor `reaches` at least one part: by default, that of its own number."""
@@ -27,7 +39,7 @@ class Parts:
             return join(xs)
         reaches = reaches or [(part,) for part in range(len(xs))]
         self.trained.update(*(to for x, to in zip(xs, reaches, strict=True) if x.requires_grad))
-        return _Join.apply(self.used, reaches, *xs)
+        return _Join.apply(self, reaches, *xs)
 
     def share(self, x: Tensor, reaches: Sequence[int]) -> Tensor:
         """One tensor for any number of parts."""
@@ -52,8 +64,8 @@ class Parts:
 
 class _Join(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, used: set[int], reaches: Any, *tensors: Tensor) -> Tensor:
-        ctx.used, ctx.reaches, ctx.rows = used, reaches, [each.shape[0] for each in tensors]
+    def forward(ctx: Any, parts: Parts, reaches: Any, *tensors: Tensor) -> Tensor:
+        ctx.parts, ctx.reaches, ctx.rows = parts, reaches, [each.shape[0] for each in tensors]
         ctx.set_materialize_grads(False)
         return torch.cat(tensors)
 
@@ -62,7 +74,8 @@ class _Join(torch.autograd.Function):
         if grads[0] is None:
             return (None,) * len(ctx.needs_input_grad)
         pieces = zip(grads[0].split_with_sizes(ctx.rows), ctx.reaches, strict=True)
-        return None, None, *(None if ctx.used.isdisjoint(to) else piece for piece, to in pieces)
+        used = ctx.parts.used()
+        return None, None, *(None if used.isdisjoint(to) else piece for piece, to in pieces)
 
 
 class _Guard(torch.autograd.Function):
@@ -74,7 +87,7 @@ class _Guard(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        (grad,), rows, used = grads, ctx.parts.rows, ctx.parts.used
+        (grad,), rows, used = grads, ctx.parts.rows, ctx.parts.used()
         if grad is None or len(used) == len(rows):
             return None, grad
         pieces = grad.split_with_sizes(rows)
@@ -84,7 +97,7 @@ class _Guard(torch.autograd.Function):
 class _Split(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, parts: Parts, rows: list[int], result: Tensor) -> tuple[Tensor, ...]:
-        ctx.used, ctx.rows = parts.used, rows
+        ctx.parts, ctx.rows = parts, rows
         ctx.set_materialize_grads(False)
         outs = result.unsafe_split_with_sizes(rows)
         ctx.mark_non_differentiable(*(out for i, out in enumerate(outs) if i not in parts.trained))
@@ -93,7 +106,7 @@ class _Split(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         given = {part: grad for part, grad in enumerate(grads) if grad is not None}
-        ctx.used.update(given)
+        ctx.parts.use(given)
         return None, None, _among_zeros(given, ctx.rows)
 
 

@@ -6,7 +6,7 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.heads import Relations
 from pyg_lib._runtime.dtypes import widened
 from pyg_lib.ops._attention import passes
-from pyg_lib.ops._attention.ends import Ends, pairs_of
+from pyg_lib.ops._attention.ends import Ends
 from pyg_lib.ops._attention.flat_layer import Kept, Layer, Plan
 from pyg_lib.ops._attention.flat_weights import Stacks
 from pyg_lib.ops._attention.operands import Operands
@@ -18,8 +18,8 @@ class Projected:
 
     def __init__(self, layer: Layer, plan: Plan, ends: Ends) -> None:
         self.layer, self.plan, self.score = layer, plan, layer.settings.score
-        index, self.edges = ends.from_sources(plan.edges)
-        self.sources, self.relations = pairs_of(index), None
+        self.sources, self.edges = ends.from_sources(plan.edges)
+        self.relations = None
         if self.score.kind == "gatv2":
             self.relations = Relations(self.sources.relation, plan.destinations.relation)
 

@@ -3,7 +3,7 @@
 PyG keeps a row for each relation and destination. Here only the pairs that have an edge get one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -29,7 +29,7 @@ def han_attention(
     output_ptr: Tensor,
     nodes: Tensor,
     owners: Sequence[int],
-    used: set[int],
+    used: Callable[[], set[int]],
     slope: float,
     x: Tensor,
     att: Tensor,
@@ -38,7 +38,7 @@ def han_attention(
 ) -> tuple[Tensor, Tensor]:
     """The rows of the destinations, and each relation's share in its output.
 
-    The `owners` are the output of each relation. Backward finds in `used` the outputs that got a
+    The `owners` are the output of each relation. In backward, `used` gives the outputs that got a
     gradient, unless there is only one. `att` has the vectors [heads, width] of all relations for
     the destinations, and then those for the sources. `factors` are constants for the weights of
     the sorted edges.
@@ -58,7 +58,7 @@ class _Call(NamedTuple):
     relations: Relations
     slope: float
     owners: Sequence[int]
-    used: set[int]
+    used: Callable[[], set[int]]
     forms: list[Any]
 
 
@@ -67,8 +67,8 @@ class _Unused:
 
     def __init__(self, call: _Call) -> None:
         self.roles = self.ends = self.edges = None
-        if call.used and not call.used.issuperset(call.owners):
-            self.roles = flags([each not in call.used for each in call.owners] * 2, call.plan.pair)
+        if (used := call.used()) and not used.issuperset(call.owners):
+            self.roles = flags([each not in used for each in call.owners] * 2, call.plan.pair)
             self.ends = self.roles.index_select(0, call.ends.group)
             self.edges = self.ends[call.plan.destination.shape[0] :]
 

@@ -6,7 +6,7 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS, check_count, check_range
-from pyg_lib.ops._graph.record import check_ends, read_record
+from pyg_lib.ops._graph.record import BadGraph, check_ends, read_record
 
 
 def plan_flipped(
@@ -19,7 +19,7 @@ def plan_flipped(
 
     def refuse_bad_ids() -> None:
         check_ends(op, "'edge_index'", edge_index, (nodes, nodes))
-        check_range(op, "edge_type", edge_type, relations)
+        check_range(op, "edge_type", edge_type, relations, BadGraph)
 
     def room_for(record: Tensor) -> int:
         pairs = read_record(op, record, refuse_bad_ids)
