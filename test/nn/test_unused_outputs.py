@@ -127,7 +127,8 @@ def test_spare_pairs_do_not_pass_on_a_nan_in_the_first_node(
     for module in record, flat_pooled:
         monkeypatch.setattr(module, "is_capturing", lambda _: is_captured)
     xs, graphs = batch[0], {each: ids[:, [0, 0, 1]] for each, ids in batch[1].items()}
-    xs["a"].detach()[0] = torch.nan
+    for key in "ab":
+        xs[key].detach()[0] = torch.nan
     models = twins(MODELS[name](), device)
     assert_close(*(results(m, (xs, graphs), read=lambda out: out["c"])[1] for m in models))
 
