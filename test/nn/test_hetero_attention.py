@@ -14,7 +14,7 @@ from twins import assert_agree, edges, results, twins
 
 from pyg_lib._kernels import trace
 from pyg_lib.nn import _attention_siblings, report
-from pyg_lib.ops._attention import ends, flat_forward, flat_pooled, flat_projected
+from pyg_lib.ops._attention import ends, flat_forward, flat_pooled
 
 pytestmark = pytest.mark.filterwarnings("ignore:There exist node types")
 NODES = {"a": 9, "b": 14, "c": 5, "d": 6}
@@ -386,13 +386,13 @@ def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
 
 @each_side
 def test_backward_frees_the_plan_while_the_loss_is_kept(device, batch, monkeypatch):
-    vectors = []
+    vectors, unwatched = [], ends.pairs_of
 
-    def pairs_of(index):
+    def pairs_of(index, has_spare):
         vectors.extend(map(weakref.ref, index))
-        return ends.pairs_of(index)
+        return unwatched(index, has_spare)
 
-    for module in flat_forward, flat_projected:
+    for module in flat_forward, ends:
         monkeypatch.setattr(module, "pairs_of", pairs_of)
     loss = twins(conv(LAYERS["gat"]), device)[1](*batch())["b"].sum()
     loss.backward()
