@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -19,8 +20,8 @@ class Batch(NamedTuple):
     queries: slice
     scores: Tensor
     """[destinations, queries]"""
-    excluded: tuple[Tensor, Tensor]
-    """Places in `scores`."""
+    excluded: Tensor
+    """Places in the flattened `scores`."""
 
 
 def score_dtype(*embeddings: Tensor | None) -> torch.dtype:
@@ -46,20 +47,23 @@ def score_batches(
         exclude, exclude_type = source.new_empty(2, 0), None
     keys, excluded = _distinct(_keys(exclude[0], exclude_type, len(src)), exclude[1], nodes)
     wanted = _keys(source, edge_type, len(src))
-    starts = torch.searchsorted(keys, wanted)
-    counts = torch.searchsorted(keys, wanted, right=True) - starts
+    stops = torch.searchsorted(keys, wanted, right=True)
+    counts = stops - torch.searchsorted(keys, wanted)
+    # With the queries' exclusions end to end, where each one's begin and how far off its keys lie.
+    bounds = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+    shifts = stops - bounds[1:]
 
     size = min(max(_BATCH_SCORES // max(nodes, 1), _FEWEST_QUERIES), _MOST_QUERIES)
-    for first in range(0, len(source), size):
+    spans = pairwise(torch.cat([bounds[:-1:size], bounds[-1:]]).tolist())  # One wait for all.
+    for first, (begin, end) in zip(range(0, len(source), size), spans, strict=True):
         some = slice(first, first + size)
         queries = src[source[some].long()].to(dtype)
         if relation is not None and edge_type is not None:
             queries *= relation[edge_type[some].long()]
-        query = torch.repeat_interleave(counts[some])
-        shifts = starts[some] + counts[some] - counts[some].cumsum(0)
-        entry = torch.arange(len(query), device=query.device) + shifts[query]
+        query = torch.repeat_interleave(counts[some], output_size=end - begin)
+        entry = torch.arange(begin, end, device=query.device) + shifts[some][query]
         scores = kernels.matmul.segment_matmul(dst, ptr, queries.T.contiguous()[None], None)
-        yield Batch(some, scores, (excluded[entry], query))
+        yield Batch(some, scores, query.add(excluded[entry], alpha=len(queries)))
 
 
 def _keys(source: Tensor, types: Tensor | None, sources: int) -> Tensor:

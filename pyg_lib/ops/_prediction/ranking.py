@@ -1,5 +1,6 @@
 """Ranks the destinations of links, and finds the best ones, with known links left out."""
 
+import math
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from pyg_lib.ops._prediction.arguments import (
 from pyg_lib.ops._prediction.candidates import score_batches, score_dtype
 
 _EXCLUDED = "exclude", "exclude_type"
+_EXACT_IN_FLOAT32 = 1 << 24
 
 
 def link_ranks(
@@ -164,13 +166,13 @@ class _Ranks(_Ranking):
         check_links(self.public_name, EDGES, edge_index, edge_type, count_rows(src, dst, relation))
         source, destination = edge_index.long()
         ranks = self.allocate(*arguments)
+        spare = src.new_empty(0, dtype=score_dtype(src, dst, relation))
         for some, scores, excluded in score_batches(src, dst, source, *arguments[3:]):
             own = destination[None, some]
             score = scores.gather(0, own)
-            # Two points for a win and one for a draw. All that is no rival counts as beaten.
-            points = (scores < score).view(torch.uint8).add_((scores <= score).view(torch.uint8))
-            points.scatter_(0, own, 2)[excluded] = 2
-            ranks[some] = points.sum(0)
+            # A win counts in both, and a draw in one. As floats they need no cast to be summed.
+            wins = _count(torch.lt(scores, score, out=spare.resize_as_(scores)), own, excluded)
+            ranks[some] = wins.double() + _count(scores.le_(score), own, excluded)
         return len(dst) + 1 - ranks / 2
 
     def allocate(self, src: Tensor, dst: Tensor, edge_index: Tensor, *_: Any) -> Tensor:
@@ -193,8 +195,9 @@ class _Top(_Ranking):
         best, found = self.allocate(*arguments)
         best.fill_(-torch.inf)
         for some, scores, excluded in score_batches(*arguments[:-1]):
-            scores.nan_to_num_(-torch.inf, torch.inf, -torch.inf)[excluded] = -torch.inf
-            best[some, : len(dst)], found[some, : len(dst)] = _highest(scores.T.contiguous(), k)
+            scores.nan_to_num_(-torch.inf, torch.inf, -torch.inf)
+            scores.view(-1).index_fill_(0, excluded, -torch.inf)
+            best[some, : len(dst)], found[some, : len(dst)] = _highest(scores.T, k)
         return best, found.masked_fill_(best == -torch.inf, -1)
 
     def allocate(self, *arguments: Any) -> tuple[Tensor, Tensor]:
@@ -203,12 +206,35 @@ class _Top(_Ranking):
         return best, torch.empty_like(best, dtype=torch.int64)
 
 
+def _count(is_beaten: Tensor, own: Tensor, excluded: Tensor) -> Tensor:
+    """The ones in each column. All that is no rival counts as beaten."""
+    is_beaten.scatter_(0, own, 1).view(-1).index_fill_(0, excluded, 1)
+    return is_beaten.sum(0, dtype=torch.float64 if len(is_beaten) > _EXACT_IN_FLOAT32 else None)
+
+
 def _highest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`topk` breaks ties in no set way, so the rows that have one are sorted."""
-    best, found = scores.topk(min(k + 1, scores.shape[1]))
+    shortlist = _shortlist(scores, k + 1)
+    best, places = scores.gather(1, shortlist).topk(min(k + 1, scores.shape[1]))
+    found = shortlist.gather(1, places)
     has_tie = ((best[:, 1:] == best[:, :-1]) & (best[:, 1:] > -torch.inf)).any(1)
-    found[has_tie] = scores[has_tie].argsort(descending=True, stable=True)[:, : k + 1]
+    if len(tied := has_tie.nonzero()[:, 0]):
+        found[tied] = scores[tied].argsort(descending=True, stable=True)[:, : k + 1]
     return best[:, :k], found[:, :k]
+
+
+def _shortlist(scores: Tensor, k: int) -> Tensor:
+    """Columns that hold each row's `k` highest values, found in one pass over the scores.
+
+    They are those of the `k` blocks with the highest maxima, and those after the last whole block.
+    """
+    rows, columns = scores.shape
+    side = max(math.isqrt(columns // k), 1)
+    blocks, ids = columns // side, torch.arange(columns, device=scores.device)
+    maxima = scores.T[: blocks * side].view(blocks, side, rows).amax(1).T
+    chosen = maxima.topk(min(k, blocks), sorted=False).indices
+    inside = ids[:side].add(chosen[..., None], alpha=side).flatten(1)
+    return torch.cat([inside, ids[blocks * side :].expand(rows, -1)], 1)
 
 
 _ranks = _Ranks("link_ranks", "edge_index", ") -> Tensor")

@@ -79,6 +79,25 @@ def test_several_batches(anywhere):
     assert_close(rankings(*arguments), loops(*arguments))
 
 
+@pytest.mark.parametrize("k", [1, 7, 200])
+@pytest.mark.parametrize("values", [40, 1009])
+def test_the_best_are_found_in_any_block(device, k, values):
+    """A prime number of destinations leaves some after the last block. The very best is there."""
+    dst = (torch.randperm(1009, device=device) % values).float()[:, None]
+    dst[-1] = values
+    src = torch.tensor([[1.0], [-1.0]], device=device)
+    expected = (src @ dst.T).sort(descending=True, stable=True)
+    found = top_links(src, dst, torch.arange(2, device=device), k)
+    assert_close(found, tuple(each[:, :k] for each in expected), rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_more_rivals_than_float32_can_count(device):
+    dst = torch.zeros(2**24 + 3, 1, device=device)
+    dst[0] = 1
+    assert link_ranks(dst[:1], dst, edges_to([0], device)).tolist() == [1]
+
+
 class Rankings(torch.nn.Module):
     def forward(self, *arguments):
         return rankings(*arguments)
