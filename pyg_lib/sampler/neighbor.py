@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_lib._runtime.counts import as_count
 from pyg_lib._runtime.dispatch import define_opaque
+from pyg_lib.sampler._arguments import Arguments
 from pyg_lib.sampler._request import Request, TypedSample
 from pyg_lib.sampler._types import EdgeType, key_of
 
@@ -113,7 +114,7 @@ def hetero_neighbor_sample(
 
     Raises:
         RuntimeError: As for `neighbor_sample`, and if `col_dict` or the fan-outs lack an edge type,
-            or the lists of fan-outs differ in length.
+            the lists of fan-outs differ in length, or a key looks misspelt.
 
     Examples:
         >>> buys = "user", "buys", "item"
@@ -124,6 +125,10 @@ def hetero_neighbor_sample(
         (tensor([0, 0]), tensor([0, 1]), tensor([7, 6]))
     """
     edge_types = {key_of(edge_type): edge_type for edge_type in rowptr_dict}
+    # The op is told the node types. Here only the edge types can vouch for those of the seeds.
+    ends = dict.fromkeys(end for edge_type in rowptr_dict for end in edge_type[::2])
+    check = Arguments("hetero_neighbor_sample", torch.device("cpu"), hetero=True)
+    check.no_stray_keys("seed", seed_dict, ends)
 
     def by_key(values: dict[EdgeType, T] | None) -> dict[str, T]:
         return {key_of(edge_type): value for edge_type, value in (values or {}).items()}

@@ -47,6 +47,9 @@ def test_neighbor_sample(device, is_damaged, data):
 @given(st.data())
 def test_hetero_neighbor_sample(device, is_damaged, data):
     p = problem(data.draw, device, is_typed=True)
+    ends = {end for edge_type in p.rowptr for end in edge_type[::2]}
+    if not ends <= p.seed.keys():  # Seeds of any other type would then count as misspelt.
+        p.seed = {key: ids for key, ids in p.seed.items() if key in ends}
     if is_damaged:
         p.damage(data.draw)
     function, arguments = sampler.hetero_neighbor_sample, vars(p).values()

@@ -4,6 +4,8 @@ import pytest
 import torch
 from graphs import as_lists
 from torch_geometric import Index
+from torch_geometric.data import HeteroData
+from torch_geometric.loader import NeighborLoader
 
 from pyg_lib.sampler import hetero_neighbor_sample
 
@@ -68,7 +70,8 @@ def test_unused_types_are_present_and_empty(sample):
         {"u": [0, 0], "i": [0, 0]},
         zeros,
     )
-    assert sample({"alone": [7]}, [2])[2] == {"alone": [7], "u": [], "i": []}
+    seeds = {"alone": [7], "u": [], "i": []}
+    assert sample(seeds, [2])[2] == seeds
 
     out = sample({"u": [1]}, [2], rowptr={BUYS: [0, 0, 0], BY: [0]}, col=none)
     assert out == (none, none, {"u": [1], "i": []}, none, {"u": [1, 0], "i": [0, 0]}, zeros)
@@ -124,6 +127,13 @@ def test_dictionaries_may_be_those_of_a_larger_graph(sample):
     assert sample({"u": [0]}, [2], edge_weight=weights)[3] == {BUYS: [1], BY: []}
 
 
+def test_pygs_loader_may_seed_a_type_without_edges():
+    data = HeteroData({key: {"num_nodes": 2} for key in ("u", "i", "alone")})
+    data[BUYS].edge_index = torch.tensor([[0], [1]])
+    (batch,) = NeighborLoader(data, [2], input_nodes="alone", batch_size=2)
+    assert batch["alone"].n_id.tolist() == [0, 1]
+
+
 def test_the_op_refuses_seeds_of_an_unknown_type():
     with pytest.raises(RuntimeError, match=r"'seed_dict' .* \['u'\], but it has \['x'\]"):
         torch.ops.pyg.hetero_neighbor_sample(["u"], [], {}, {}, {"x": torch.tensor([0])}, {})
@@ -132,6 +142,7 @@ def test_the_op_refuses_seeds_of_an_unknown_type():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ({"seed": {"user": [0]}}, r"'seed_dict' .* \['u', 'i'\], but it has \['user'\]"),
         ({"seed": {"u": [2]}}, r"'seed_dict\[.u.\]' .* \[0, 2\), but it holds 2"),
         ({"col": {BUYS: [1, 5, 1], BY: [0, 0, 1]}}, r"'col_dict\[.u__buys__i.\]' .* holds 5"),
         ({"col": {BUYS: [1, 0, 1]}}, r"'col_dict' .* lacks \['i__by__u'\]"),
