@@ -31,6 +31,8 @@ _OF_A_SAMPLE = ("num_sampled_nodes", "num_sampled_edges", "pad_node_mask", "pad_
 
 
 class Gathered(NamedTuple):
+    assembler: "Assembler"
+    """That began it, and has to finish it. The loader may have another by then."""
     attributes: Attributes
     ids: list[Tensor]
     """Of each node type and each edge type. For a `FeatureStore`, the nodes' on the CPU."""
@@ -140,7 +142,7 @@ class Assembler:
             out[0].pop("batch", None)
         _put(nodes, "num_sampled_nodes", batch.nodes_per_hop)
         _put(edges, "num_sampled_edges", batch.edges_per_hop)
-        return Gathered(out, ids, counts, without_ids, metadata, sample.metadata[0], memory)
+        return Gathered(self, out, ids, counts, without_ids, metadata, sample.metadata[0], memory)
 
     def finish(self, gathered: Gathered) -> Graph:
         out = gathered.attributes

@@ -175,7 +175,7 @@ def _as_tensor(column: Column) -> Any:
 def _from_numpy(value: Any) -> Any:
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
         return value
-    if not value.dtype.isnative or min(value.strides, default=0) < 0:
+    if not value.dtype.isnative or any(each < 0 or each % value.itemsize for each in value.strides):
         value = value.astype(value.dtype.newbyteorder("="), order="C")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A mapped file may be read-only, and is only read.

@@ -102,7 +102,7 @@ class Loader(DataLoader[Any]):
             return Epoch(drawn, drawn, ending)
         else:
             gathered = map(gather, drawn)
-        return Epoch(map(functools.partial(self._finish, assembler), gathered), drawn, ending)
+        return Epoch(map(self.filter_fn, gathered), drawn, ending)
 
     def __call__(self, index: Index) -> Any:
         """The batch of the seeds at these positions."""
@@ -128,9 +128,21 @@ class Loader(DataLoader[Any]):
         sample = finish(self._room)
         return self.filter_fn(sample) if self.filter_per_worker else sample
 
-    def filter_fn(self, sample: Sample) -> Any:
-        assert self._assembler is not None
-        return self._finish(self._assembler, self._assembler.gather(sample))
+    def filter_fn(self, sample: Sample | Gathered) -> Any:
+        """Every batch comes through here, so that a subclass can add to it."""
+        if isinstance(sample, Sample):
+            assert self._assembler is not None
+            sample = self._assembler.gather(sample)
+        batch = sample.assembler.finish(sample)
+        if self.transform is None:
+            self._label(batch, sample.metadata)
+            return batch
+        # Transforms look up labels by `input_id`. On the CPU, it indexes tensors of any device.
+        self._label(batch, [sample.input_id, *sample.metadata[1:]])
+        batch = self.transform(batch)
+        if self._placement.device not in (None, CPU) and isinstance(batch, Graph):
+            sample.assembler.bring_back(batch)
+        return batch
 
     @property
     def _graph_sampler(self) -> Any:
@@ -164,18 +176,6 @@ class Loader(DataLoader[Any]):
         sample = from_output(output, self._schema, sampler.edge_permutation)
         return lambda room: sample
 
-    def _finish(self, assembler: Assembler, gathered: Gathered) -> Any:
-        batch = assembler.finish(gathered)
-        if self.transform is None:
-            self._label(batch, gathered.metadata)
-            return batch
-        # Transforms look up labels by `input_id`. On the CPU, it indexes tensors of any device.
-        self._label(batch, [gathered.input_id, *gathered.metadata[1:]])
-        batch = self.transform(batch)
-        if self._placement.device not in (None, CPU) and isinstance(batch, Graph):
-            assembler.bring_back(batch)
-        return batch
-
     def _refresh(self) -> None:
         """PyG's loaders see an attribute that was replaced or edited, so ours do in each epoch."""
         stores = self.data.stores if isinstance(self.data, Graph) else []
@@ -189,9 +189,9 @@ class Loader(DataLoader[Any]):
             self._seen, self._items = seen, items  # No other value can have their ids meanwhile.
 
 
-def _edits(value: Any, device: torch.device | None) -> tuple[int, ...]:
+def _edits(value: Any, device: torch.device | None) -> tuple[Any, ...]:
     """What changes when a tensor and the loader's copy of it come apart."""
     if not isinstance(value, Tensor) or value.layout != torch.strided or value.requires_grad:
         return ()
     may_be_copied = device not in (None, value.device) and not value.is_inference()
-    return value.data_ptr(), value._version if may_be_copied else 0
+    return value.data_ptr(), value.shape, value.stride(), value._version if may_be_copied else 0

@@ -42,12 +42,18 @@ def read_input_nodes(schema: Schema, given: Any, time: Tensor | None) -> tuple[s
         node_type, nodes = given if is_pair else (given, None)
         schema.check_node_type("'input_nodes'", node_type)
     count = schema.num_nodes[node_type]
-    nodes = torch.arange(count) if nodes is None else torch.as_tensor(nodes)
+    try:
+        nodes = torch.arange(count) if nodes is None else torch.as_tensor(nodes)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"{op}: 'input_nodes' must give ids or a mask, but it is {given!r:.80}: {error}"
+        ) from None
     if nodes.dtype == torch.bool:
         check_shape(op, "a mask in 'input_nodes'", nodes, count)
         seeds = int(nodes.sum())
     else:
         check_shape(op, "'input_nodes'", nodes, "seeds")
+        nodes = nodes if nodes.dtype.is_signed else nodes.long()  # Torch has few ops for those.
         schema.check_ids("each of 'input_nodes'", nodes, node_type)
         nodes, seeds = nodes.long(), len(nodes)
     if time is not None:

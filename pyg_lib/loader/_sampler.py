@@ -69,11 +69,12 @@ class NeighborSampler(stock.BaseSampler):
             return SimpleNamespace(pending=start(self._graph, seeds, times), batch={})
 
         inputs.input_type = inputs.input_type or PLAIN_EDGES
-        if negatives is not None:
-            if not isinstance(negatives, Negatives):
-                negatives = self.prepare_negatives(negatives, inputs.input_type)
+        negatives, times = self.prepare_negatives(negatives, inputs.input_type), None
+        if isinstance(negatives, Negatives):
             negatives = negatives.until(inputs.time)
-        begun = edge_sample(inputs, begin, self.schema.num_nodes, self.disjoint, None, negatives)
+        elif negatives is not None and inputs.time is not None:
+            times = self._node_time_on_cpu  # PyG then asks again for those that are late.
+        begun = edge_sample(inputs, begin, self.schema.num_nodes, self.disjoint, times, negatives)
 
         def finish(room: Room | None) -> Sample:
             sample = self._finish(begun.pending, room, begun.metadata)
@@ -84,7 +85,12 @@ class NeighborSampler(stock.BaseSampler):
 
         return finish
 
-    def prepare_negatives(self, given: NegativeSampling, edge_type: EdgeType) -> Negatives:
+    def prepare_negatives(
+        self, given: NegativeSampling | None, edge_type: EdgeType
+    ) -> NegativeSampling | None:
+        """Ours take the place of PyG's own. A subclass may draw in any way, and is kept."""
+        if given is None or type(given) is not NegativeSampling:
+            return given
         ends = (edge_type[0], given.src_weight), (edge_type[2], given.dst_weight)
         counts, times = self.schema.num_nodes, self.node_time
         return Negatives(given, *(Candidates(counts[key], times.get(key), w) for key, w in ends))
@@ -96,6 +102,10 @@ class NeighborSampler(stock.BaseSampler):
         self, inputs: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
     ) -> Output:
         return self._output(self.start_from_edges(inputs, neg_sampling)(None))
+
+    @functools.cached_property
+    def _node_time_on_cpu(self) -> dict[str, Tensor]:
+        return {key: time.cpu() for key, time in self.node_time.items()}
 
     def _prepare(
         self,
@@ -115,6 +125,8 @@ class NeighborSampler(stock.BaseSampler):
             )
         num_neighbors, disjoint = _read_fanouts(schema, num_neighbors), disjoint or self.is_temporal
         fanouts = num_neighbors.get_values(schema.edge_types)
+        if kind == SubgraphType.induced:  # The edges among the seeds must count in some hop.
+            fanouts = {key: each or [0] for key, each in fanouts.items()}
         edges = {
             key: csc._replace(fanouts=fanouts[key]) for key, csc in self._topology.edges.items()
         }

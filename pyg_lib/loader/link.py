@@ -92,7 +92,7 @@ class LinkNeighborLoader(Loader, stock.LinkNeighborLoader):
             weight_attr=weight_attr, is_sorted=is_sorted, replace=replace, disjoint=disjoint,
             temporal_strategy=temporal_strategy,
         )  # fmt: skip
-        if negatives is not None and isinstance(sampler, NeighborSampler):
+        if isinstance(sampler, NeighborSampler):
             negatives = sampler.prepare_negatives(negatives, edge_type)
         options = kwargs | {
             "data": data, "num_neighbors": num_neighbors, "neighbor_sampler": sampler,
@@ -133,7 +133,8 @@ class LinkNeighborLoader(Loader, stock.LinkNeighborLoader):
 def _read_links(schema: Schema, data: Source, given: Any) -> tuple[EdgeType, Tensor]:
     edge_type, links = PLAIN_EDGES, given
     if schema.is_typed:
-        if not isinstance(given, list | tuple) or not given:
+        is_sequence = isinstance(given, list | tuple) and len(given) > 0
+        if not (is_sequence and (isinstance(given[0], str) or len(given) == 2)):
             raise TypeError(
                 f"{_OP}: 'edge_label_index' must be an edge type, or a pair of one and its links, "
                 f"but it is {given!r}"
@@ -171,7 +172,10 @@ def _all_links(schema: Schema, data: Source, edge_type: EdgeType) -> Tensor:
 
 
 def _read_negatives(schema: Schema, edge_type: EdgeType, given: Any) -> NegativeSampling | None:
-    negatives = NegativeSampling.cast(given)
+    try:
+        negatives = NegativeSampling.cast(given)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{_OP}: 'neg_sampling' is {given!r}: {error}") from None
     for name, node_type in ("src_weight", edge_type[0]), ("dst_weight", edge_type[2]):
         if (weights := getattr(negatives, name, None)) is not None:
             check_weights(_OP, f"{name!r} of 'neg_sampling'", weights, schema.num_nodes[node_type])

@@ -120,6 +120,31 @@ def test_negatives(device, edge_type, negatives, attr):
     )  # fmt: skip
 
 
+class EvenNegatives(NegativeSampling):
+    def sample(self, num_samples, endpoint, num_nodes=None):
+        return 2 * torch.randint(num_nodes // 2, (num_samples,))
+
+
+@pytest.mark.parametrize("attr", [None, "time"])
+def test_a_subclass_draws_its_own_negatives(device, attr):
+    compare(
+        "LinkNeighborLoader", device, plain_graph(), [3], random_edges(20, 40, 40),
+        edge_label_time=attr and torch.randint(100, (20,)), time_attr=attr,
+        neg_sampling=EvenNegatives("triplet"),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("filter_per_worker", [False, True])
+def test_a_subclass_may_add_to_each_batch(device, filter_per_worker):
+    class Counting(ours.NeighborLoader):
+        def filter_fn(self, out):
+            return add_one(super().filter_fn(out))
+
+    options = {"batch_size": 32, "filter_per_worker": filter_per_worker, "device": device}
+    batches = Counting(plain_graph(), [2], **options)
+    assert [batch.count - batch.num_nodes for batch in batches] == [1, 1]
+
+
 @pytest.mark.slow
 def test_labels_of_links(device):
     data, labels = plain_graph(), torch.arange(300) % 3
@@ -134,7 +159,8 @@ def test_labels_of_links(device):
 @pytest.mark.slow
 def test_ways_to_give_seeds(device):
     data = plain_graph()
-    for seeds in data.train_mask, [5, 3, 5], torch.tensor([7, 1], dtype=torch.int32):
+    narrow = torch.tensor([7, 1], dtype=torch.int32), np.array([7, 1], dtype=np.uint32)
+    for seeds in data.train_mask, [5, 3, 5], *narrow:
         compare("NeighborLoader", device, data, [2], seeds)
     compare("NeighborLoader", device, data, [2], [5, 3], input_id=torch.tensor([8, 9]))
     compare("NeighborLoader", device, typed_graph(), [2], "item", batch_size=40)

@@ -20,6 +20,12 @@ def mapped(path, values):
     return np.load(path / "x.npy", mmap_mode="r")
 
 
+def field_of_records(path, values):
+    records = np.zeros(len(values), dtype=[("flag", "i1"), ("x", "f4", values.shape[1:])])
+    records["x"] = values.numpy()
+    return records["x"]
+
+
 def loaded(path, values):
     torch.save(values, path / "x.pt")
     return torch.load(path / "x.pt", mmap=True)
@@ -31,6 +37,7 @@ FORMS = {
     "transposed": lambda path, x: x.t().contiguous().t(),
     "array": lambda path, x: x.numpy(),
     "backwards": lambda path, x: x.flip(0).numpy()[::-1],
+    "records": field_of_records,
     "memmap": mapped,
     "mmap": loaded,
 }
@@ -86,6 +93,13 @@ def test_lists_text_and_rare_tensors(device):
         assert batch.words == [words[i] for i in batch.n_id] == list(batch.names)
         assert torch.equal(batch.phase, batch.n_id * -1j)
         assert torch.equal(batch.x.to_dense().argmax(1), batch.n_id)
+
+
+def test_an_attribute_that_was_reshaped_in_place(device):
+    data = Data(y=torch.rand(60, 1), edge_index=random_edges(99, 60, 60), num_nodes=60)
+    loader = NeighborLoader(data, [2], batch_size=60, device=device)
+    data.y.squeeze_(1)
+    assert torch.equal(next(iter(loader)).y.cpu(), data.y)
 
 
 def test_a_learnt_attribute_gets_its_gradient_and_is_never_stale(device):

@@ -61,6 +61,7 @@ CASES = {
     "must name a node type among ['user', 'item', 'shop'], but it has 'usr'": lambda: typed(
         input_nodes="usr"
     ),
+    "'input_nodes' must give ids or a mask, but it is 'user'": lambda: plain(input_nodes="user"),
     "but it has None": lambda: typed(input_nodes=None),
     "'num_neighbors' must be a list": lambda: plain(num_neighbors=5),
     "'num_neighbors' must be an integer, but it is 2.5": lambda: plain(num_neighbors=[2.5]),
@@ -101,6 +102,8 @@ CASES = {
         edge_label_index=(WRITES, edges([0], [70]))
     ),
     "must be an edge type": lambda: links(edge_label_index=None),
+    "or a pair of one and its links": lambda: links(edge_label_index=(WRITES, None, None)),
+    "'neg_sampling' is 'both'": lambda: links(neg_sampling="both"),
     "but it has 'itm'": lambda: links(edge_label_index=("user", "writes", "itm")),
     "must have links": lambda: links(edge_label_index=("user", "likes", "item")),
     "'edge_label' must have shape [200]": lambda: links(edge_label=torch.ones(3)),

@@ -27,6 +27,7 @@ def test_induced_subgraphs(device):
     options = {"batch_size": 8, "device": device}
     for loader in (
         NeighborLoader(plain, [2, 2], subgraph_type="induced", **options),
+        NeighborLoader(plain, [], subgraph_type="induced", batch_size=30, device=device),
         NeighborLoader(typed, [2, 1], "user", directed=False, **options),
         LinkNeighborLoader(typed, [1], CITES, subgraph_type="induced", **options),
     ):
