@@ -14,6 +14,8 @@ _ALWAYS = (
     nn.MeanSubtractionNorm,
     nn.PairNorm,
     nn.HANConv,  # It weighs the edge types by a mean over all nodes.
+    nn.EquilibriumAggregation,  # Its energy is a mean over all rows.
+    nn.LCMAggregation,  # Its tree is as deep as the batch's largest degree needs.
     nn.GPSConv,
     attention.PerformerAttention,
     attention.PolynormerAttention,

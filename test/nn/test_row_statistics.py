@@ -52,6 +52,8 @@ def test_it_names_the_first_by_its_place():
         lambda: torch.nn.TransformerEncoderLayer(4, 2, 4),
         lambda: nn.GINConv(torch.nn.GRU(4, 4)),
         lambda: nn.SAGEConv(4, 4, "lstm"),  # It runs on to the batch's largest degree.
+        lambda: nn.SAGEConv(4, 4, nn.LCMAggregation(4, 4)),
+        lambda: nn.SAGEConv(4, 4, nn.EquilibriumAggregation(4, 4, [4])),
     ],
 )
 def test_pooling_attention_and_recurrence_count(make):
