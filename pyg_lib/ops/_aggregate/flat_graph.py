@@ -80,8 +80,7 @@ class FlatGraph(NamedTuple):
         It waits for a GPU once. What `meanwhile` queues runs during that wait, and after it.
         """
         edge_index = join([*self.edges, *self.loops()], 1)
-        counts = len(self.edges), sum(self.input_rows), sum(self.output_rows)
-        if 0 in counts:
+        if 0 in (sum(self.input_rows), sum(self.output_rows)):
             self.refuse_bad_ids()
 
         def room_for(record: Tensor) -> int:
@@ -90,10 +89,21 @@ class FlatGraph(NamedTuple):
             pairs = read_record(self.schema.op, arrived(), self.refuse_bad_ids)
             return self.most_pairs() if pairs is None else pairs
 
-        factors, lists = self._factors(edge_index, like), table.view(-1, len(EdgeList._fields))
-        planner = kernels_for(like).planner
-        index = planner.group_by_pair(edge_index, lists, counts, with_sources, room_for)
+        factors = self._factors(edge_index, like)
+        index = self.group(edge_index, table, with_sources, room_for)
         return index, None if factors is None else index.by_pair(factors)
+
+    def group(
+        self,
+        edge_index: Tensor,
+        table: Tensor,
+        with_sources: bool,
+        room_for: Callable[[Tensor], int],
+    ) -> PairIndex:
+        """The planner's `group_by_pair`, for all edges and then all loops."""
+        lists, planner = table.view(-1, len(EdgeList._fields)), kernels_for(edge_index).planner
+        counts = len(self.edges), sum(self.input_rows), sum(self.output_rows)
+        return planner.group_by_pair(edge_index, lists, counts, with_sources, room_for)
 
     def most_pairs(self) -> int:
         rows = self.schema.of_destinations(self.output_rows)

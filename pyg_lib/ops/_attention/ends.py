@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.types.edges import EdgeList, SortedEdges
+from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, join, upload
 from pyg_lib.ops._attention.orders import inverse_of, positions_of
@@ -74,7 +73,7 @@ class Ends:
             wait()
             return self._room(records[1], self.flipped)
 
-        return _group(self.graph, self.edge_index, table, room_for_destinations)
+        return self.graph.group(self.edge_index, table, False, room_for_destinations)
 
     def most_sources(self) -> int:
         """Their pairs, or a bound if they were not counted."""
@@ -96,18 +95,10 @@ class Ends:
 
     def _plan_sources(self, room_for: Callable[[Tensor], int]) -> PairIndex:
         (table,) = upload([self.flipped.table()], self.edge_index)
-        self.sources = _group(self.flipped, self.edge_index.flip(0), table, room_for)
+        self.sources = self.flipped.group(self.edge_index.flip(0), table, False, room_for)
         return self.sources
 
     def _room(self, record: Tensor, of: FlatGraph) -> int:
         pairs = read_record(of.schema.op, record, self.graph.refuse_bad_ids)
         self.has_counted = pairs is not None
         return of.most_pairs() if pairs is None else pairs
-
-
-def _group(
-    graph: FlatGraph, edge_index: Tensor, table: Tensor, room_for: Callable[[Tensor], int]
-) -> PairIndex:
-    lists = table.view(-1, len(EdgeList._fields))
-    counts = len(graph.edges), sum(graph.input_rows), sum(graph.output_rows)
-    return kernels_for(edge_index).planner.group_by_pair(edge_index, lists, counts, False, room_for)

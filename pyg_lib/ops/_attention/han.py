@@ -17,8 +17,7 @@ from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._aggregate.flat_graph import flags
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments, softmax_among
-from pyg_lib.ops._graph.ends import list_ends
+from pyg_lib.ops._attention.segments import Segments, list_ends, softmax_among
 from pyg_lib.ops._relational.matmul import add_pairs
 
 _OP = "HANConv"

@@ -15,15 +15,16 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.folded import Folded
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib._runtime.checks import MOST_IDS
+from pyg_lib._runtime.checks import MOST_IDS, check_count, check_range
 from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib.ops._attention.heads import dot_rows, sum_heads_by_source, sum_rows, sum_rows_by_source
 from pyg_lib.ops._attention.orders import find_runs, inverse_of, take_numbers
 from pyg_lib.ops._attention.passes import softmax_gradient
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments, of_pairs, softmax_among, subdivide
-from pyg_lib.ops._graph.ends import list_ends, plan_flipped
+from pyg_lib.ops._attention.segments import Segments, list_ends, of_pairs, softmax_among, subdivide
+from pyg_lib.ops._graph.pairs import group_by_pair
+from pyg_lib.ops._graph.record import BadGraph, check_ends
 from pyg_lib.ops._relational.forms import matmul_into_pairs
 from pyg_lib.ops._relational.matmul import multiply_blocks
 
@@ -50,7 +51,15 @@ class Graph(NamedTuple):
     def arrange(
         edge_index: Tensor, edge_type: Tensor, relations: int, nodes: int, is_within: bool
     ) -> "Graph":
-        index = plan_flipped(_OP, edge_index, edge_type, relations, nodes)
+        if (most := max(edge_index.shape[1], relations, nodes)) > MOST_IDS:
+            check_count(_OP, "the number of nodes and of edges", most, is_final=True)
+
+        def refuse_bad_ids() -> None:
+            check_ends(_OP, "'edge_index'", edge_index, (nodes, nodes))
+            check_range(_OP, "edge_type", edge_type, relations, BadGraph)
+
+        counts = relations, nodes, nodes
+        index = group_by_pair(_OP, edge_index.flip(0), edge_type, counts, refuse_bad_ids)
         ends, order = list_ends(_OP, index), index.source_order
         ptr, group = index.source_ptr, index.source
         if is_within:  # The edges of a destination are sorted by their relation.

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.types.edges import Rivals
+from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
+from pyg_lib._runtime.checks import MOST_IDS, check_count
 from pyg_lib.ops._attention.orders import inverse_of, positions_of, take_numbers
 from pyg_lib.ops._reduce.primitives import softmax, spread, total
 from pyg_lib.ops._relational.forms import sum_into_pairs
@@ -36,6 +38,13 @@ def of_pairs(x: Tensor, index: PairIndex) -> Tensor:
     """The row of each pair's destination. Unlike `index_select`, its gradient needs no atomics."""
     (ids, ptr, order), offsets = index[8:], positions_of(index.destination, 1)
     return sum_into_pairs(None, x, offsets, ids, offsets[:-1], ptr, order, order, False)
+
+
+def list_ends(op: str, index: PairIndex) -> SortedEdges:
+    """An edge from each pair's destination and each edge's source to the role that it has there."""
+    if (ends := index.destination.shape[0] + index.pair.shape[0]) > MOST_IDS:
+        check_count(op, "the number of edges and pairs", ends, is_final=True)
+    return kernels_for(index.pair).typed_attention.list_ends(index)
 
 
 def subdivide(ids: Tensor, parts: int) -> Tensor:

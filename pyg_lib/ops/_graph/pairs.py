@@ -1,15 +1,18 @@
 """Groups the edges of a graph into pairs of a relation and a destination."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
+from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS, check_count, check_ids, check_range
 from pyg_lib._runtime.counts import as_count, as_pair
 from pyg_lib._runtime.dispatch import Operator, define_composite
 from pyg_lib._runtime.modes import is_jit_tracing
+from pyg_lib.ops._graph.edges import count_edges
 from pyg_lib.ops._graph.record import as_ids, read_record
 
 _OP = "RelationPlan"
@@ -41,16 +44,30 @@ def _find_pairs(edge_index: Tensor, edge_type: Tensor, relations: Any, size: Any
     return _find(edge_index, edge_type, *(as_count(_OP, name, count) for name, count in named))
 
 
+def group_by_pair(
+    op: str,
+    edge_index: Tensor,
+    edge_type: Tensor,
+    counts: tuple[int, int, int],
+    refuse_bad_ids: Callable[[], None],
+) -> PairIndex:
+    """For so many relations, sources and destinations, which int32 can count. It waits once."""
+
+    def room_for(record: Tensor) -> int:
+        pairs = read_record(op, record, refuse_bad_ids)
+        return min(edge_type.shape[0], counts[0] * counts[2]) if pairs is None else pairs
+
+    if 0 in counts:
+        refuse_bad_ids()
+    planner = kernels_for(edge_type).planner
+    return planner.group_by_pair(as_ids(edge_index), as_ids(edge_type), counts, True, room_for)
+
+
 class FindPairs(Operator):
     waits_for_gpu = True
 
     def check(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> None:
-        rows, edges = check_ids(_OP, "edge_index", edge_index, ("2", "edges"))
-        if rows != 2:
-            raise RuntimeError(
-                f"{_OP}: 'edge_index' must have shape [2, edges], but it has shape "
-                f"{list(edge_index.shape)}"
-            )
+        edges = count_edges(_OP, "edge_index", edge_index)
         (length,) = check_ids(_OP, "edge_type", edge_type, ("edges",))
         if length != edges or edge_type.device != edge_index.device:
             raise RuntimeError(
@@ -60,7 +77,7 @@ class FindPairs(Operator):
         for name, count in zip(_COUNTS, counts, strict=True):
             check_count(_OP, name, count)
 
-    def run(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> list[Tensor]:
+    def run(self, edge_index: Tensor, edge_type: Tensor, *counts: Any) -> list[Tensor]:
         edges = edge_type.shape[0]
         if max(edges, *counts) > MOST_IDS:
             for name, count in zip(("len(edge_type)", *_COUNTS), (edges, *counts), strict=True):
@@ -72,16 +89,7 @@ class FindPairs(Operator):
             check_range(_OP, "edge_index[0]", edge_index[0], num_src)
             check_range(_OP, "edge_index[1]", edge_index[1], num_dst)
 
-        def room_for(record: Tensor) -> int:
-            pairs = read_record(_OP, record, refuse_bad_ids)
-            return min(edges, num_relations * num_dst) if pairs is None else pairs
-
-        if 0 in counts:
-            refuse_bad_ids()
-        planner, sizes = kernels_for(edge_type).planner, (num_relations, num_src, num_dst)
-        return list(
-            planner.group_by_pair(as_ids(edge_index), as_ids(edge_type), sizes, True, room_for)
-        )
+        return list(group_by_pair(_OP, edge_index, edge_type, counts, refuse_bad_ids))
 
     def allocate(self, edge_index: Tensor, edge_type: Tensor, *counts: int) -> list[Tensor]:
         num_relations, num_src, num_dst = counts
