@@ -14,7 +14,7 @@ from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
 
 
 def list_ends(index: PairIndex) -> SortedEdges:
-    ptr, relation = index.relation_ptr, index.relation().int()
+    ptr, relation = index.relation_ptr, index.relation()
     role_ptr = torch.cat([ptr[:-1], index.pair_ptr[ptr] + len(relation)])
     node = torch.cat([index.destination, index.source])
     role = torch.cat([relation, relation[index.pair] + len(ptr) - 1])

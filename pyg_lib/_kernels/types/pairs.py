@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_lib._kernels.types.edges import SortedEdges
+
 
 class PairIndex(NamedTuple):
     """Int32 vectors. Pairs are sorted by relation, then destination, and edges by their pair.
@@ -24,14 +26,17 @@ class PairIndex(NamedTuple):
     destination_ptr: Tensor  # The pairs of each destination, in the next.
     destination_order: Tensor
 
+    def sorted_edges(self) -> SortedEdges:
+        return SortedEdges(*self[:7])
+
     def relation(self) -> Tensor:
         """Of each pair."""
         pairs = torch.arange(self.destination.shape[0], dtype=torch.int32, device=self.pair.device)
-        return torch.searchsorted(self.relation_ptr, pairs, right=True) - 1
+        return torch.searchsorted(self.relation_ptr[1:], pairs, right=True, out_int32=True)
 
     def of_edges(self) -> tuple[Tensor, Tensor]:
         """The destination and the relation of each edge."""
-        relation = self.relation().int()
+        relation = self.relation()
         return self.destination.index_select(0, self.pair), relation.index_select(0, self.pair)
 
     def weights(self, factors: Tensor | None, mean: bool, dtype: torch.dtype) -> Tensor | None:

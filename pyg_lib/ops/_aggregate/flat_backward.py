@@ -17,7 +17,7 @@ from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.dtypes import cast
 from pyg_lib.ops._aggregate import passes
 from pyg_lib.ops._aggregate.flat_graph import join, upload
-from pyg_lib.ops._aggregate.flat_layer import Operands, Reach, Saved, edges_of
+from pyg_lib.ops._aggregate.flat_layer import Operands, Reach, Saved
 from pyg_lib.ops._aggregate.joined import unstack
 
 
@@ -76,7 +76,7 @@ class Backward:
             terms = self.kernels.matmul.segment_matmul(
                 grad, index.relation_ptr, weights, None, rows
             )
-        terms, edges = cast(terms, self.conv.input_dtype), edges_of(index)
+        terms, edges = cast(terms, self.conv.input_dtype), index.sorted_edges()
         if ties is None or reduced is None or x is None:
             grad_x = passes.sum_gradient(terms, edges, factors, self.conv.reduce == "mean")
         else:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.dtypes import cast
-from pyg_lib.ops._aggregate.flat_layer import Operands, Saved, edges_of
+from pyg_lib.ops._aggregate.flat_layer import Operands, Saved
 from pyg_lib.ops._aggregate.reduce import compose_gradients
 from pyg_lib.ops._matmul.segment import segment_matmul, segment_outer
 
@@ -31,7 +31,7 @@ def composed_gradients(
             weights, term = _through_products(saved, index, matters, grads)
             terms = term if terms is None else terms + term
         if any(needs.inputs):
-            kept, structure = saved.kept, (edges_of(index), conv.reduce)
+            kept, structure = saved.kept, (index.sorted_edges(), conv.reduce)
             rest = kept.sources, saved.plan.factors, kept.reduced, kept.ties
             grad_x, _ = compose_gradients((True, False), structure, rest, terms)
             inputs = list(grad_x.split(saved.plan.graph.input_rows))

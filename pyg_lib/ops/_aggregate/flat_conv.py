@@ -22,7 +22,7 @@ from pyg_lib.ops._aggregate import passes
 from pyg_lib.ops._aggregate.flat_backward import Backward
 from pyg_lib.ops._aggregate.flat_composed import composed_gradients
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join, upload
-from pyg_lib.ops._aggregate.flat_layer import FlatConv, Kept, Operands, Plan, Saved, edges_of
+from pyg_lib.ops._aggregate.flat_layer import FlatConv, Kept, Operands, Plan, Saved
 from pyg_lib.ops._aggregate.joined import check_forms, forms, versions
 
 
@@ -134,7 +134,7 @@ def _forward(
     index, factors = graph.plan(lists, like, for_inputs, meanwhile=start_without_edges)
     plan = Plan(*plan[:4], index, factors)
 
-    reduced, ties = passes.reduce_forward(x, edges_of(index), factors, conv.reduce, for_inputs)
+    reduced, ties = passes.reduce_forward(x, index.sorted_edges(), factors, conv.reduce, for_inputs)
     sources = None if ties is None else x.clone() if len(operands.inputs) == 1 else x
     x = like  # Frees the joined rows.
     terms = cast(reduced, dtype)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.pick import Pick, picker
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, flags, upload
@@ -153,7 +152,3 @@ class Saved(NamedTuple):
                 factors = factors.masked_fill(pairs.index_select(0, index.pair), 0)
         kept = self.kept._replace(weights=weights, ties=ties)
         return self._replace(kept=kept, plan=self.plan._replace(factors=factors))
-
-
-def edges_of(index: PairIndex) -> SortedEdges:
-    return SortedEdges(*index[:7])

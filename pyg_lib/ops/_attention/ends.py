@@ -9,7 +9,7 @@ from torch import Tensor
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, join, upload
-from pyg_lib.ops._attention.orders import inverse_of, positions_of
+from pyg_lib.ops._attention.orders import inverse_of
 from pyg_lib.ops._graph.record import fetch, read_record
 
 
@@ -30,13 +30,11 @@ class Pairs(NamedTuple):
 
 
 def pairs_of(index: PairIndex, has_spare: bool) -> Pairs:
-    ptr, node = index.relation_ptr, index.destination
-    relation = torch.searchsorted(ptr[1:], positions_of(node), right=True, out_int32=True)
-    summed_ptr = ptr
+    summed_ptr = ptr = index.relation_ptr
     if has_spare:
         with_edges = torch.searchsorted(index.pair_ptr, index.pair_ptr[-1:], out_int32=True)
         summed_ptr = torch.cat([ptr[:-1], with_edges, ptr[-1:]])
-    return Pairs(ptr, node, index.destination_ptr, index.destination_order, relation, summed_ptr)
+    return Pairs(*index[7:], index.relation(), summed_ptr)
 
 
 class Ends:

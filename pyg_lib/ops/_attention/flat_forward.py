@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._runtime.dtypes import cast, wide_dtype
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join, upload
 from pyg_lib.ops._attention.ends import Ends, pairs_of
@@ -54,7 +53,7 @@ def forward(
     index = ends.plan(table, counts_sources, meanwhile=start_without_edges)
     destinations = pairs_of(index, has_spare=not ends.has_counted)
     mask = _mask(layer, edges, sum(lengths)) if settings.adds_loops else None
-    plan = Plan(SortedEdges(*index[:7]), destinations, edge_ptr, lengths, ptr, owners, heads, mask)
+    plan = Plan(index.sorted_edges(), destinations, edge_ptr, lengths, ptr, owners, heads, mask)
     if may_pool and pooling_pays(layer, plan, x.parts[0].shape[1], ends.most_sources()):
         side: Side = Pooled(layer, plan)
     else:

@@ -42,7 +42,7 @@ def han_attention(
     the destinations, and then those for the sources. `factors` are constants for the weights of
     the sorted edges.
     """
-    ends, edges = list_ends(_OP, index), SortedEdges(*index[:7])
+    ends, edges = list_ends(_OP, index), index.sorted_edges()
     relations = Relations(index.relation_ptr, ends.group, *index[8:], output_ptr, nodes)
     pairs = Rivals(index.pair_ptr, None, index.pair)
     call = _Call(index, edges, ends, pairs, relations, float(slope), owners, used, [])

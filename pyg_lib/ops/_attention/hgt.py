@@ -73,7 +73,7 @@ def attend(index: PairIndex, matrices: Tensor, priors: Tensor, *operands: Tensor
     destination = index.destination.index_select(0, index.pair)
     by_destination = sort.counting_sort(destination, index.destination_ptr.shape[0] - 1)
     rivals = Rivals(*by_destination, destination)
-    call = _Call(index, SortedEdges(*index[:7]), rivals, types, heads, [])
+    call = _Call(index, index.sorted_edges(), rivals, types, heads, [])
     return _hgt(call, *autocast_all([*rows, key_maps, value_maps]), factors)
 
 

@@ -66,7 +66,7 @@ class Graph(NamedTuple):
             keys = ends.group.index_select(0, index.source_pair), group.index_select(0, order)
             ptr, run = find_runs(*keys)
             group = torch.empty_like(run).scatter_(0, order.long(), run)
-        return Graph(index, SortedEdges(*index[:7]), ends, Rivals(ptr, order, group))
+        return Graph(index, index.sorted_edges(), ends, Rivals(ptr, order, group))
 
     def as_sorted(self, constants: Tensor) -> Tensor:
         return kernels_for(constants).attention.take(constants, self.plan.edge_order)

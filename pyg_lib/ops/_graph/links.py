@@ -47,7 +47,7 @@ def _find_links(index: PairIndex, diagonal: bool) -> Links:
         link_destination,
         (distinct % num_src).int(),
         torch.searchsorted(keys, bounds, out_int32=True),
-        index.relation()[pair].int(),
+        index.relation()[pair],
         index.edge_order[order],
         index.pair_ptr.diff()[pair],
     )

@@ -90,7 +90,7 @@ def _fits_of_edges(edges: SortedEdges) -> dict[str, bool]:
 
 
 def _fits_of_pairs(index: PairIndex) -> dict[str, bool]:
-    keys = index.relation() * len(index.destination_ptr) + index.destination
+    keys = index.relation().long() * len(index.destination_ptr) + index.destination
     by_destination = index.destination.index_select(0, index.destination_order)
     return {
         "pair_ptr": bool(index.pair_ptr.diff().all()),
