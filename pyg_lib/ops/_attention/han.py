@@ -97,7 +97,7 @@ class _Han(Recomposed):
         terms = unused.by_end(dot_heads(x, unused.by_role(att), *call.ends))
         of_pairs, of_edges = terms.split_with_sizes(counts)
         inner = Segments(_OP, index.pair_ptr, counts[1]).spread(of_pairs) + of_edges
-        weights = softmax_among(_OP, leaky_relu(inner, call.slope), call.pairs)
+        weights = softmax_among(_OP, leaky_relu(inner, call.slope), *call.pairs[:2])
         weights = weights if factors is None else weights * factors
         rows = unused.by_end(sum_heads(weights, x, *call.edges)).flatten(1).relu()
 

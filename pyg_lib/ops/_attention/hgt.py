@@ -124,7 +124,7 @@ class _Hgt(Recomposed):
 
         scores = dot_heads(key, mapped(query, tensors[3].mT), *call.edges)
         scores = scores if tensors[5] is None else scores * tensors[5]
-        sums = sum_heads(softmax_among(_OP, scores, call.rivals), value, *call.edges)
+        sums = sum_heads(softmax_among(_OP, scores, *call.rivals[:2]), value, *call.edges)
         return add_pairs(mapped(sums, tensors[4]).flatten(1), call.plan)
 
     def accepts(self, call: _Call, *tensors: Any) -> bool:

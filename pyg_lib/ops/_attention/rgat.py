@@ -121,7 +121,7 @@ class _Rgat(Recomposed):
             scores = _times(key * query, term)
         else:
             scores = leaky_relu(key + query if term is None else key + query + term, options.slope)
-        weights = softmax_among(_OP, scores, graph.rivals)
+        weights = softmax_among(_OP, scores, *graph.rivals[:2])
         used = _lifted(_times(weights, factors), options)
         values = _for_each_score(graph.values(x, weight, options.heads), used.shape[1])
         return sum_heads_by_source(used, values, *graph.edges), weights

@@ -1,4 +1,4 @@
-"""The small steps of attention across relations. Each is repeatable."""
+"""The small steps between the gathers of attention. Each gives the same bits in every run."""
 
 from typing import Any, NamedTuple
 
@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
-from pyg_lib._kernels.types.edges import Rivals, SortedEdges
+from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS, check_count
 from pyg_lib.ops._attention.orders import inverse_of, positions_of, take_numbers
-from pyg_lib.ops._reduce.primitives import softmax, spread, total
+from pyg_lib.ops._reduce.primitives import softmax, softmax_backward, spread, total
 from pyg_lib.ops._relational.forms import sum_into_pairs
 
 
@@ -22,15 +22,18 @@ class Segments(NamedTuple):
     rows: int
 
     def spread(self, x: Tensor) -> Tensor:
-        return spread(x, *self.grouping())
+        return spread(x, *self._grouping())
 
     def total(self, x: Tensor) -> Tensor:
-        return total(x, *self.grouping())
+        return total(x, *self._grouping())
 
     def softmax(self, x: Tensor) -> Tensor:
-        return softmax(x, *self.grouping())
+        return softmax(x, *self._grouping())
 
-    def grouping(self) -> tuple[Any, ...]:
+    def softmax_backward(self, out: Tensor, grad: Tensor) -> Tensor:
+        return softmax_backward(out, grad, *self._grouping())
+
+    def _grouping(self) -> tuple[Any, ...]:
         return self.ptr, self.rows, self.ptr.shape[0] - 1, False, self.op, "graph"
 
 
@@ -53,8 +56,9 @@ def subdivide(ids: Tensor, parts: int) -> Tensor:
     return first.add(ids.unsqueeze(1), alpha=parts).flatten()
 
 
-def softmax_among(op: str, scores: Tensor, rivals: Rivals) -> Tensor:
-    segments, order = Segments(op, rivals.ptr, scores.shape[0]), rivals.order
+def softmax_among(op: str, scores: Tensor, ptr: Tensor, order: Tensor | None) -> Tensor:
+    """Over groups that are given as in `Rivals`."""
+    segments = Segments(op, ptr, scores.shape[0])
     if order is None:
         return segments.softmax(scores)
     return take_numbers(segments.softmax(take_numbers(scores, order)), inverse_of(order))

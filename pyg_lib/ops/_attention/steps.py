@@ -11,7 +11,7 @@ from pyg_lib.ops._attention.heads import dot_heads, sum_heads, sum_heads_by_sour
 from pyg_lib.ops._attention.leaky import leaky_gradients, leaky_scores
 from pyg_lib.ops._attention.operands import Operands, Score
 from pyg_lib.ops._attention.orders import find_runs, inverse_of, positions_of, take_numbers
-from pyg_lib.ops._reduce.primitives import softmax, softmax_backward
+from pyg_lib.ops._attention.segments import Segments, softmax_among
 from pyg_lib.ops._relational.forms import sum_into_pairs
 
 
@@ -26,9 +26,9 @@ class Steps:
         if given.edge_score is not None:
             scores = scores + take_numbers(given.edge_score, edges.edge_order)
         if given.edge_type is None:
-            return self._softmax(scores, edges.group_ptr)
+            return softmax_among(self.op, scores, edges.group_ptr, None)
         ptr, order = _pairs(given.edge_type.index_select(0, edges.edge_order), edges.group)
-        return take_numbers(self._softmax(take_numbers(scores, order), ptr), inverse_of(order))
+        return softmax_among(self.op, scores, ptr, order)
 
     def sums(self, weights: Tensor) -> Tensor:
         given = self.operands
@@ -43,8 +43,8 @@ class Steps:
         given, edges, weights = self.operands, self.edges, self.weights()
         of_value = sum_heads_by_source(self._weighted(weights), grad, *edges)
         of_weights = self._weighted(dot_heads(given.value, grad, *edges))
-        grouping = self._grouping(weights, edges.group_ptr)
-        of_scores = self._scaled(softmax_backward(weights, of_weights, *grouping))
+        groups = Segments(self.op, edges.group_ptr, weights.shape[0])
+        of_scores = self._scaled(groups.softmax_backward(weights, of_weights))
         if self.score.kind == "dot":
             of_key = sum_heads_by_source(of_scores, given.query, *edges)
             return sum_heads(of_scores, given.key, *edges), of_key, of_value, None
@@ -80,12 +80,6 @@ class Steps:
         return (
             numbers if factors is None else numbers * take_numbers(factors, self.edges.edge_order)
         )
-
-    def _softmax(self, scores: Tensor, ptr: Tensor) -> Tensor:
-        return softmax(scores, *self._grouping(scores, ptr))
-
-    def _grouping(self, numbers: Tensor, ptr: Tensor) -> tuple[object, ...]:
-        return ptr, numbers.shape[0], ptr.shape[0] - 1, False, self.op, "graph"
 
     def _from_own_rows(self) -> SortedEdges:
         """The same edges, each with its row in the caller's edge features as its source."""
