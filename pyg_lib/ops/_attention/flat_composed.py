@@ -4,7 +4,7 @@ Few programs need them, so each relation simply runs again on its own.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from pyg_lib.ops._attention.attention import attention
 from pyg_lib.ops._attention.flat_layer import Layer, Plan, Settings
 from pyg_lib.ops._attention.flat_weights import Weights
 from pyg_lib.ops._attention.operands import Operands
-from pyg_lib.ops._attention.recomposed import alias
+from pyg_lib.ops._attention.recomposed import differentiate
 
 
 def composed_gradients(
@@ -26,23 +26,7 @@ def composed_gradients(
     factors: Tensor | None,
     grads: Sequence[Any],
 ) -> list[Tensor | None]:
-    is_recorded = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # One operand may be another, or be computed from it. Their views are not.
-        views = list(map(alias, operands, needed))
-        terms = [
-            term for term in _results(layer, plan, views, factors, grads) if term[0].requires_grad
-        ]
-    if not terms:
-        return [None] * len(views)
-    outs, of_outs = zip(*terms, strict=True)
-    needs = [view.requires_grad for view in views]
-    found = iter(
-        torch.autograd.grad(
-            outs, list(compress(views, needs)), of_outs, create_graph=is_recorded, allow_unused=True
-        )
-    )
-    return [next(found) if does else None for does in needs]
+    return differentiate(lambda own: _results(layer, plan, own, factors, grads), operands, needed)
 
 
 def _results(

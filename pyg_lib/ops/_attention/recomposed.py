@@ -1,5 +1,6 @@
 """One autograd node for many steps, of which only the first derivative is written out."""
 
+from collections.abc import Callable, Iterable
 from itertools import compress
 from typing import Any
 
@@ -12,7 +13,32 @@ from pyg_lib._runtime.shortcut import Shortcut
 from pyg_lib.ops._aggregate.joined import check_forms, forms
 
 
-def alias(tensor: Any, needs_grad: bool) -> Any:
+def differentiate(
+    compose: Callable[[list[Any]], Iterable[tuple[Tensor, Tensor | None]]],
+    tensors: Arguments,
+    needs: Arguments,
+) -> list[Tensor | None]:
+    """The gradients of `tensors`, from the results that `compose` makes of them again.
+
+    It gives each result with its gradient. A tensor that was frozen since gets None.
+    """
+    creates_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # One tensor may be another, or be made from it. Their aliases get partial derivatives.
+        aliases = list(map(_alias, tensors, needs))
+        terms = [(out, g) for out, g in compose(aliases) if g is not None and out.requires_grad]
+    if not terms:
+        return [None] * len(aliases)
+    outs, grads = zip(*terms, strict=True)
+    wanted = [each is not None and each.requires_grad for each in aliases]
+    inputs = list(compress(aliases, wanted))
+    found = iter(
+        torch.autograd.grad(outs, inputs, grads, create_graph=creates_graph, allow_unused=True)
+    )
+    return [next(found) if is_wanted else None for is_wanted in wanted]
+
+
+def _alias(tensor: Tensor | None, needs_grad: bool) -> Tensor | None:
     """It has a derivative only if the tensor had one in the forward pass."""
     if tensor is None:
         return None
@@ -62,20 +88,9 @@ class Recomposed(Shortcut):
     def compose_backward(
         self, needs: Arguments, structure: Any, saved: Arguments, *grads: Any
     ) -> Arguments:
-        creates_graph, given = torch.is_grad_enabled(), [grad is not None for grad in grads]
-        needs = [need and t.requires_grad for need, t in zip(needs, saved, strict=False)]
-        if not any(needs):  # They were frozen since.
-            return [None] * len(needs)
-        with torch.enable_grad(), without_autocast():
-            # One tensor may have been made from another. Their aliases get partial derivatives.
-            tensors = list(map(alias, saved, needs))
+        def terms(tensors: list[Any]) -> Iterable[tuple[Tensor, Tensor | None]]:
             results = self.compose(structure, *tensors)
-            found = torch.autograd.grad(
-                list(compress((results,) if isinstance(results, Tensor) else results, given)),
-                list(compress(tensors, needs)),
-                list(compress(grads, given)),
-                create_graph=creates_graph,
-                allow_unused=True,
-            )
-        each = iter(found)
-        return [next(each) if need else None for need in needs]
+            return zip((results,) if isinstance(results, Tensor) else results, grads, strict=True)
+
+        with without_autocast():
+            return differentiate(terms, saved[: len(needs)], needs)
