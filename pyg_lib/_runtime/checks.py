@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._runtime.dtypes import FLOATS, INTEGERS, wide_dtype
+from pyg_lib._runtime.modes import autocast_dtype
 
 MOST_IDS = 2**31 - 2
 """Plans count in int32, and offsets have one entry more."""
@@ -126,6 +127,16 @@ def check_wide(op: str, name: str, tensor: Tensor, first_name: str, first: Tenso
         raise RuntimeError(
             f"{op}: '{name}' must be {wanted} if '{first_name}' is {first.dtype}, but it is "
             f"{tensor.dtype}"
+        )
+
+
+def check_features(op: str, rows_name: str, rows: Tensor, weight: Tensor) -> None:
+    """That a `Linear` with this weight can take the rows, under autocast too."""
+    forms = [(each.shape[1], autocast_dtype(each), each.device) for each in (rows, weight)]
+    if forms[0] != forms[1]:
+        raise RuntimeError(
+            f"{op}: {rows_name} must have {weight.shape[1]} features of {weight.dtype} on "
+            f"{weight.device}, but they are {rows.dtype} {list(rows.shape)} on {rows.device}"
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.checks import check_features
 from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain, autocast_dtype, autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
@@ -90,8 +91,8 @@ class AttentionSiblings:
             return
         score, weights = found
         of_roots = weights.value if weights.query is None else weights.query
-        self._check(name, "sources", x, weights.value)
-        self._check(name, "destinations", root, of_roots)
+        check_features(self.op, f"the sources of {name}", x, weights.value)
+        check_features(self.op, f"the destinations of {name}", root, of_roots)
         dtype = out_dtype = autocast_dtype(x)
         if weights.att is not None:
             out_dtype = torch.promote_types(dtype, weights.att.dtype)
@@ -117,15 +118,6 @@ class AttentionSiblings:
             for (settings, are_ends_alike, _), group in groups.items()
         ]
         return calls, set().union(*groups.values())
-
-    def _check(self, name: object, role: str, x: Tensor, weight: Tensor) -> None:
-        forms = [(each.shape[1], autocast_dtype(each), each.device) for each in (x, weight)]
-        if forms[0] != forms[1]:
-            raise RuntimeError(
-                f"{self.op}: the {role} of {name} must have {weight.shape[1]} features of "
-                f"{weight.dtype} on {weight.device}, but they are {x.dtype} {list(x.shape)} on "
-                f"{x.device}"
-            )
 
 
 def _read(layer: Any, args: Any, kwargs: Any) -> Neighborhoods | None:

@@ -56,15 +56,19 @@ def read_neighborhoods(
     if edge_attr is not None:
         if not isinstance(edge_attr, Tensor) or edge_attr.device != edge_index.device:
             return obstacles.EDGE_FEATURES
-        if edge_attr.dim() == 0 or edge_attr.shape[0] != edge_index.shape[1]:
-            raise BadGraph(
-                f"{type(layer).__name__}: 'edge_attr' must have a row for each of the "
-                f"{edge_index.shape[1]} edges, but it has shape {list(edge_attr.shape)}"
-            )
+        check_per_edge(type(layer).__name__, "edge_attr", edge_attr, edge_index)
     return Neighborhoods(
         *(messages.x, messages.root, not isinstance(x, Tensor), graph, edge_index, edge_attr),
         *(messages.num_dst, reduce, with_weights),
     )
+
+
+def check_per_edge(op: str, name: str, values: Tensor, edge_index: Tensor) -> None:
+    if values.dim() == 0 or values.shape[0] != edge_index.shape[1]:
+        raise BadGraph(
+            f"{op}: '{name}' must have a row for each of the {edge_index.shape[1]} edges, but it "
+            f"has shape {list(values.shape)}"
+        )
 
 
 def are_features(edge_attr: Tensor) -> bool:

@@ -14,12 +14,11 @@ from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import ID_DTYPES, read_messages
-from pyg_lib.nn._neighborhoods import are_features, as_rows
+from pyg_lib.nn._neighborhoods import are_features, as_rows, check_per_edge
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS
 from pyg_lib.nn._typed import TypedAttention, read_edges
 from pyg_lib.ops._attention.rgat import Graph, Options
-from pyg_lib.ops._graph.record import BadGraph
 
 _OP = "RGATConv"
 
@@ -84,12 +83,9 @@ class RGATConv(TypedAttention, torch_geometric.nn.RGATConv):
             return obstacles.TYPED_EDGES
         if edge_attr is not None and (self.lin_edge is None or not are_features(edge_attr)):
             return obstacles.EDGE_FEATURES
-        for name, tensor in ("edge_type", edge_type), ("edge_attr", edge_attr):
-            if tensor is not None and tensor.shape[0] != edge_index.shape[1]:
-                raise BadGraph(
-                    f"{_OP}: '{name}' must have a row for each of the {edge_index.shape[1]} "
-                    f"edges, but it has shape {list(tensor.shape)}"
-                )
+        check_per_edge(_OP, "edge_type", edge_type, edge_index)
+        if edge_attr is not None:
+            check_per_edge(_OP, "edge_attr", edge_attr, edge_index)
         if x.shape[1] != self.in_channels:
             raise RuntimeError(
                 f"{_OP}: 'x' must have {self.in_channels} features, but it has shape "

@@ -23,7 +23,7 @@ from pyg_lib.ops._aggregate.flat_backward import Backward
 from pyg_lib.ops._aggregate.flat_composed import composed_gradients
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join, upload
 from pyg_lib.ops._aggregate.flat_layer import FlatConv, Kept, Operands, Plan, Saved
-from pyg_lib.ops._aggregate.joined import check_forms, forms, versions
+from pyg_lib.ops._aggregate.joined import check_forms, check_versions, forms, versions
 
 
 def flat_conv(conv: FlatConv, graph: FlatGraph, operands: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -73,11 +73,7 @@ class _Node(torch.autograd.Function):
             ):
                 found = observe.call("flat_conv_backward", Backward(saved, needs, reach, grads).run)
                 return None, None, *reach.hand_out(found)
-            if versions(chain(ctx.weights, ctx.roots)) != ctx.versions:
-                raise RuntimeError(
-                    f"{conv.schema.op}: a weight has been modified by an inplace operation since "
-                    "it was used"
-                )
+            check_versions(conv.schema.op, chain(ctx.weights, ctx.roots), ctx.versions)
             found = composed_gradients(saved, needs, reach.matters, grads, grad_reduced)
         matters = list(chain(*reach.matters))
         if grad_reduced is not None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from pyg_lib._runtime.checks import check_features
 from pyg_lib._runtime.modes import autocast_dtype
 from pyg_lib._runtime.pick import Pick, picker
 from pyg_lib.ops._aggregate.flat_conv import flat_conv
@@ -132,14 +133,8 @@ class FlatSums:
         key = x.shape[1], x.dtype, device, shape, None if weight is None else weight.dtype
         if key in self.kinds:
             return self.kinds[key]
-        if weight is not None and (x.shape[1], autocast_dtype(x), device) != (
-            weight.shape[1], autocast_dtype(weight), weight.device,
-        ):  # fmt: skip
-            raise RuntimeError(
-                f"{self.op}: the {role} of {name} must have {weight.shape[1]} features of "
-                f"{weight.dtype} on {weight.device}, but they are {x.dtype} {list(x.shape)} on "
-                f"{device}"
-            )
+        if weight is not None:
+            check_features(self.op, f"the {role} of {name}", x, weight)
         return self.kinds.setdefault(key, len(self.kinds))
 
     def finish(self) -> Sums:

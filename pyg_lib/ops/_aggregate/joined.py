@@ -25,3 +25,10 @@ def check_forms(op: str, saved: Sequence[Tensor | None], before: list[Any]) -> N
 def versions(tensors: Iterable[Tensor]) -> list[int]:
     """Of those that a node holds without saving them, so that autograd does not check them."""
     return [tensor._version for tensor in tensors]
+
+
+def check_versions(op: str, parameters: Iterable[Tensor], before: list[int]) -> None:
+    if versions(parameters) != before:
+        raise RuntimeError(
+            f"{op}: a parameter has been modified by an inplace operation since it was used"
+        )

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_lib._runtime import observe
 from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted, without_autocast
-from pyg_lib.ops._aggregate.joined import check_forms, forms, versions
+from pyg_lib.ops._aggregate.joined import check_forms, check_versions, forms, versions
 from pyg_lib.ops._attention.flat_backward import backward
 from pyg_lib.ops._attention.flat_composed import composed_gradients
 from pyg_lib.ops._attention.flat_forward import forward
@@ -60,11 +60,7 @@ class _Node(torch.autograd.Function):
         with without_autocast():
             is_as_kept = are_plain(grads + saved) and _strides(kept.values()) == ctx.strides
             if torch.is_grad_enabled() or is_intercepted() or not is_as_kept:
-                if versions(ctx.parameters) != ctx.versions:
-                    raise RuntimeError(
-                        f"{layer.op}: a parameter has been modified by an inplace operation since "
-                        "it was used"
-                    )
+                check_versions(layer.op, ctx.parameters, ctx.versions)
                 operands = features + ctx.parameters, ctx.needs_input_grad[2:], kept.get("factors")
                 return None, None, *composed_gradients(layer, side.plan, *operands, grads)
             del saved
