@@ -39,7 +39,7 @@ def parameters_of(linear: Any, x: Tensor | None) -> tuple[Tensor, Tensor | None]
     `x` is as wide as the call's input, or None if the layer is never lazy.
     """
     if x is not None and packs_saved_tensors():
-        _size(linear, x)
+        size_lazy(linear, x)
     found = weight_and_bias(linear, _FORWARDS)
     return None if found is None or found[0] is None else found
 
@@ -60,11 +60,12 @@ def weight_and_bias(layer: Any, forwards: Mapping[type, Any]) -> tuple[Any, Any]
     return None if has_gradient_hooks(weight) or has_gradient_hooks(bias) else (weight, bias)
 
 
-def _size(linear: Any, x: Tensor) -> None:
+def size_lazy(linear: Any, x: Tensor | Mapping[str, Tensor]) -> None:
     """Sizes a lazy layer before its call, or a checkpoint would recompute it by other steps."""
-    kind = type(linear)
-    is_pygs = kind is torch_geometric.nn.Linear and "_hook" in linear.__dict__
-    if (is_pygs or kind is torch.nn.LazyLinear) and len(linear._forward_pre_hooks) == 1:
+    kind, pyg = type(linear), torch_geometric.nn
+    is_pygs = kind is pyg.Linear or issubclass(kind, pyg.HeteroDictLinear)
+    is_lazy = "_hook" in linear.__dict__ if is_pygs else kind is torch.nn.LazyLinear
+    if is_lazy and len(linear._forward_pre_hooks) == 1:
         (initialize,) = linear._forward_pre_hooks.values()
         initialize(linear, (x,))
 

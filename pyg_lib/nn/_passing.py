@@ -69,16 +69,14 @@ class Passing(MessagePassing):
     def _alone(self, given: Any, /) -> Any:
         raise NotImplementedError
 
-    def _is_stock_patched(self) -> bool:
-        return self._stock.forward is not type(self)._unpatched_forward[0]
-
     def _obstacle_to_forward(self) -> Obstacle | None:
         """What keeps a layer that falls back to PyG's whole `forward` from replacing it."""
         if is_jit_tracing() or is_exporting_to_onnx():
             return obstacles.TRACED
         if self.explain:
             return obstacles.EXPLAINED
-        return obstacles.REPLACED if self._is_stock_patched() else None
+        is_patched = self._stock.forward is not type(self)._unpatched_forward[0]
+        return obstacles.REPLACED if is_patched else None
 
     def _has_own_propagate(self, name: str = "propagate") -> bool:
         """PyG has a general one and a generated one, and may put either on the instance."""

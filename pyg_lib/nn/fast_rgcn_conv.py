@@ -9,9 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_lib._runtime.dtypes import INTEGERS
-from pyg_lib._runtime.modes import is_jit_tracing
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._observers import is_exporting_to_onnx
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import Passing
 from pyg_lib.ops import RelationPlan, relational_matmul
@@ -73,15 +71,13 @@ class FastRGCNConv(Passing, torch_geometric.nn.FastRGCNConv):
         return relational_matmul(x, plan, weight, None, reduce)
 
     def _obstacle(self, source: Any, root: Any, edge_index: Any, edge_type: Any) -> Obstacle | None:
-        if self._explain:
-            return obstacles.EXPLAINED
-        if is_jit_tracing() or is_exporting_to_onnx():
-            return obstacles.TRACED
+        if (obstacle := self._obstacle_to_forward()) is not None:
+            return obstacle
         if self.aggr not in ("add", "sum", "mean"):
             return obstacles.AGGREGATION._replace(cure="Use sum or mean, or RGCNConv")
         if self._has_step_hooks():
             return obstacles.HOOKS
-        if self._replaces_a_step() or self._is_stock_patched():
+        if self._replaces_a_step():
             return obstacles.REPLACED
         if not (
             isinstance(edge_index, Tensor)

@@ -84,7 +84,7 @@ class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
         return read_batch(_OP, outputs, others, x_dict, edge_index_dict)
 
     def _run(self, batch: Batch, x_dict: Any, _: Any) -> dict[str, Tensor]:
-        _size(self.kqv_lin, x_dict)
+        _dense.size_lazy(self.kqv_lin, x_dict)
         rows, heads, kinds = batch.graph.output_rows, self.heads, len(self.edge_types)
         outputs, (first, last) = batch.node_types[: len(rows)], self._linears(batch)
         index, (input_ptr, first_relations, matrices) = batch.plan(
@@ -133,13 +133,6 @@ class HGTConv(TypedAttention, torch_geometric.nn.HGTConv):
             return out
         share = self.skip[name].sigmoid()
         return torch.addcmul(share * out, 1 - share, x)
-
-
-def _size(layer: Any, x_dict: Any) -> None:
-    """Sizes a lazy layer before its call, or a checkpoint would recompute it by other steps."""
-    if "_hook" in layer.__dict__ and len(layer._forward_pre_hooks) == 1:
-        (initialize,) = layer._forward_pre_hooks.values()
-        initialize(layer, (x_dict,))
 
 
 def _alike(found: list[Any]) -> Linears | None:
