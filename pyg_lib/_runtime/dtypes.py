@@ -1,8 +1,12 @@
+"""The dtypes that kernels take, and those that they add up in."""
+
 import torch
 from torch import Tensor
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+ID_DTYPES = (torch.int64, torch.int32)
+"""Of the ids that kernels read without a copy."""
 
 
 def widened(tensor: Tensor) -> Tensor:

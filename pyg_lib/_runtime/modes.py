@@ -29,7 +29,8 @@ AUTOCAST = _key_set(*AUTOCAST_KEYS)
 _UNUSUAL = ~_key_set(
     "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"
 ).raw_repr()
-PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
+TENSOR_TYPES = Tensor, torch.nn.Parameter
+PLAIN_TYPES = {*TENSOR_TYPES, type(None)}
 _HAS_MPS = torch.backends.mps.is_built()
 
 

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from pyg_lib import ops
 from pyg_lib._kernels.backend import backend
+from pyg_lib._runtime.dtypes import FLOATS
+from pyg_lib._runtime.modes import TENSOR_TYPES
 from pyg_lib.classes import CPUHashMap, CUDAHashMap
-
-_PRODUCT_DTYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
 def mend_on_import() -> None:
@@ -73,9 +73,9 @@ def _prefer_the_kernel(self: Any, x: Tensor, type_ptr: Tensor, key: int) -> None
 def _suits_the_kernel(x: Tensor, weight: Tensor, is_asked: bool | None) -> bool:
     return (
         not torch.jit.is_tracing()  # A trace, and ONNX made from it, must run without us.
-        and {type(x), type(weight)} <= {Tensor, torch.nn.Parameter}
+        and {type(x), type(weight)}.issubset(TENSOR_TYPES)
         and (x.layout, x.dim()) == (torch.strided, 2)
-        and x.dtype in _PRODUCT_DTYPES
+        and x.dtype in FLOATS
         and (is_asked or backend(x.device).name != "reference")
     )
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyg_lib._runtime.modes import (
     PLAIN_TYPES,
+    TENSOR_TYPES,
     allows_tf32,
     autocast_dtype,
     is_intercepted,
@@ -26,7 +27,6 @@ from pyg_lib.ops import segment_matmul
 
 LINEARS = torch_geometric.nn.Linear, torch.nn.Linear
 _FORWARDS = {kind: kind.forward for kind in LINEARS}
-_PLAIN = torch.nn.Parameter, Tensor
 
 # From this many multiply-adds on, our kernels repay their dearer call. On a CPU they only tie.
 _LEAST_WORK = {"cuda": 1 << 30}
@@ -93,4 +93,4 @@ def weight_of(linear: Any) -> Tensor | None:
     if has_hooks(linear) or is_on_instance(linear, "forward") or linear.bias is not None:
         return None
     weight = linear.weight
-    return weight if type(weight) in _PLAIN or torch.compiler.is_compiling() else None
+    return weight if type(weight) in TENSOR_TYPES or torch.compiler.is_compiling() else None

@@ -7,14 +7,12 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
-from pyg_lib._runtime.dtypes import FLOATS
+from pyg_lib._runtime.dtypes import FLOATS, ID_DTYPES
+from pyg_lib._runtime.modes import TENSOR_TYPES
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.ops._aggregate.flat_graph import Normalization
 from pyg_lib.ops._aggregate.passes import EXTREMES
-
-_DENSE = Tensor, torch.nn.Parameter
-ID_DTYPES = torch.int64, torch.int32
 
 
 class Messages(NamedTuple):
@@ -86,14 +84,14 @@ def check_edge_index(op: str, edge_type: object, ids: Tensor) -> None:
 
 def _is_dense(tensor: Any) -> bool:
     """A subclass may compute in a way of its own, unless it is the compiler's stand-in."""
-    is_plain = type(tensor) in _DENSE or (
+    is_plain = type(tensor) in TENSOR_TYPES or (
         isinstance(tensor, Tensor) and torch.compiler.is_compiling()
     )
     return is_plain and tensor.layout is torch.strided
 
 
 def is_matrix(x: Any) -> bool:
-    is_dense = (type(x) in _DENSE and x.layout is torch.strided) or _is_dense(x)
+    is_dense = (type(x) in TENSOR_TYPES and x.layout is torch.strided) or _is_dense(x)
     return is_dense and x.dim() == 2 and x.dtype in FLOATS and (x.is_cuda or x.is_cpu)
 
 
@@ -115,7 +113,7 @@ def _unwrap(
 
     layouts = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc
     if not (
-        type(graph) in _DENSE
+        type(graph) in TENSOR_TYPES
         and graph.layout in layouts
         and graph.dim() == graph.sparse_dim() == 2
         and layer.fuse

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
+from pyg_lib._runtime.modes import TENSOR_TYPES
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import is_matrix, read_messages, with_owners
 from pyg_lib.nn._obstacles import Obstacle
@@ -89,7 +90,7 @@ def unwrap_adjacency(graph: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 def _is_adjacency(graph: Tensor) -> bool:
-    if torch.compiler.is_compiling() or type(graph) not in (Tensor, torch.nn.Parameter):
+    if torch.compiler.is_compiling() or type(graph) not in TENSOR_TYPES:
         return False
     is_sorted = graph.layout is torch.sparse_csr or (graph.is_sparse and graph.is_coalesced())
     return is_sorted and graph.dim() - graph.dense_dim() == 2

@@ -10,10 +10,11 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import EdgeType
 
 from pyg_lib._kernels.types.pairs import PairIndex
+from pyg_lib._runtime.dtypes import ID_DTYPES
 from pyg_lib._runtime.modes import are_plain, is_intercepted, without_default_device
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._messages import ID_DTYPES, check_edge_index, is_matrix
+from pyg_lib.nn._messages import check_edge_index, is_matrix
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS, Passing
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, upload

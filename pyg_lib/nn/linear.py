@@ -7,6 +7,7 @@ import torch_geometric.nn
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
+from pyg_lib._runtime.modes import TENSOR_TYPES
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._observers import has_gradient_hooks, has_hooks, is_exporting_to_onnx, overrides
 from pyg_lib.ops import TypePlan, grouped_matmul, typed_matmul
@@ -169,6 +170,6 @@ def _is_plain(linear: torch.nn.Module) -> bool:
         type(linear) is torch_geometric.nn.Linear
         and not has_hooks(linear)
         and not overrides(linear, torch_geometric.nn.Linear, "forward")
-        and type(linear.weight) in (torch.nn.Parameter, Tensor)
+        and type(linear.weight) in TENSOR_TYPES
         and (torch.compiler.is_compiling() or not any(map(has_gradient_hooks, linear.parameters())))
     )

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.functional import dropout
 from torch_geometric.typing import Adj, OptTensor, Size
 
-from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
+from pyg_lib._runtime.dtypes import ID_DTYPES, cast, wide_dtype, widened
 from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
-from pyg_lib.nn._messages import ID_DTYPES, read_messages
+from pyg_lib.nn._messages import read_messages
 from pyg_lib.nn._neighborhoods import are_features, as_rows, check_per_edge
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS

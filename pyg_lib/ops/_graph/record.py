@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.dtypes import ID_DTYPES
 from pyg_lib._runtime.modes import is_capturing
 
 
@@ -56,4 +57,4 @@ def check_ends(op: str, name: str, edge_index: Tensor, size: tuple[int, int]) ->
 
 
 def as_ids(ids: Tensor) -> Tensor:
-    return ids if ids.dtype in (torch.int64, torch.int32) else ids.int()
+    return ids if ids.dtype in ID_DTYPES else ids.int()

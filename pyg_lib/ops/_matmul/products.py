@@ -6,16 +6,13 @@ They come in two families. One takes rows that are sorted by type. The other has
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime.dispatch import Primitive
-from pyg_lib._runtime.dtypes import FLOATS
+from pyg_lib._runtime.dtypes import FLOATS, ID_DTYPES
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.shortcut import Shortcut
-
-_INDICES = torch.int64, torch.int32
 
 
 class Matmul(Primitive):
@@ -123,7 +120,7 @@ def operands_fit(x: Tensor, weight: Tensor, bias: Tensor | None, index: Tensor) 
         and dtype in FLOATS
         and weight.dtype is dtype
         and weight.device == device == index.device
-        and index.dtype in _INDICES
+        and index.dtype in ID_DTYPES
         and index.is_contiguous()
         and (
             bias is None

@@ -8,6 +8,7 @@ from torch import Tensor
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime import vmap
 from pyg_lib._runtime.checks import (
+    MOST_IDS,
     Sizes,
     check_alike,
     check_dtype,
@@ -174,7 +175,7 @@ class _EagerWithSort(products.EagerMatmul):
         return (
             products.operands_fit(x, weight, bias, types)
             and types.shape == (rows := x.shape[0],)
-            and max(rows, weight.shape[0]) < 2**31 - 1
+            and max(rows, weight.shape[0]) <= MOST_IDS
         )
 
     def check(self, _: None, x: Tensor, weight: Tensor, bias: Tensor | None, types: Tensor) -> None:
