@@ -17,7 +17,8 @@ from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import check_edge_index, is_matrix
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._passing import REDUCTIONS, Passing
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, upload
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema
+from pyg_lib.ops._aggregate.tables import upload
 
 
 class TypedAttention(Passing):

@@ -16,7 +16,7 @@ from pyg_lib.nn._observers import has_gradient_hooks, has_hooks, overrides
 from pyg_lib.nn._obstacles import Obstacle
 from pyg_lib.nn._typed import Batch, TypedAttention, checked_parameters, read_batch
 from pyg_lib.nn.linear import HeteroDictLinear, HeteroLinear
-from pyg_lib.ops._aggregate.flat_graph import join
+from pyg_lib.ops._aggregate.joined import join
 from pyg_lib.ops._attention.hgt import Linears, attend, finish, project, split
 
 _OP = "HGTConv"

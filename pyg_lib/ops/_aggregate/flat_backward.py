@@ -16,9 +16,9 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.dtypes import cast
 from pyg_lib.ops._aggregate import passes
-from pyg_lib.ops._aggregate.flat_graph import join, upload
 from pyg_lib.ops._aggregate.flat_layer import Operands, Reach, Saved
-from pyg_lib.ops._aggregate.joined import unstack
+from pyg_lib.ops._aggregate.joined import join, unstack
+from pyg_lib.ops._aggregate.tables import upload
 
 
 class Backward:

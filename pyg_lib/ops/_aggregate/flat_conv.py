@@ -21,9 +21,10 @@ from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted, w
 from pyg_lib.ops._aggregate import passes
 from pyg_lib.ops._aggregate.flat_backward import Backward
 from pyg_lib.ops._aggregate.flat_composed import composed_gradients
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join, upload
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph
 from pyg_lib.ops._aggregate.flat_layer import FlatConv, Kept, Operands, Plan, Saved
-from pyg_lib.ops._aggregate.joined import check_forms, check_versions, forms, versions
+from pyg_lib.ops._aggregate.joined import check_forms, check_versions, forms, join, versions
+from pyg_lib.ops._aggregate.tables import upload
 
 
 def flat_conv(conv: FlatConv, graph: FlatGraph, operands: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
@@ -12,7 +11,9 @@ from pyg_lib._kernels.types.edges import EdgeList
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS, check_count
 from pyg_lib._runtime.pick import picker
+from pyg_lib.ops._aggregate.joined import join
 from pyg_lib.ops._aggregate.normalize import normalized, self_loops
+from pyg_lib.ops._aggregate.tables import upload
 from pyg_lib.ops._graph.record import check_ends, fetch, read_record
 
 
@@ -33,11 +34,13 @@ class Schema:
         sources: Sequence[int] = (),
         destinations: Sequence[int] = (),
         normalization: Normalization | None = None,
+        adds_loops: bool = False,
     ) -> None:
         self.op, self.names, self.normalization = op, names, normalization
         self.sources, self.destinations = sources, destinations
         self.of_sources, self.of_destinations = picker(sources), picker(destinations)
-        self.adds_loops = normalization is not None and normalization.loop_weight is not None
+        needs_loops = normalization is not None and normalization.loop_weight is not None
+        self.adds_loops = adds_loops or needs_loops
 
 
 class FlatGraph(NamedTuple):
@@ -134,21 +137,3 @@ class FlatGraph(NamedTuple):
         sizes = schema.of_sources(self.input_rows), schema.of_destinations(self.output_rows)
         for name, edges, *size in zip(schema.names, self.edges, *sizes, strict=True):
             check_ends(schema.op, f"the edges of {name}", edges, (size[0], size[1]))
-
-
-def upload(tables: Sequence[Sequence[int]], like: Tensor) -> Sequence[Tensor]:
-    """Each as an int32 vector on the device of `like`, in one launch."""
-    values: list[int] = []
-    for table in tables:
-        values += table
-    joined = kernels_for(like).planner.constants(values, like)
-    return joined.unsafe_split_with_sizes(list(map(len, tables)))
-
-
-def flags(values: Sequence[bool], like: Tensor) -> Tensor:
-    """As a mask on the device of `like`."""
-    return upload([list(map(int, values))], like)[0].bool()
-
-
-def join(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return tensors[0] if len(tensors) == 1 else torch.cat(tuple(tensors), dim)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.pick import Pick, picker
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, flags, upload
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema
+from pyg_lib.ops._aggregate.tables import flags, upload
 
 _MOST_REACHES = 32
 

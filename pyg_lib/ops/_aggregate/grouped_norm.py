@@ -12,8 +12,7 @@ from pyg_lib._runtime import observe
 from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib._runtime.dtypes import cast, widened
 from pyg_lib._runtime.modes import are_plain, is_intercepted, without_autocast
-from pyg_lib.ops._aggregate.flat_graph import join
-from pyg_lib.ops._aggregate.joined import check_forms, forms, unstack
+from pyg_lib.ops._aggregate.joined import check_forms, forms, join, unstack
 
 
 class GroupedNorm(NamedTuple):

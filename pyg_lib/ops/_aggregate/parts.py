@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_lib._runtime.modes import backward_pass
-from pyg_lib.ops._aggregate.flat_graph import join
+from pyg_lib.ops._aggregate.joined import join
 
 
 class Parts:

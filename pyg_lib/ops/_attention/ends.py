@@ -8,7 +8,9 @@ from torch import Tensor
 
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema, join, upload
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Schema
+from pyg_lib.ops._aggregate.joined import join
+from pyg_lib.ops._aggregate.tables import upload
 from pyg_lib.ops._attention.orders import inverse_of
 from pyg_lib.ops._graph.record import fetch, read_record
 

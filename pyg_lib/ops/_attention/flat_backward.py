@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime.dtypes import cast, wide_dtype
-from pyg_lib.ops._aggregate.flat_graph import upload
+from pyg_lib.ops._aggregate.tables import upload
 from pyg_lib.ops._attention.flat_forward import Side
 from pyg_lib.ops._attention.flat_layer import Kept, Layer
 from pyg_lib.ops._attention.flat_weights import Stacks

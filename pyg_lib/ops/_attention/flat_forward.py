@@ -14,7 +14,9 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime.dtypes import cast, wide_dtype
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join, upload
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph
+from pyg_lib.ops._aggregate.joined import join
+from pyg_lib.ops._aggregate.tables import upload
 from pyg_lib.ops._attention.ends import Ends, pairs_of
 from pyg_lib.ops._attention.flat_layer import Kept, Layer, Plan
 from pyg_lib.ops._attention.flat_pooled import Pooled, can_pool, pooling_pays

@@ -68,9 +68,9 @@ class Layer:
         self.op, self.settings, self.keys = op, settings, [key for key, _ in into]
         self.first_input = 0 if are_ends_alike else len(roots)
         """Among the features. The inputs are the nodes that the flat graph's edges lead from."""
-        self.schema = Schema(op, names, list(map(inputs.index, xs)), owners)
-        self.flipped = Schema(op, names, owners, self.schema.sources)
-        self.schema.adds_loops = self.flipped.adds_loops = settings.adds_loops
+        sources = list(map(inputs.index, xs))
+        self.schema = Schema(op, names, sources, owners, adds_loops=settings.adds_loops)
+        self.flipped = Schema(op, names, owners, sources, adds_loops=settings.adds_loops)
         self.owner_ptr = [0, *accumulate(map(len, into.values()))]
         features = roots[: self.first_input] + inputs
         self.readers = [{i} if i < len(roots) else set() for i in range(len(features))]

@@ -14,7 +14,7 @@ from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib.ops._aggregate.flat_graph import flags
+from pyg_lib.ops._aggregate.tables import flags
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.recomposed import Recomposed
 from pyg_lib.ops._attention.segments import Segments, list_ends, softmax_among
