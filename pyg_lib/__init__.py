@@ -1,4 +1,4 @@
-"""Typed matrix products, layers and samplers for heterogeneous graph networks in PyTorch."""
+"""Fused layers, loaders, samplers and ops that speed up PyG's graph networks."""
 
 import importlib
 from types import ModuleType

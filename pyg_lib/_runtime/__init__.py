@@ -1,1 +1,1 @@
-"""What every op shares: dispatch, switches and checks. All use of torch's private API is here."""
+"""What every op shares: dispatch, switches and checks. It holds the ties to torch's insides."""

@@ -1,6 +1,6 @@
-"""The thin path of the products: one autograd node, and one kernel call in each direction.
+"""The thin path of an op: one autograd node, and the fewest kernel calls in each direction.
 
-A small product costs what its Python costs. So the usual eager call leaves the primitives aside.
+A small call costs what its Python costs. So the usual eager call leaves the primitives aside.
 They still define the op, and take over wherever a call is watched, unusual or wrong.
 """
 

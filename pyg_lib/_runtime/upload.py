@@ -1,4 +1,4 @@
-"""The one way in which an op moves an index from the host to its operands."""
+"""Moves a caller's index from the host to the operands of its op."""
 
 import torch
 from torch import Tensor

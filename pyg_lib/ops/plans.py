@@ -11,7 +11,7 @@ from pyg_lib._runtime.counts import as_count, as_pair
 from pyg_lib._runtime.dispatch import register_container
 from pyg_lib._runtime.modes import is_readable
 from pyg_lib.ops._graph.edges import sort_edges
-from pyg_lib.ops._graph.pairs import find_pairs, sorted_edges
+from pyg_lib.ops._graph.pairs import find_pairs, sorted_ids
 from pyg_lib.ops._graph.plan_checks import (
     AXES,
     EDGE_VECTORS,
@@ -184,7 +184,7 @@ class RelationPlan(_Plan):
 
     def edges(self) -> tuple[Tensor, Tensor]:
         """The `edge_index` and `edge_type` that the plan was made from, as int64."""
-        ids = sorted_edges(self._tensors).index_select(1, self._tensors[0].argsort()).long()
+        ids = sorted_ids(self._tensors).index_select(1, self._tensors[0].argsort()).long()
         return ids[:2], ids[2]
 
     @torch.jit.unused

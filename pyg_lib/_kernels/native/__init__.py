@@ -1,1 +1,1 @@
-"""Launchers of the functions that both libraries have. Each takes its backend's `Call`."""
+"""Launchers of the functions that both libraries have. Each is told which one to call."""

@@ -90,9 +90,8 @@ def slot_of_each_row(groups: Tensor, rows: int, size: int) -> Tensor:
 def _accumulator_for(x: Tensor) -> torch.dtype:
     if not x.is_floating_point():
         return x.dtype
-    is_long = x.shape[1] > _MOST_FLOAT32_ROWS and (
-        x.is_cpu or x.is_cuda
-    )  # Others may lack float64.
+    has_float64 = x.is_cpu or x.is_cuda
+    is_long = x.shape[1] > _MOST_FLOAT32_ROWS and has_float64
     return torch.float64 if is_long else torch.promote_types(x.dtype, torch.float32)
 
 

@@ -38,7 +38,7 @@ def differentiate(
     return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
-def _alias(tensor: Tensor | None, needs_grad: bool) -> Tensor | None:
+def _alias(tensor: Tensor | None, needs_grad: bool) -> Any:
     """It has a derivative only if the tensor had one in the forward pass."""
     if tensor is None:
         return None

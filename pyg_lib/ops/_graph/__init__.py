@@ -1,1 +1,1 @@
-"""What a plan holds: how it is made, checked and kept."""
+"""How plans are made, checked and kept, and the derivatives of sums over their edges."""

@@ -19,8 +19,9 @@ _OP = "RelationPlan"
 _COUNTS = "num_relations", "size[0]", "size[1]"
 
 
-def sorted_edges(vectors: list[Tensor]) -> Tensor:
+def sorted_ids(vectors: list[Tensor]) -> Tensor:
     """The source, destination and relation of a `PairIndex`'s edges, [3, E], in its order."""
+    # TorchScript compiles this, and cannot name the fields of a list.
     _, _, source, pair, _, _, _, relation_ptr, destination, _, _ = vectors
     relation = torch.searchsorted(relation_ptr, pair, right=True, out_int32=True) - 1
     return torch.stack([source, destination.index_select(0, pair), relation])

@@ -12,7 +12,7 @@ from torch import Tensor
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.dispatch import define_opaque
 from pyg_lib._runtime.modes import is_capturing
-from pyg_lib.ops._graph.pairs import FindPairs, sorted_edges
+from pyg_lib.ops._graph.pairs import FindPairs, sorted_ids
 from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, name_vectors
 from pyg_lib.ops.plans import RelationPlan
 
@@ -71,7 +71,7 @@ def _is_plan_of(known: list[Tensor], edge_index: Tensor, edge_type: Tensor, *cou
     ):
         return False
     given = torch.stack([ids.index_select(0, index.edge_order) for ids in (*edge_index, edge_type)])
-    is_same = (given == sorted_edges(known)).all()
+    is_same = (given == sorted_ids(known)).all()
     if is_capturing(is_same):
         _captured[index.source.data_ptr()] = known
         torch._assert_async(is_same, "RelationPlan: the edges changed after the capture")

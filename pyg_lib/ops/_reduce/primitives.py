@@ -1,7 +1,7 @@
 """The reductions over groups as registered ops, with their derivatives.
 
-All take the same arguments: values and `groups` as in `_group_kernels`, the numbers of rows and of
-groups, one option, and the names of the calling op and of its index.
+All take the same arguments: values and `groups` as the `Groups` kernels take them, the numbers of
+rows and of groups, one option, and the names of the calling op and of its index.
 """
 
 from collections.abc import Callable
@@ -182,9 +182,8 @@ class _Peak(_OverGroups):
 
 def softmax_backward(out: Tensor, grad: Tensor, *grouping: Any) -> Tensor:
     weighted = widened(out) * grad
-    return torch.addcmul(weighted, out, spread(total(weighted, *grouping), *grouping), value=-1).to(
-        out.dtype
-    )
+    totals = spread(total(weighted, *grouping), *grouping)
+    return torch.addcmul(weighted, out, totals, value=-1).to(out.dtype)
 
 
 def _misfit(op: str, x: Tensor, groups: Tensor) -> RuntimeError:
