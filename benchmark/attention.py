@@ -1,6 +1,5 @@
 """Times forward+backward of graph_attention on a ready plan, in sparse products of its graph."""
 
-import json
 import warnings
 from typing import Any
 
@@ -12,7 +11,6 @@ from torch import Tensor
 from pyg_lib.ops import EdgePlan, graph_attention
 
 HEADS, WIDTH = 4, 64
-CPU_SHARE = 0.02
 
 
 def graphs(share: float, device: torch.device) -> dict[str, tuple[int, Tensor]]:
@@ -51,11 +49,10 @@ def step(score: Any, plan: EdgePlan, dtype: torch.dtype) -> measure.Call:
 
 
 def main() -> None:
-    parser = command.parser(__doc__, ["additive", "gatv2", "dot"])
-    parser.add_argument("--share", type=float, help=f"of the sizes; {CPU_SHARE} on a CPU, else 1")
+    parser = command.parser(__doc__, ["additive", "gatv2", "dot"], scales=True)
     arguments = parser.parse_args()
     device = command.start(arguments)
-    cases = graphs(arguments.share or (1 if device.type == "cuda" else CPU_SHARE), device)
+    cases = graphs(command.share(arguments, device), device)
 
     unit = measure.microseconds(sparse_product(*cases["arxiv"]), device) / 1e3
     runs: dict[str, dict[str, float]] = {score: {} for score in arguments.suites}
@@ -67,8 +64,7 @@ def main() -> None:
                 times[f"{name}, {dtype}"] = measure.rough_microseconds(call, device) / 1e3
 
     card = measure.device_name(device)
-    results = {"device": card, "torch": torch.__version__, "unit": unit, "runs": runs}
-    (arguments.out / "attention.json").write_text(json.dumps(results, indent=1))
+    command.save(arguments.out / "attention.json", device, unit=unit, runs=runs)
     rows = [
         {"score": score} | {name: f"{ms:.2f} ({ms / unit:.1f})" for name, ms in times.items()}
         for score, times in runs.items()

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -34,7 +33,7 @@ def plan(
                 name = f"HeteroLinear, {workload.name}, {precision}"
                 yield name, functools.partial(layer_cases.hetero_linear, *arguments)
     elif suite == "rgcn":
-        graph = layer_cases.read_graph(edges) if edges else layer_cases.graph_like_fb15k237()
+        graph = layer_cases.knowledge_graph(edges)
         name = f"RGCNConv, {len(graph.edge_type):,} edges of {graph.relations} relations"
         yield name, functools.partial(layer_cases.rgcn_conv, graph, device)
         yield (
@@ -133,8 +132,7 @@ def main() -> None:
 
     jobs = [job for suite in arguments.suites for job in plan(suite, device, arguments.edges)]
     runs = {name: run(make(), device) for name, make in tqdm(jobs, leave=False)}
-    results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
-    (arguments.out / "layers.json").write_text(json.dumps(results, indent=1))
+    results = command.save(arguments.out / "layers.json", device, runs=runs)
 
     contenders = list(dict.fromkeys(name for row in runs.values() for name in row))
     rows = [

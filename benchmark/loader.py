@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import json
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -17,7 +16,6 @@ from torch_geometric.data import HeteroData
 
 from pyg_lib import loader as ours
 
-CPU_SHARE = 0.02
 Row = dict[str, str | float]
 
 
@@ -136,12 +134,11 @@ SUITES = {suite.__name__: suite for suite in (alone, links, host)}
 
 
 def main() -> None:
-    parser = command.parser(__doc__, list(SUITES))
-    parser.add_argument("--share", type=float, help=f"of the sizes; {CPU_SHARE} on a CPU, else 1")
+    parser = command.parser(__doc__, list(SUITES), scales=True)
     parser.add_argument("--steps", type=int, default=100, help="batches in an epoch")
     arguments = parser.parse_args()
     device = command.start(arguments)
-    share = arguments.share or (1 if device.type == "cuda" else CPU_SHARE)
+    share = command.share(arguments, device)
     bench = Bench(device, share, arguments.steps)
 
     runs = {}
@@ -153,8 +150,7 @@ def main() -> None:
                 {k: v if isinstance(v, str) else f"{v:.2f}" for k, v in row.items()} for row in rows
             ]
             print(f"\n{name}: {SUITES[name].__doc__}\n\n{report.markdown(cells)}", flush=True)
-    results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
-    (arguments.out / "loader.json").write_text(json.dumps(results, indent=1))
+    command.save(arguments.out / "loader.json", device, runs=runs)
 
 
 if __name__ == "__main__":

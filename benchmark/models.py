@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +18,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 from pyg_lib.nn import accelerate
 
 TOLERANCE = 1e-3  # Norm-wise. A ReLU that rounding switches moves a gradient by more than 1e-5.
-CPU_SHARE = 0.02
 
 
 def contenders(case: models.Case, compiles: bool) -> Iterator[tuple[str, torch.nn.Module]]:
@@ -121,26 +119,19 @@ def cell(result: dict[str, float] | None, stock: dict[str, float]) -> str:
 
 
 def main() -> None:
-    def knowledge() -> layers.Graph:
-        return (
-            layers.read_graph(arguments.edges) if arguments.edges else layers.graph_like_fb15k237()
-        )
-
-    cases = models.cases(knowledge)
-    parser = command.parser(__doc__, list(cases))
+    cases = models.cases(lambda: layers.knowledge_graph(arguments.edges))
+    parser = command.parser(__doc__, list(cases), scales=True)
     parser.add_argument("--edges", type=Path, help="a graph for knowledge_sage, as in layers.py")
     parser.add_argument("--compile", action="store_true", help="add torch.compile: takes minutes")
     parser.add_argument("--autocast", action="store_true", help="time all models in bfloat16")
-    parser.add_argument("--share", type=float, help=f"of the sizes; {CPU_SHARE} on a CPU, else 1")
     arguments = parser.parse_args()
     device = command.start(arguments)
-    share = arguments.share or (1 if device.type == "cuda" else CPU_SHARE)
+    share = command.share(arguments, device)
 
     options = device, arguments.compile, arguments.autocast
     runs = {name: run(cases[name](share), *options) for name in arguments.suites}
-    results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
     file = arguments.out / ("models_autocast" if arguments.autocast else "models")
-    file.with_suffix(".json").write_text(json.dumps(results, indent=1))
+    results = command.save(file.with_suffix(".json"), device, runs=runs)
     chart.draw(results, file.with_suffix(".png"))
     columns = list(dict.fromkeys(name for row in runs.values() for name in row))
     rows = [

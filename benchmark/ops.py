@@ -1,7 +1,6 @@
 """Times the ops other than the typed products, beside the best form in plain torch or SciPy."""
 
 import importlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +54,7 @@ def main() -> None:
     runs = [run(case, device, bandwidth) for case in tqdm(cases, leave=False)]
     if not runs:
         parser.error(f"no case has {arguments.match!r} in its name")
-    results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
-    (arguments.out / "ops.json").write_text(json.dumps(results, indent=1))
+    results = command.save(arguments.out / "ops.json", device, runs=runs)
     print(f"{results['device']}, torch {results['torch']}: {bandwidth / 1e3:,.0f} GB/s.")
     print("Times are in µs.\n")
     print(report.markdown([row(result) for result in runs]))

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import gc
-import json
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,8 +10,8 @@ from typing import Any
 import torch
 import torch_geometric.loader
 from cases import models
-from harness import command, measure, report
-from loader import CPU_SHARE, DATABASE, MAG, Bench, Workload
+from harness import command, report
+from loader import DATABASE, MAG, Bench, Workload
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
@@ -76,26 +75,24 @@ def steps(
 
 
 def main() -> None:
-    parser = command.parser(__doc__, list(MODELS))
-    parser.add_argument("--share", type=float, help=f"of the sizes; {CPU_SHARE} on a CPU, else 1")
+    parser = command.parser(__doc__, list(MODELS), scales=True)
     parser.add_argument("--steps", type=int, default=40, help="batches in an epoch")
     workers = [each for each in (0, 8) if each < (os.cpu_count() or 1)]
     parser.add_argument("--workers", type=int, nargs="+", default=workers, help="for PyG to try")
     arguments = parser.parse_args()
     device = command.start(arguments)
-    share = arguments.share or (1 if device.type == "cuda" else CPU_SHARE)
+    share = command.share(arguments, device)
     bench = Bench(device, share, arguments.steps)
 
     runs: dict[str, dict[str, float]] = {}
     rows: dict[str, dict[str, str]] = {}
     for name in arguments.suites:
         work, make_case = MODELS[name]
-        model = make_case(min(share, CPU_SHARE)).model  # Its own batch only gives it the schema.
+        model = make_case(min(share, command.CPU_SHARE)).model  # Its batch only gives the schema.
         runs[name] = times = dict(steps(bench, work, model.to(device), arguments.workers))
         for step, ms in times.items():
             rows.setdefault(step, {"after": step})[name] = f"{ms:.1f} ({times['stock'] / ms:.1f}×)"
-    results = {"device": measure.device_name(device), "torch": torch.__version__, "runs": runs}
-    (arguments.out / "steps.json").write_text(json.dumps(results, indent=1))
+    results = command.save(arguments.out / "steps.json", device, runs=runs)
     print(f"{results['device']}, torch {results['torch']}. A step of Adam with its batch, in ms.")
     print(f"PyG's loader has the best of {arguments.workers} workers.\n")
     print(report.markdown(list(rows.values())))

@@ -140,7 +140,7 @@ def test_the_peers_on_a_graph_do_the_same_job(script, device, tmp_path, suite):
 @pytest.mark.slow
 def test_the_models_are_checked_before_they_are_timed(script, monkeypatch, tmp_path, capsys):
     models = importlib.import_module("models")
-    monkeypatch.setattr(models, "CPU_SHARE", 0.001)
+    monkeypatch.setattr(models.command, "CPU_SHARE", 0.001)
     suites = ["mag_sage", "database_tables", "arxiv_gcn", "tiny"]
     arguments = ["--device", "cpu", "--out", str(tmp_path), "--suites", *suites]
     monkeypatch.setattr(sys, "argv", ["models.py", *arguments])

@@ -15,7 +15,7 @@ WIDTH = 16
 
 
 def cases(device: torch.device, edges: Path | None) -> Iterator[OpCase]:
-    graph = layer_cases.read_graph(edges) if edges else layer_cases.graph_like_fb15k237()
+    graph = layer_cases.knowledge_graph(edges)
     edge_index, edge_type = graph.edge_index.to(device), graph.edge_type.to(device)
     plan = ops.RelationPlan(edge_index, edge_type, graph.relations, (graph.nodes, graph.nodes))
     weight = torch.randn(graph.relations, WIDTH, WIDTH, device=device)

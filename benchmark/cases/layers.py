@@ -65,6 +65,10 @@ def hgt_conv(device: torch.device, nodes: int = 1000, edges: int = 5000) -> Case
     return Case(HGTConv(128, 128, (node_types, edge_types), heads=4).to(device), (xs, edge_indices))
 
 
+def knowledge_graph(path: Path | None) -> Graph:
+    return read_graph(path) if path else graph_like_fb15k237()
+
+
 def read_graph(path: Path) -> Graph:
     """From tab-separated ids of head, relation and tail under one header line, maybe gzipped."""
     head, relation, tail = torch.from_numpy(np.loadtxt(path, np.int64, skiprows=1, ndmin=2)).T

@@ -16,7 +16,7 @@ QUERIES = {"cuda": 76_002, "cpu": 2_000}  # The first are FB15k-237's held-out h
 
 
 def cases(device: torch.device, edges: Path | None) -> Iterator[OpCase]:
-    graph = layer_cases.read_graph(edges) if edges else layer_cases.graph_like_fb15k237()
+    graph = layer_cases.knowledge_graph(edges)
     order = torch.randperm(len(graph.edge_type))
     edge_index, edge_type = graph.edge_index[:, order].to(device), graph.edge_type[order].to(device)
     for width in WIDTHS[device.type]:

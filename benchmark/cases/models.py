@@ -1,7 +1,7 @@
 """Whole models, as PyG's users write them."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -59,10 +59,12 @@ class Attending(Plain):
 class PerEdgeType(Module):
     """A `HeteroConv` for each input width, of the layers that `make` gives for it."""
 
-    def __init__(self, batch: batches.Batch, make: Callable[[int], Module], *widths: int) -> None:
+    def __init__(
+        self, edge_types: Collection[batches.EdgeType], make: Callable[[int], Module], *widths: int
+    ) -> None:
         super().__init__()
         self.convs = ModuleList(
-            nn.HeteroConv({each: make(width) for each in batch.edges}) for width in widths
+            nn.HeteroConv({each: make(width) for each in edge_types}) for width in widths
         )
 
     def forward(self, xs: Rows, edges: dict[batches.EdgeType, Tensor]) -> Rows:
@@ -71,19 +73,12 @@ class PerEdgeType(Module):
         return xs
 
 
-class Hetero(Module):
-    def __init__(self, edge_types: Iterable[batches.EdgeType], aggr: str = "mean") -> None:
-        super().__init__()
-        self.convs = ModuleList(
-            nn.HeteroConv({each: nn.SAGEConv(WIDTH, WIDTH, aggr) for each in edge_types})
-            for _ in range(2)
-        )
-
-    def forward(self, xs: Rows, edges: dict[batches.EdgeType, Tensor]) -> Rows:
-        return self.convs[1](_relu(self.convs[0](xs, edges)), edges)
+class Sage(PerEdgeType):
+    def __init__(self, edge_types: Collection[batches.EdgeType], aggr: str = "mean") -> None:
+        super().__init__(edge_types, lambda width: nn.SAGEConv(width, WIDTH, aggr), WIDTH, WIDTH)
 
 
-class Tables(Hetero):
+class Tables(Sage):
     """With an encoder and norms for each node type, and its own loops over them."""
 
     def __init__(self, batch: batches.Batch) -> None:
@@ -134,17 +129,17 @@ def mlperf_rgat(share: float) -> Case:
     """The layers of MLPerf's R-GAT, with narrower inputs and less fan-out."""
     batch = batches.mag(share, 512, (5, 5, 5))
     make = functools.partial(nn.GATConv, out_channels=128, heads=4, add_self_loops=False)
-    return _sampled(batch, PerEdgeType(batch, make, WIDTH, 512, 512))
+    return _sampled(batch, PerEdgeType(batch.edges, make, WIDTH, 512, 512))
 
 
 def database_transformer(share: float) -> Case:
     batch = batches.database(share)
     make = functools.partial(nn.TransformerConv, out_channels=32, heads=4)
-    return _sampled(batch, PerEdgeType(batch, make, WIDTH, WIDTH))
+    return _sampled(batch, PerEdgeType(batch.edges, make, WIDTH, WIDTH))
 
 
 def database_sage(share: float) -> Case:
-    return _sampled(batches.database(share), Hetero(batches.database(share).edges, "sum"))
+    return _sampled(batches.database(share), Sage(batches.database(share).edges, "sum"))
 
 
 def database_tables(share: float) -> Case:
@@ -159,7 +154,7 @@ def knowledge_sage(graph: Graph, share: float) -> Case:
         ("node", f"to{relation}", "node"): edge_index[:, kept & (graph.edge_type == relation)]
         for relation in range(graph.relations)
     }
-    return Case(Hetero(edges), ({"node": torch.randn(nodes, WIDTH)}, edges))
+    return Case(Sage(edges), ({"node": torch.randn(nodes, WIDTH)}, edges))
 
 
 def arxiv(kind: Callable[[int, int, int], Module], share: float) -> Case:
@@ -195,7 +190,7 @@ def tiny(share: float) -> Case:
     """Where all the time is the host's."""
     edge_types = [("user", "buys", "item"), ("item", "sold_to", "user"), ("user", "knows", "user")]
     edges = {each: torch.randint(20, (2, 50)) for each in edge_types}
-    return Case(Hetero(edges), ({key: torch.randn(20, WIDTH) for key in ("user", "item")}, edges))
+    return Case(Sage(edges), ({key: torch.randn(20, WIDTH) for key in ("user", "item")}, edges))
 
 
 def cases(knowledge: Callable[[], Graph]) -> dict[str, Callable[[float], Case]]:

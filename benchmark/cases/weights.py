@@ -17,7 +17,7 @@ BASES, WIDTH = 10, 16
 
 
 def cases(device: torch.device, edges: Path | None) -> Iterator[OpCase]:
-    graph = layer_cases.read_graph(edges) if edges else layer_cases.graph_like_fb15k237()
+    graph = layer_cases.knowledge_graph(edges)
     size = graph.nodes, graph.nodes
     plan = ops.RelationPlan(graph.edge_index, graph.edge_type, graph.relations, size).to(device)
     for count, side in BLOCKS:

@@ -1,3 +1,5 @@
+"""An op beside its peers, as ops.py times it."""
+
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
