@@ -14,7 +14,7 @@ from twins import assert_agree, edges, results, twins
 import pyg_lib.nn
 from pyg_lib.nn import accelerate, report
 from pyg_lib.ops._aggregate import flat_graph
-from pyg_lib.ops._graph import ends
+from pyg_lib.ops._graph import pairs
 
 pytestmark = pytest.mark.usefixtures("stock_loops")
 slow = pytest.mark.slow
@@ -184,7 +184,7 @@ def test_launches_do_not_grow_with_the_edge_types(kind, device, batch):
 @pytest.mark.parametrize("kind", [stock.HGTConv, stock.HANConv, stock.RGATConv])
 def test_spare_pairs_change_nothing(kind, device, batch, graph, monkeypatch):
     """In a CUDA graph, a plan has room for all pairs that could occur."""
-    for module in flat_graph, ends:
+    for module in flat_graph, pairs:
         monkeypatch.setattr(module, "read_record", lambda *_: None)
     if kind is stock.RGATConv:
         agree(*twins(kind(K, 4, 3, heads=2, **WITHIN), device), *graph(9))
