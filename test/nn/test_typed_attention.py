@@ -472,3 +472,15 @@ def test_hgt_in_float16_takes_pygs_loss_scale(with_autocast, order, device, batc
     scale = 0.9 * next(each for each in scales if gradients(pair[0], each).isfinite().all())
     expected, found = (gradients(layer, scale) for layer in pair)
     assert (found - expected).norm() < 2**-8 * expected.norm()
+
+
+@pytest.mark.parametrize("options", [{}, PRODUCT], ids=["additive", "multiplicative"])
+def test_rgat_in_float16_holds_a_large_weight_gradient(options, device, graph):
+    """PyG adds it up in float32, so the limit to compare with is that of float16 itself."""
+    (x, *rest), (exact, fused) = graph(), twins(stock.RGATConv(K, 4, 3, heads=2, **options), device)
+    (expected,) = torch.autograd.grad(exact(x, *rest).sum(), exact.weight)
+    scale = 2**14 / expected.abs().max()
+    with torch.autocast(device.type, torch.float16):
+        out = fused.float()(x.float(), *rest)
+    (found,) = torch.autograd.grad(out.double().sum() * scale, fused.weight)
+    assert (found / scale - expected).norm() < 2**-8 * expected.norm()
