@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyg_lib._runtime.modes import (
     PLAIN_TYPES,
+    TENSOR_TYPES,
     allows_tf32,
     autocast_dtype,
     is_intercepted,
@@ -26,7 +27,6 @@ from pyg_lib.ops import segment_matmul
 
 LINEARS = torch_geometric.nn.Linear, torch.nn.Linear
 _FORWARDS = {kind: kind.forward for kind in LINEARS}
-_PLAIN = torch.nn.Parameter, Tensor
 
 # From this many multiply-adds on, our kernels repay their dearer call. On a CPU they only tie.
 _LEAST_WORK = {"cuda": 1 << 30}
@@ -39,7 +39,7 @@ def parameters_of(linear: Any, x: Tensor | None) -> tuple[Tensor, Tensor | None]
     `x` is as wide as the call's input, or None if the layer is never lazy.
     """
     if x is not None and packs_saved_tensors():
-        _size(linear, x)
+        size_lazy(linear, x)
     found = weight_and_bias(linear, _FORWARDS)
     return None if found is None or found[0] is None else found
 
@@ -60,11 +60,12 @@ def weight_and_bias(layer: Any, forwards: Mapping[type, Any]) -> tuple[Any, Any]
     return None if has_gradient_hooks(weight) or has_gradient_hooks(bias) else (weight, bias)
 
 
-def _size(linear: Any, x: Tensor) -> None:
+def size_lazy(linear: Any, x: Tensor | Mapping[str, Tensor]) -> None:
     """Sizes a lazy layer before its call, or a checkpoint would recompute it by other steps."""
-    kind = type(linear)
-    is_pygs = kind is torch_geometric.nn.Linear and "_hook" in linear.__dict__
-    if (is_pygs or kind is torch.nn.LazyLinear) and len(linear._forward_pre_hooks) == 1:
+    kind, pyg = type(linear), torch_geometric.nn
+    is_pygs = kind is pyg.Linear or issubclass(kind, pyg.HeteroDictLinear)
+    is_lazy = "_hook" in linear.__dict__ if is_pygs else kind is torch.nn.LazyLinear
+    if is_lazy and len(linear._forward_pre_hooks) == 1:
         (initialize,) = linear._forward_pre_hooks.values()
         initialize(linear, (x,))
 
@@ -92,4 +93,4 @@ def weight_of(linear: Any) -> Tensor | None:
     if has_hooks(linear) or is_on_instance(linear, "forward") or linear.bias is not None:
         return None
     weight = linear.weight
-    return weight if type(weight) in _PLAIN or torch.compiler.is_compiling() else None
+    return weight if type(weight) in TENSOR_TYPES or torch.compiler.is_compiling() else None

@@ -21,9 +21,10 @@ from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted, w
 from pyg_lib.ops._aggregate import passes
 from pyg_lib.ops._aggregate.flat_backward import Backward
 from pyg_lib.ops._aggregate.flat_composed import composed_gradients
-from pyg_lib.ops._aggregate.flat_graph import FlatGraph, join, upload
-from pyg_lib.ops._aggregate.flat_layer import FlatConv, Kept, Operands, Plan, Saved, edges_of
-from pyg_lib.ops._aggregate.joined import check_forms, forms, versions
+from pyg_lib.ops._aggregate.flat_graph import FlatGraph
+from pyg_lib.ops._aggregate.flat_layer import FlatConv, Kept, Operands, Plan, Saved
+from pyg_lib.ops._aggregate.joined import check_forms, check_versions, forms, join, versions
+from pyg_lib.ops._aggregate.tables import upload
 
 
 def flat_conv(conv: FlatConv, graph: FlatGraph, operands: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -73,11 +74,7 @@ class _Node(torch.autograd.Function):
             ):
                 found = observe.call("flat_conv_backward", Backward(saved, needs, reach, grads).run)
                 return None, None, *reach.hand_out(found)
-            if versions(chain(ctx.weights, ctx.roots)) != ctx.versions:
-                raise RuntimeError(
-                    f"{conv.schema.op}: a weight has been modified by an inplace operation since "
-                    "it was used"
-                )
+            check_versions(conv.schema.op, chain(ctx.weights, ctx.roots), ctx.versions)
             found = composed_gradients(saved, needs, reach.matters, grads, grad_reduced)
         matters = list(chain(*reach.matters))
         if grad_reduced is not None:
@@ -134,7 +131,7 @@ def _forward(
     index, factors = graph.plan(lists, like, for_inputs, meanwhile=start_without_edges)
     plan = Plan(*plan[:4], index, factors)
 
-    reduced, ties = passes.reduce_forward(x, edges_of(index), factors, conv.reduce, for_inputs)
+    reduced, ties = passes.reduce_forward(x, index.sorted_edges(), factors, conv.reduce, for_inputs)
     sources = None if ties is None else x.clone() if len(operands.inputs) == 1 else x
     x = like  # Frees the joined rows.
     terms = cast(reduced, dtype)

@@ -3,7 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+
+
+def join(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tuple(tensors), dim)
 
 
 def unstack(stack: Tensor) -> Sequence[Tensor]:
@@ -25,3 +30,10 @@ def check_forms(op: str, saved: Sequence[Tensor | None], before: list[Any]) -> N
 def versions(tensors: Iterable[Tensor]) -> list[int]:
     """Of those that a node holds without saving them, so that autograd does not check them."""
     return [tensor._version for tensor in tensors]
+
+
+def check_versions(op: str, parameters: Iterable[Tensor], before: list[int]) -> None:
+    if versions(parameters) != before:
+        raise RuntimeError(
+            f"{op}: a parameter has been modified by an inplace operation since it was used"
+        )

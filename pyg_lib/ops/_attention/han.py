@@ -14,11 +14,10 @@ from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._kernels.types.semantic import Relations, Scorer, Semantics
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib.ops._aggregate.flat_graph import flags
+from pyg_lib.ops._aggregate.tables import flags
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments, softmax_among
-from pyg_lib.ops._graph.ends import list_ends
+from pyg_lib.ops._attention.segments import Segments, list_ends, softmax_among
 from pyg_lib.ops._relational.matmul import add_pairs
 
 _OP = "HANConv"
@@ -43,7 +42,7 @@ def han_attention(
     the destinations, and then those for the sources. `factors` are constants for the weights of
     the sorted edges.
     """
-    ends, edges = list_ends(_OP, index), SortedEdges(*index[:7])
+    ends, edges = list_ends(_OP, index), index.sorted_edges()
     relations = Relations(index.relation_ptr, ends.group, *index[8:], output_ptr, nodes)
     pairs = Rivals(index.pair_ptr, None, index.pair)
     call = _Call(index, edges, ends, pairs, relations, float(slope), owners, used, [])
@@ -98,7 +97,7 @@ class _Han(Recomposed):
         terms = unused.by_end(dot_heads(x, unused.by_role(att), *call.ends))
         of_pairs, of_edges = terms.split_with_sizes(counts)
         inner = Segments(_OP, index.pair_ptr, counts[1]).spread(of_pairs) + of_edges
-        weights = softmax_among(_OP, leaky_relu(inner, call.slope), call.pairs)
+        weights = softmax_among(_OP, leaky_relu(inner, call.slope), *call.pairs[:2])
         weights = weights if factors is None else weights * factors
         rows = unused.by_end(sum_heads(weights, x, *call.edges)).flatten(1).relu()
 

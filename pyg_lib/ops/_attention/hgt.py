@@ -73,7 +73,7 @@ def attend(index: PairIndex, matrices: Tensor, priors: Tensor, *operands: Tensor
     destination = index.destination.index_select(0, index.pair)
     by_destination = sort.counting_sort(destination, index.destination_ptr.shape[0] - 1)
     rivals = Rivals(*by_destination, destination)
-    call = _Call(index, SortedEdges(*index[:7]), rivals, types, heads, [])
+    call = _Call(index, index.sorted_edges(), rivals, types, heads, [])
     return _hgt(call, *autocast_all([*rows, key_maps, value_maps]), factors)
 
 
@@ -124,7 +124,7 @@ class _Hgt(Recomposed):
 
         scores = dot_heads(key, mapped(query, tensors[3].mT), *call.edges)
         scores = scores if tensors[5] is None else scores * tensors[5]
-        sums = sum_heads(softmax_among(_OP, scores, call.rivals), value, *call.edges)
+        sums = sum_heads(softmax_among(_OP, scores, *call.rivals[:2]), value, *call.edges)
         return add_pairs(mapped(sums, tensors[4]).flatten(1), call.plan)
 
     def accepts(self, call: _Call, *tensors: Any) -> bool:
