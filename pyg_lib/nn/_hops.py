@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from pyg_lib.ops._aggregate.flat_graph import join, upload
+from pyg_lib.ops._aggregate.joined import join
+from pyg_lib.ops._aggregate.tables import upload
 
 
 class NeedsAllRows(Exception):

@@ -1,9 +1,11 @@
 """What every fused `MessagePassing` layer shares: whether to skip its steps, and pickling."""
 
 import contextlib
+from collections.abc import Mapping
 from types import FunctionType
 from typing import Any, ClassVar
 
+import torch
 from torch_geometric.nn import MessagePassing, aggr
 
 from pyg_lib._runtime.modes import is_jit_tracing
@@ -57,10 +59,13 @@ class Passing(MessagePassing):
         reduce = self._reduction()
         given = reduce if isinstance(reduce, Obstacle) else self._read(reduce, *arguments)
         if isinstance(given, Obstacle):
-            obstacles.note(self, given)
-            return self._stock.forward(self, *arguments)
+            return self._fall_back(given, *arguments)
         obstacles.note(self, None)
         return self._alone(given)
+
+    def _fall_back(self, obstacle: Obstacle, x: Any, graph: Any, *rest: Any) -> Any:
+        obstacles.note(self, obstacle)
+        return self._stock.forward(self, x, _without_int32(graph), *rest)
 
     def _read(self, *arguments: Any, **keywords: Any) -> Any:
         """From the reduction and the arguments of `forward`: an `Obstacle`, or what runs."""
@@ -121,3 +126,12 @@ class Passing(MessagePassing):
         if is_generated(state.get("propagate"), type(self)):  # Left by `explain`, for one.
             del state["propagate"]
         return state
+
+
+def _without_int32(graph: Any) -> Any:
+    """On the CPU, torch's `gather` misreads an expanded int32 index, which is how the gradient of
+    PyG's scatters reads it (torch 2.10 to 2.13)."""
+    if isinstance(graph, Mapping):
+        return {key: _without_int32(edges) for key, edges in graph.items()}
+    is_int32 = isinstance(graph, torch.Tensor) and graph.dtype == torch.int32
+    return graph.long() if is_int32 and graph.is_cpu and graph.layout == torch.strided else graph

@@ -29,8 +29,7 @@ class TypedAttention(Passing):
     def _forward(self, *arguments: Any) -> Any:
         given = self._obstacle() or self._read(*arguments)
         if isinstance(given, Obstacle):
-            obstacles.note(self, given)
-            return self._stock.forward(self, *arguments)
+            return self._fall_back(given, *arguments)
         obstacles.note(self, None)
         return self._run(given, *arguments)
 

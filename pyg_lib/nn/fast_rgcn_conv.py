@@ -49,9 +49,9 @@ class FastRGCNConv(Passing, torch_geometric.nn.FastRGCNConv):
             source = torch.arange(self.in_channels_l, device=self.weight.device)
         root = root if isinstance(x, tuple) else source
         obstacle = self._obstacle(source, root, edge_index, edge_type)
-        obstacles.note(self, obstacle)
         if obstacle is not None:
-            return self._stock.forward(self, x, edge_index, edge_type)
+            return self._fall_back(obstacle, x, edge_index, edge_type)
+        obstacles.note(self, None)
 
         if not source.is_floating_point():  # PyG picks a row by the node's position, not its id.
             source = torch.arange(source.shape[0], device=source.device)

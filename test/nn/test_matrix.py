@@ -17,6 +17,7 @@ from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.nn import MessagePassing
 
 from pyg_lib.nn import accelerate
+from pyg_lib.nn._passing import Passing
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning"),
@@ -281,3 +282,17 @@ def test_training(case):
             optimizer.step()
     assert_close(case.model.state_dict(), case.stock.state_dict())
     assert any(not value.equal(before[key]) for key, value in case.model.state_dict().items())
+
+
+def test_int32_edges_where_pygs_steps_run(case):
+    """On the CPU, torch gives PyG's own scatters wrong gradients for such ids."""
+    case = case(is_accelerated=True)
+    layers = [layer for layer in case.model.modules() if isinstance(layer, Passing)]
+    if not layers:
+        pytest.skip("no layer of ours reads the edges")
+    for layer in layers:
+        layer.register_message_forward_hook(lambda *_: None)
+    for graph in case.graphs:
+        narrow = [t.int() if t.dim() == 2 and not t.is_floating_point() else t for t in graph]
+        expected = results(case.stock, graph)
+        assert_close(results(case.model, narrow), expected, atol=2e-5, rtol=1e-4)
