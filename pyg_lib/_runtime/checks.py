@@ -5,8 +5,8 @@ import numbers
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import autocast_dtype
 from pyg_lib._runtime.dtypes import FLOATS, INTEGERS, wide_dtype
-from pyg_lib._runtime.modes import autocast_dtype
 
 MOST_IDS = 2**31 - 2
 """Plans count in int32, and offsets have one entry more."""

@@ -16,14 +16,11 @@ from torch.autograd.function import Function, _SingleLevelFunction
 from torch.utils import _pytree
 
 from pyg_lib._runtime import observe
+from pyg_lib._runtime.autocast import AUTOCAST, AUTOCAST_KEYS, autocast, autocast_all
 from pyg_lib._runtime.flatten import Arguments, Layout, Tail, flatten, layout_of, nest
 from pyg_lib._runtime.modes import (
-    AUTOCAST,
-    AUTOCAST_KEYS,
     PLAIN_TYPES,
     are_plain,
-    autocast,
-    autocast_all,
     is_intercepted,
     sets_only_the_default_device,
 )

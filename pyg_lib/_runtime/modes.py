@@ -14,19 +14,14 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from pyg_lib._runtime.config import config
-from pyg_lib._runtime.dtypes import wide_dtype
-from pyg_lib._runtime.flatten import Arguments
 
 
-def _key_set(*names: str) -> DispatchKeySet:
+def key_set(*names: str) -> DispatchKeySet:
     return functools.reduce(operator.or_, (DispatchKeySet(getattr(DispatchKey, n)) for n in names))
 
 
-AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastMPS", "AutocastXPU")
-_AUTOCAST_DEVICES = tuple(key.removeprefix("Autocast").lower() for key in AUTOCAST_KEYS)
-AUTOCAST = _key_set(*AUTOCAST_KEYS)
 # Any other key on a tensor means that its memory alone does not tell its value.
-_UNUSUAL = ~_key_set(
+_UNUSUAL = ~key_set(
     "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"
 ).raw_repr()
 TENSOR_TYPES = Tensor, torch.nn.Parameter
@@ -157,39 +152,3 @@ def is_exporting() -> bool:
 def allows_tf32() -> bool:
     """Whether `torch.mm` may use TF32. Torch's old switches write to this new one as well."""
     return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
-
-
-def autocast_all(arguments: Arguments) -> Arguments:
-    # Torch's "any" leaves out MPS.
-    is_on = torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps")
-    return autocast(arguments) if is_on else arguments
-
-
-def without_autocast() -> AbstractContextManager[Any]:
-    is_on = torch._C._is_any_autocast_enabled()
-    return torch._C._ExcludeDispatchKeyGuard(AUTOCAST) if is_on else nullcontext()
-
-
-def autocast_dtype(tensor: Tensor) -> torch.dtype:
-    """What `torch.mm` would cast a floating-point tensor on a CPU or a GPU to."""
-    if torch._C._is_any_autocast_enabled() and tensor.dtype != torch.float64:
-        device = tensor.device.type
-        if torch.is_autocast_enabled(device):
-            return torch.get_autocast_dtype(device)
-    return tensor.dtype
-
-
-def autocast_sum_dtype(dtype: torch.dtype, like: Tensor) -> torch.dtype:
-    """What a sum, a softmax or a norm of floats gives. Autocast widens them on a GPU alone."""
-    return wide_dtype(dtype) if like.is_cuda and torch.is_autocast_enabled("cuda") else dtype
-
-
-def autocast(value: Any) -> Any:
-    """Casts as `torch.mm` does under autocast."""
-    if isinstance(value, list | tuple):
-        return [autocast(item) for item in value]
-    if isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64:
-        device = value.device.type
-        if device in _AUTOCAST_DEVICES and torch.is_autocast_enabled(device):
-            return value.to(torch.get_autocast_dtype(device))
-    return value

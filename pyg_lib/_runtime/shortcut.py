@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.autograd import Function
 
 from pyg_lib._runtime import observe
+from pyg_lib._runtime.autocast import autocast_all
 from pyg_lib._runtime.config import config
 from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib._runtime.flatten import Arguments
 from pyg_lib._runtime.modes import (
     PLAIN_TYPES,
     are_plain,
-    autocast_all,
     frees_its_graph,
     is_intercepted,
     is_unobserved,

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import autocast_sum_dtype
 from pyg_lib._runtime.dtypes import cast, wide_dtype, widened
-from pyg_lib._runtime.modes import autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._neighborhoods import Neighborhoods

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import autocast_dtype, autocast_sum_dtype
 from pyg_lib._runtime.checks import check_features
-from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain, autocast_dtype, autocast_sum_dtype
+from pyg_lib._runtime.modes import PLAIN_TYPES, are_plain
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._neighborhoods import Neighborhoods

@@ -8,11 +8,11 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import autocast_dtype
 from pyg_lib._runtime.modes import (
     PLAIN_TYPES,
     TENSOR_TYPES,
     allows_tf32,
-    autocast_dtype,
     is_intercepted,
     packs_saved_tensors,
 )

@@ -9,12 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_lib._runtime.modes import (
-    are_plain,
-    is_intercepted,
-    without_autocast,
-    without_default_device,
-)
+from pyg_lib._runtime.autocast import without_autocast
+from pyg_lib._runtime.modes import are_plain, is_intercepted, without_default_device
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._attention_siblings import FORWARDS as ATTENTIONS
 from pyg_lib.nn._attention_siblings import AttentionSiblings

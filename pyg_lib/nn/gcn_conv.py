@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 
-from pyg_lib._runtime.modes import autocast_dtype, has_values, is_capturing
+from pyg_lib._runtime.autocast import autocast_dtype
+from pyg_lib._runtime.modes import has_values, is_capturing
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._conv import Affine, Conv

@@ -7,8 +7,9 @@ import torch
 import torch_geometric.nn
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import autocast_dtype, autocast_sum_dtype
 from pyg_lib._runtime.dtypes import FLOATS
-from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype, is_intercepted
+from pyg_lib._runtime.modes import are_plain, is_intercepted
 from pyg_lib._runtime.pick import Pick, picker
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles

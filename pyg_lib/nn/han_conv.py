@@ -10,8 +10,8 @@ from torch.nn.functional import dropout
 from torch_geometric.typing import Adj, EdgeType
 
 from pyg_lib._kernels.types.semantic import Scorer
+from pyg_lib._runtime.autocast import autocast_sum_dtype
 from pyg_lib._runtime.dtypes import cast, wide_dtype
-from pyg_lib._runtime.modes import autocast_sum_dtype
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._observers import has_gradient_hooks

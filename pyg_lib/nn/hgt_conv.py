@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import gelu
 from torch_geometric.typing import Adj, EdgeType
 
-from pyg_lib._runtime.modes import are_plain, without_autocast
+from pyg_lib._runtime.autocast import without_autocast
+from pyg_lib._runtime.modes import are_plain
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._observers import has_gradient_hooks, has_hooks, overrides

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn.functional import dropout
 from torch_geometric.typing import Adj, OptTensor, Size
 
+from pyg_lib._runtime.autocast import autocast_dtype, autocast_sum_dtype
 from pyg_lib._runtime.dtypes import ID_DTYPES, cast, wide_dtype, widened
-from pyg_lib._runtime.modes import are_plain, autocast_dtype, autocast_sum_dtype
+from pyg_lib._runtime.modes import are_plain
 from pyg_lib.nn import _dense
 from pyg_lib.nn import _obstacles as obstacles
 from pyg_lib.nn._messages import read_messages

@@ -8,7 +8,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from pyg_lib import ops
-from pyg_lib._runtime import modes
+from pyg_lib._runtime.autocast import autocast_all
 
 SIZES, K, M = [5, 0, 7], 4, 6
 
@@ -76,7 +76,7 @@ def test_autocast_on_mps():
         x = torch.empty(2, 2, device="mps")
     torch.set_autocast_enabled("mps", True)
     try:
-        (cast,) = modes.autocast_all([x])
+        (cast,) = autocast_all([x])
     finally:
         torch.set_autocast_enabled("mps", False)
     assert cast.dtype == torch.get_autocast_dtype("mps")

@@ -4,8 +4,8 @@ import itertools
 
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import without_autocast
 from pyg_lib._runtime.dtypes import widened
-from pyg_lib._runtime.modes import without_autocast
 
 
 def block_matmul(x: Tensor, ptr: Tensor, weight: Tensor) -> Tensor:

@@ -15,9 +15,10 @@ from torch import Tensor
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.protocols import Kernels
 from pyg_lib._runtime import observe
+from pyg_lib._runtime.autocast import without_autocast
 from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib._runtime.dtypes import cast
-from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted, without_autocast
+from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted
 from pyg_lib.ops._aggregate import passes
 from pyg_lib.ops._aggregate.flat_backward import Backward
 from pyg_lib.ops._aggregate.flat_composed import composed_gradients

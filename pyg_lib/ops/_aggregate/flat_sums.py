@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import autocast_dtype
 from pyg_lib._runtime.checks import check_features
-from pyg_lib._runtime.modes import autocast_dtype
 from pyg_lib._runtime.pick import Pick, picker
 from pyg_lib.ops._aggregate.flat_conv import flat_conv
 from pyg_lib.ops._aggregate.flat_graph import FlatGraph, Normalization, Schema

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime import observe
+from pyg_lib._runtime.autocast import without_autocast
 from pyg_lib._runtime.dispatch import unchecked_apply
 from pyg_lib._runtime.dtypes import cast, widened
-from pyg_lib._runtime.modes import are_plain, is_intercepted, without_autocast
+from pyg_lib._runtime.modes import are_plain, is_intercepted
 from pyg_lib.ops._aggregate.joined import check_forms, forms, join, unstack
 
 

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._runtime.autocast import without_autocast
 from pyg_lib._runtime.checks import Sizes, check_alike, check_device, check_floating
 from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.dtypes import cast
-from pyg_lib._runtime.modes import are_plain, is_intercepted, may_need_derivatives, without_autocast
+from pyg_lib._runtime.modes import are_plain, is_intercepted, may_need_derivatives
 from pyg_lib.ops._aggregate.normalize import normalized_sorted, self_loops
 from pyg_lib.ops._aggregate.passes import REDUCTIONS
 from pyg_lib.ops._aggregate.reduce import reduce_edges

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._runtime.autocast import without_autocast
 from pyg_lib._runtime.checks import shape_of
 from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.dtypes import wide_dtype
-from pyg_lib._runtime.modes import are_plain, has_values, is_intercepted, without_autocast
+from pyg_lib._runtime.modes import are_plain, has_values, is_intercepted
 from pyg_lib.ops._attention.eager import attend
 from pyg_lib.ops._attention.operands import Operands, Score, prepare
 from pyg_lib.ops._attention.steps import Steps

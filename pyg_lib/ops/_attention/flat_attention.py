@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from pyg_lib._runtime import observe
+from pyg_lib._runtime.autocast import without_autocast
 from pyg_lib._runtime.dispatch import unchecked_apply
-from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted, without_autocast
+from pyg_lib._runtime.modes import are_plain, frees_its_graph, is_intercepted
 from pyg_lib.ops._aggregate.joined import check_forms, check_versions, forms, versions
 from pyg_lib.ops._attention.flat_backward import backward
 from pyg_lib.ops._attention.flat_composed import composed_gradients

@@ -13,10 +13,10 @@ from torch import Tensor
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import Rivals, SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
+from pyg_lib._runtime.autocast import autocast_all, autocast_dtype
 from pyg_lib._runtime.checks import MOST_IDS, check_count
 from pyg_lib._runtime.dtypes import cast, widened
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib._runtime.modes import autocast_all, autocast_dtype
 from pyg_lib.ops._aggregate.parts import Parts
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.passes import softmax_gradient

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pyg_lib._kernels.types.edges import SortedEdges
+from pyg_lib._runtime.autocast import autocast_all
 from pyg_lib._runtime.checks import (
     Sizes,
     check_alike,
@@ -14,7 +15,6 @@ from pyg_lib._runtime.checks import (
     check_ids,
 )
 from pyg_lib._runtime.dtypes import cast, wide_dtype
-from pyg_lib._runtime.modes import autocast_all
 from pyg_lib.ops._graph.edges import count_edges
 
 SCORES = ("dot", "additive", "gatv2")

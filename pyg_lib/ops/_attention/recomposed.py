@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import without_autocast
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib._runtime.modes import without_autocast
 from pyg_lib._runtime.shortcut import Shortcut
 from pyg_lib.ops._aggregate.joined import check_forms, forms
 

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.reference.matmul import for_mm
+from pyg_lib._runtime.autocast import autocast
 from pyg_lib._runtime.checks import check_alike, check_dtype, shape_of
 from pyg_lib._runtime.dispatch import Primitive, define_composite
 from pyg_lib._runtime.dtypes import FLOATS
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib._runtime.modes import autocast
 from pyg_lib._runtime.shortcut import Shortcut
 
 _OP = "grouped_matmul"

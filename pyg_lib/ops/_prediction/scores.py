@@ -8,10 +8,11 @@ from torch import Tensor
 
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._runtime import vmap
+from pyg_lib._runtime.autocast import autocast_all
 from pyg_lib._runtime.checks import check_alike, check_count
 from pyg_lib._runtime.dispatch import Operator, define_composite
 from pyg_lib._runtime.dtypes import cast
-from pyg_lib._runtime.modes import autocast_all, is_intercepted
+from pyg_lib._runtime.modes import is_intercepted
 from pyg_lib.ops._graph.record import as_ids, read_record
 from pyg_lib.ops._graph.triples import dots
 from pyg_lib.ops._prediction.arguments import (

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
+from pyg_lib._runtime.autocast import autocast_all
 from pyg_lib._runtime.checks import Sizes, check_alike
 from pyg_lib._runtime.dispatch import define_composite
-from pyg_lib._runtime.modes import autocast_all, is_jit_tracing
+from pyg_lib._runtime.modes import is_jit_tracing
 from pyg_lib.ops._aggregate.passes import EXTREMES
 from pyg_lib.ops._aggregate.reduce import reduce_edges
 from pyg_lib.ops._graph import triples

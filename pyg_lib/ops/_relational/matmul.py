@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
+from pyg_lib._runtime.autocast import autocast_all
 from pyg_lib._runtime.checks import (
     Sizes,
     check_alike,
@@ -20,7 +21,7 @@ from pyg_lib._runtime.checks import (
 from pyg_lib._runtime.dispatch import define_composite
 from pyg_lib._runtime.dtypes import FLOATS
 from pyg_lib._runtime.flatten import Arguments
-from pyg_lib._runtime.modes import are_plain, autocast_all, has_values, is_jit_tracing
+from pyg_lib._runtime.modes import are_plain, has_values, is_jit_tracing
 from pyg_lib._runtime.shortcut import Shortcut
 from pyg_lib.ops._aggregate.passes import EXTREMES, REDUCTIONS
 from pyg_lib.ops._aggregate.reduce import reduce_edges
@@ -101,7 +102,7 @@ def _relational_matmul(
     if is_diagonal(weight.shape) and reduce not in EXTREMES:
         diagonals = weight.flatten(1)
         return multiply_diagonals(x, index.source, index, diagonals, edge_weight, reduce == "mean")
-    sums = reduce_edges(x, SortedEdges(*index[:7]), edge_weight, reduce)
+    sums = reduce_edges(x, index.sorted_edges(), edge_weight, reduce)
     if has_blocks:
         return add_pairs(multiply_blocks(sums, index, weight), index)
     return forms.matmul_into_destinations(weight, sums, *index[7:])

@@ -7,6 +7,7 @@ gives the whole plan.
 import torch
 from torch import Tensor
 
+from pyg_lib._runtime.autocast import autocast_all
 from pyg_lib._runtime.checks import (
     Sizes,
     check_alike,
@@ -16,7 +17,6 @@ from pyg_lib._runtime.checks import (
     check_ids,
 )
 from pyg_lib._runtime.dispatch import define_composite
-from pyg_lib._runtime.modes import autocast_all
 from pyg_lib.ops._relational import forms
 from pyg_lib.ops._sort.ids import checked_ids, count_up, sort_types
 
