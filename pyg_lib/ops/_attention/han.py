@@ -18,7 +18,7 @@ from pyg_lib.ops._aggregate.tables import flags
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.recomposed import Recomposed
 from pyg_lib.ops._attention.segments import Segments, list_ends, softmax_among
-from pyg_lib.ops._relational.matmul import add_pairs
+from pyg_lib.ops._relational.destinations import add_pairs
 
 _OP = "HANConv"
 

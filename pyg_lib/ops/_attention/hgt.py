@@ -21,10 +21,10 @@ from pyg_lib.ops._aggregate.parts import Parts
 from pyg_lib.ops._attention.heads import dot_heads, sum_heads
 from pyg_lib.ops._attention.passes import softmax_gradient
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments, of_pairs, softmax_among, subdivide
+from pyg_lib.ops._attention.segments import Segments, softmax_among, subdivide
 from pyg_lib.ops._matmul.segment import segment_matmul
 from pyg_lib.ops._matmul.typed import typed_matmul
-from pyg_lib.ops._relational.matmul import add_pairs
+from pyg_lib.ops._relational.destinations import add_pairs, of_pairs
 
 _OP = "HGTConv"
 Linears = tuple[Sequence[Tensor], Sequence[Tensor]]

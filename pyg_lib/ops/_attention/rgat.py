@@ -22,9 +22,10 @@ from pyg_lib.ops._attention.heads import dot_rows, sum_heads_by_source, sum_rows
 from pyg_lib.ops._attention.orders import find_runs, inverse_of, take_numbers
 from pyg_lib.ops._attention.passes import softmax_gradient
 from pyg_lib.ops._attention.recomposed import Recomposed
-from pyg_lib.ops._attention.segments import Segments, list_ends, of_pairs, softmax_among, subdivide
+from pyg_lib.ops._attention.segments import Segments, list_ends, softmax_among, subdivide
 from pyg_lib.ops._graph.pairs import group_by_pair
 from pyg_lib.ops._graph.record import BadGraph, check_ends
+from pyg_lib.ops._relational.destinations import of_pairs
 from pyg_lib.ops._relational.forms import matmul_into_pairs
 from pyg_lib.ops._relational.matmul import multiply_blocks
 

@@ -9,9 +9,8 @@ from pyg_lib._kernels.backend import kernels_for
 from pyg_lib._kernels.types.edges import SortedEdges
 from pyg_lib._kernels.types.pairs import PairIndex
 from pyg_lib._runtime.checks import MOST_IDS, check_count
-from pyg_lib.ops._attention.orders import inverse_of, positions_of, take_numbers
+from pyg_lib.ops._attention.orders import inverse_of, take_numbers
 from pyg_lib.ops._reduce.primitives import softmax, softmax_backward, spread, total
-from pyg_lib.ops._relational.forms import sum_into_pairs
 
 
 class Segments(NamedTuple):
@@ -35,12 +34,6 @@ class Segments(NamedTuple):
 
     def _grouping(self) -> tuple[Any, ...]:
         return self.ptr, self.rows, self.ptr.shape[0] - 1, False, self.op, "graph"
-
-
-def of_pairs(x: Tensor, index: PairIndex) -> Tensor:
-    """The row of each pair's destination. Unlike `index_select`, its gradient needs no atomics."""
-    (ids, ptr, order), offsets = index[8:], positions_of(index.destination, 1)
-    return sum_into_pairs(None, x, offsets, ids, offsets[:-1], ptr, order, order, False)
 
 
 def list_ends(op: str, index: PairIndex) -> SortedEdges:

@@ -19,8 +19,9 @@ from pyg_lib.ops._aggregate.passes import EXTREMES
 from pyg_lib.ops._aggregate.reduce import reduce_edges
 from pyg_lib.ops._graph import triples
 from pyg_lib.ops._matmul.typed import typed_matmul
+from pyg_lib.ops._relational.destinations import add_pairs
 from pyg_lib.ops._relational.diagonal import multiply_diagonals
-from pyg_lib.ops._relational.matmul import add_pairs, check, checked_plan, relational_matmul
+from pyg_lib.ops._relational.matmul import check, checked_plan, relational_matmul
 from pyg_lib.ops._sort.ids import checked_ids, count_up
 from pyg_lib.ops.plans import RelationPlan
 

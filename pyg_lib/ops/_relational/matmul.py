@@ -29,8 +29,9 @@ from pyg_lib.ops._graph.per_head import per_head
 from pyg_lib.ops._graph.plan_checks import PAIR_VECTORS, check_bounds, check_values, name_vectors
 from pyg_lib.ops._matmul.products import operands_fit
 from pyg_lib.ops._relational import forms
+from pyg_lib.ops._relational.destinations import add_pairs, of_pairs
 from pyg_lib.ops._relational.diagonal import diagonal_gradients, is_diagonal, multiply_diagonals
-from pyg_lib.ops._sort.ids import checked_ids, count_up, sort_types
+from pyg_lib.ops._sort.ids import checked_ids, sort_types
 from pyg_lib.ops.plans import RelationPlan
 
 _OP = "relational_matmul"
@@ -315,7 +316,7 @@ def _gradients_of_products(
     pairs: Arguments = index[7:]
     if len(shape) == 4:
         outer, matmul, pairs = forms.block_outer, forms.block_matmul_back, index[7::3]
-        grad = forms.sum_into_pairs(None, grad, *_to_pairs(index))
+        grad = of_pairs(grad, index)
         grad = grad.view(grad.shape[0], *shape[1::2])  # A batch of gradients has no `unflatten`.
         sums = None if sums is None else sums.unflatten(1, shape[1:3])
     rows = index.destination.shape[0], math.prod(shape[1:-1])
@@ -323,18 +324,6 @@ def _gradients_of_products(
         None if sums is None else outer(sums, grad, *pairs),
         None if weight is None else matmul(weight, grad, *pairs).view(rows),
     )
-
-
-def add_pairs(products: Tensor, index: PairIndex) -> Tensor:
-    """Sums by destination: the way back along edges that lead from there to each pair."""
-    return forms.sum_into_sources(None, products, *_to_pairs(index))
-
-
-def _to_pairs(index: PairIndex) -> Arguments:
-    order = index.destination_order
-    pairs = order.shape[0]
-    by_pair = count_up(pairs + 1, order), index.destination, count_up(pairs, order)
-    return *by_pair, index.destination_ptr, order, order, False
 
 
 _eager, _eager_diagonal = _Eager(_OP), _EagerDiagonal(_OP)
