@@ -86,14 +86,9 @@ class _Dots(_Partial):
         return arguments[0].new_empty(arguments[3].shape, dtype=wide_dtype(arguments[0].dtype))
 
     def backward(self, needs: Arguments, saved: Arguments, *grads: Tensor) -> Arguments:
-        return self._gradients(sums, needs, saved, *grads)
+        return self.gradients(sums, needs, saved, *grads)
 
-    def run_backward(self, needs: Arguments, saved: Arguments, *grads: Tensor) -> Arguments:
-        self.check(*saved)  # Assigning to `.data` can change a saved operand unnoticed.
-        check_wide(self.name, "grad", grads[0], "a", saved[0])
-        return self._gradients(sums.run, needs, saved, *grads)
-
-    def _gradients(
+    def gradients(
         self, add: Callable[..., Tensor], needs: Arguments, saved: Arguments, grad: Tensor
     ) -> Arguments:
         a, b, c, a_ids, b_ids, c_ids = saved

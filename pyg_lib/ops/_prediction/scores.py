@@ -11,10 +11,12 @@ from pyg_lib._runtime import vmap
 from pyg_lib._runtime.autocast import autocast_all
 from pyg_lib._runtime.checks import check_alike, check_count
 from pyg_lib._runtime.dispatch import Operator, define_composite
-from pyg_lib._runtime.dtypes import cast
-from pyg_lib._runtime.modes import is_intercepted
+from pyg_lib._runtime.dtypes import FLOATS, ID_DTYPES, cast, widened
+from pyg_lib._runtime.flatten import Arguments
+from pyg_lib._runtime.modes import are_plain, is_intercepted
+from pyg_lib._runtime.shortcut import Shortcut
 from pyg_lib.ops._graph.record import as_ids, read_record
-from pyg_lib.ops._graph.triples import dots
+from pyg_lib.ops._graph.triples import dots, sums
 from pyg_lib.ops._prediction.arguments import (
     EDGES,
     check_edges,
@@ -63,7 +65,7 @@ def link_scores(
     """
     if not torch.jit.is_scripting():  # noqa: SIM102, or TorchScript would compile the test.
         if not is_intercepted():
-            return _link_scores(src, dst, edge_index, relation, edge_type)
+            return _eager((edge_index, edge_type), src, dst, relation)
     return torch.ops.pyg.link_scores(src, dst, edge_index, relation, edge_type)
 
 
@@ -81,8 +83,75 @@ def _link_scores(
     if relation is not None:
         check_alike(_OP, "relation", relation, "src", src)
     ids = _narrow(edge_index, edge_type, *count_rows(src, dst, relation))
-    source, destination, *types = ids.unbind()
-    return cast(dots(src, dst, relation, source, destination, *(types or [None])), src.dtype)
+    return cast(dots(src, dst, relation, *_three_vectors(ids)), src.dtype)
+
+
+def _three_vectors(ids: Tensor) -> Arguments:
+    return (*ids.unbind(), None)[:3]
+
+
+class _Eager(Shortcut):
+    """Its structure is `edge_index` and `edge_type`, of which it saves a checked copy."""
+
+    refusals = ()
+
+    def compose(self, edges: Any, src: Tensor, dst: Tensor, relation: Tensor | None) -> Tensor:
+        return _link_scores(src, dst, edges[0], relation, edges[1])
+
+    def accepts(self, edges: Any, src: Tensor, dst: Tensor, relation: Tensor | None) -> bool:
+        edge_index, edge_type = edges
+        if edge_index is None or not (are_plain(edges) and _are_alike(src, dst, relation)):
+            return False
+        count = edge_index.numel() // 2
+        return (
+            _are_ids(edge_index, (2, count), src)
+            and (edge_type is None) == (relation is None)
+            and (edge_type is None or _are_ids(edge_type, (count,), src))
+        )
+
+    def check(self, edges: Any, *matrices: Any) -> None:
+        """`run` checks the ids in any case."""
+
+    def run(self, needs: Arguments, edges: Any, *matrices: Any) -> tuple[Any, Arguments]:
+        ids = _narrow.run(*edges, *count_rows(*matrices))
+        scores = dots.run(*matrices, *_three_vectors(ids))
+        return cast(scores, matrices[0].dtype), (*matrices, ids)
+
+    def run_backward(
+        self, needs: Arguments, edges: Any, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        (src, dst, relation, ids), (grad,) = saved, grads
+        # A hook or `.data` can change a saved tensor unnoticed. The primitives then say how.
+        if not (
+            _are_alike(src, dst, relation)
+            and src.dtype is grad.dtype
+            and src.device == ids.device == grad.device
+            and ids.dtype is torch.int32
+            and ids.is_contiguous()
+        ):
+            return self.compose_backward(needs, edges, saved, grad)
+        operands = src, dst, relation, *_three_vectors(ids)
+        return dots.gradients(sums.run, needs, operands, widened(grad))[:3]
+
+    def compose_backward(
+        self, needs: Arguments, edges: Any, saved: Arguments, *grads: Any
+    ) -> Arguments:
+        operands = *saved[:3], *_three_vectors(saved[3])
+        dots.check(*operands)
+        return dots.backward(needs, operands, widened(grads[0]))[:3]
+
+
+def _are_alike(src: Tensor, dst: Tensor, relation: Tensor | None) -> bool:
+    if src is None or dst is None or src.dim() != 2 or src.dtype not in FLOATS:
+        return False
+    form = src.shape[1:], src.dtype, src.device
+    return (dst.shape[1:], dst.dtype, dst.device) == form and (
+        relation is None or (relation.shape[1:], relation.dtype, relation.device) == form
+    )
+
+
+def _are_ids(ids: Tensor, shape: tuple[int, ...], like: Tensor) -> bool:
+    return ids.shape == shape and ids.dtype in ID_DTYPES and ids.device == like.device
 
 
 class _Narrow(Operator):
@@ -117,6 +186,7 @@ _narrow = _Narrow(
     "SymInt num_relations) -> Tensor"
 )
 _narrow.batch_with(vmap.one_by_one)
+_eager = _Eager(_OP)
 define_composite(
     "link_scores(Tensor src, Tensor dst, Tensor edge_index, Tensor? relation=None, "
     "Tensor? edge_type=None) -> Tensor",

@@ -187,3 +187,18 @@ def test_no_row_for_an_edge(gpu):
     torch.cuda.reset_peak_memory_stats()
     scorer(link_scores, *edges)(x.requires_grad_(), x, x).sum().backward()
     assert torch.cuda.max_memory_allocated() - before < 200_000 * x[0].nbytes / 6
+
+
+def test_a_hook_may_restride_what_is_saved_but_not_narrow_it(device):
+    z, relation = (torch.randn(rows, 4, device=device, requires_grad=True) for rows in (9, 3))
+    ids = torch.randint(3, (3, 20), device=device)
+
+    def gradients(pack):
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved):
+            scores = link_scores(z, z, ids[:2], relation, ids[2])
+        return torch.autograd.grad(scores.sin().sum(), (z, relation))
+
+    expected = gradients(torch.clone)
+    torch.testing.assert_close(gradients(lambda t: t.repeat_interleave(2, 1)[:, ::2]), expected)
+    with pytest.raises(RuntimeError, match="_triple_"):
+        gradients(lambda t: t[:, :2] if len(t) == 3 and t.is_floating_point() else t)
