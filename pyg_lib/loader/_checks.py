@@ -16,7 +16,10 @@ def as_counts(op: str, name: str, counts: Any) -> list[int]:
             f"{op}: {name!r} must be a list with a number for each hop, or for a graph with types "
             f"a dict of such lists, but it has {counts!r}"
         )
-    return [as_count(op, name, count) for count in counts]
+    numbers = [as_count(op, name, count) for count in counts]
+    if any(abs(number) >= 2**63 for number in numbers):
+        raise ValueError(f"{op}: {name!r} must fit int64, but it has {numbers}")
+    return numbers
 
 
 def check_shape(op: str, name: str, value: Any, *shape: int | str) -> None:

@@ -1,5 +1,6 @@
 """`LinkNeighborLoader`."""
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -176,6 +177,10 @@ def _read_negatives(schema: Schema, edge_type: EdgeType, given: Any) -> Negative
         negatives = NegativeSampling.cast(given)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{_OP}: 'neg_sampling' is {given!r}: {error}") from None
+    if negatives is not None and not math.isfinite(negatives.amount):
+        raise ValueError(
+            f"{_OP}: the amount of negatives must be finite, but it is {negatives.amount}"
+        )
     for name, node_type in ("src_weight", edge_type[0]), ("dst_weight", edge_type[2]):
         if (weights := getattr(negatives, name, None)) is not None:
             check_weights(_OP, f"{name!r} of 'neg_sampling'", weights, schema.num_nodes[node_type])

@@ -65,6 +65,8 @@ CASES = {
     "but it has None": lambda: typed(input_nodes=None),
     "'num_neighbors' must be a list": lambda: plain(num_neighbors=5),
     "'num_neighbors' must be an integer, but it is 2.5": lambda: plain(num_neighbors=[2.5]),
+    "'num_neighbors' must fit int64": lambda: plain(num_neighbors=[2**63]),
+    "negatives must be finite, but it is nan": lambda: links(neg_sampling_ratio=NAN),
     "Missing number of neighbors": lambda: typed(num_neighbors={CITES: [1]}),
     "'subgraph_type' must be among": lambda: plain(subgraph_type="both"),
     "'temporal_strategy' must be": lambda: plain(time_attr="time", temporal_strategy="first"),
