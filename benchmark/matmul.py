@@ -1,7 +1,6 @@
 """Times the typed products beside torch's alternatives and the hardware's floor."""
 
 import functools
-import json
 from collections.abc import Callable, Iterator
 
 import torch
@@ -45,9 +44,7 @@ def main() -> None:
     on_gpu = device.type == "cuda"
     precisions = arguments.precisions or (list(measure.DTYPES) if on_gpu else ["fp32"])
 
-    results: runs.Record = {
-        "device": measure.device_name(device),
-        "torch": torch.__version__,
+    found: runs.Record = {
         "backend": pyg_lib.backend(device).name,
         "bandwidth": measure.copy_bandwidth(device),
         "rates": {precision: measure.matmul_rate(device, precision) for precision in precisions},
@@ -62,12 +59,12 @@ def main() -> None:
     ]
     for suite, precision, name, run in (progress := tqdm(jobs, leave=False)):
         progress.set_description(f"{name}, {precision}")
-        results["runs"].append(
+        found["runs"].append(
             {"suite": suite, "name": name, "precision": precision} | run(precision)
         )
 
+    results = command.save(arguments.out / "matmul.json", device, **found)
     print(report.tables(results))
-    (arguments.out / "matmul.json").write_text(json.dumps(results, indent=1))
     print(f"\nThe results are in {arguments.out}.")
 
 
