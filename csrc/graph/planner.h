@@ -109,8 +109,8 @@ void group_by_pair(Tensor edge_index, Tensor edge_type, Tensor lists, int32_t nu
   sort_by_source(steps, out, by_source);
 }
 
-// There may be room for more pairs than the record counts. Those have no edges, and belong to the
-// last relation and the first destination.
+// There may be room for more pairs than the record counts. Those have no edges, and repeat the
+// ends of the last pair: so they bring no NaN to a node or a relation that had none.
 template <class Steps>
 void list_pairs(Tensor pair, Tensor edge_ptr, Tensor edge_destination, Tensor record,
                 Tensor pair_ptr, Tensor relation_ptr, Tensor destination, Tensor destination_ptr,

@@ -136,9 +136,8 @@ struct ListPairs {
       destination[pair[i]] = edge_destination[i];
     }
     if (pairs <= i && i <= room) pair_ptr[i] = edges;
-    if (pairs <= i && i < room) destination[i] = 0;
-    if (i < relations) relation_ptr[i] = edge_ptr[i] < edges ? pair[edge_ptr[i]] : pairs;
-    if (i == relations) relation_ptr[i] = room;
+    if (pairs <= i && i < room) destination[i] = edge_destination[edges - 1];
+    if (i <= relations) relation_ptr[i] = edge_ptr[i] < edges ? pair[edge_ptr[i]] : room;
   }
 };
 

@@ -388,9 +388,9 @@ def test_the_first_call_of_lazy_layers_may_be_checkpointed(device, batch, kind):
 def test_backward_frees_the_plan_while_the_loss_is_kept(device, batch, monkeypatch):
     vectors, unwatched = [], ends.pairs_of
 
-    def pairs_of(index, has_spare):
+    def pairs_of(index):
         vectors.extend(map(weakref.ref, index))
-        return unwatched(index, has_spare)
+        return unwatched(index)
 
     for module in flat_forward, ends:
         monkeypatch.setattr(module, "pairs_of", pairs_of)

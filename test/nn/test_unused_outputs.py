@@ -64,7 +64,7 @@ def batch(features, device):
     return xs, {each: edges(17, NODES[each[0]], NODES[each[2]], device) for each in TYPES}
 
 
-def assert_a_nan_stays_out(models, batch, key, order):
+def assert_a_nan_stays_out(models, batch, key, order, equal_nan=False):
     """It stands in the features or the parameter `key`."""
     xs = {name: x.detach().clone().requires_grad_() for name, x in batch[0].items()}
     spoilt = [xs[key]] if key in xs else [model.get_parameter(key) for model in models]
@@ -74,7 +74,7 @@ def assert_a_nan_stays_out(models, batch, key, order):
     expected, found = (
         results(model, (xs, batch[1]), read=lambda out: out["a"], order=order) for model in models
     )
-    assert_close((found[0]["a"], found[1]), (expected[0]["a"], expected[1]))
+    assert_close((found[0]["a"], found[1]), (expected[0]["a"], expected[1]), equal_nan=equal_nan)
     assert all(row.fused for row in report(models[1]))
     for tensor in spoilt:
         tensor.detach().copy_(before)
@@ -111,8 +111,8 @@ def test_with_the_spare_pairs_of_a_cuda_graph(name, pools, device, batch, monkey
         monkeypatch.setattr(module, "is_capturing", lambda _: True)
     models = twins(MODELS[name](), device)
     assert_agree(*models, *batch, read=lambda out: out["a"])
-    if not isinstance(models[0], stock.HANConv | stock.HGTConv):  # See docs/layers.md.
-        assert_a_nan_stays_out(models, batch, "c", order=1)
+    # PyG's own HGT attends for all outputs at once, and so spreads it to some gradients.
+    assert_a_nan_stays_out(models, batch, "c", order=1, equal_nan=name.startswith("hgt"))
 
 
 @slow

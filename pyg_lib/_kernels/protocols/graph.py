@@ -41,7 +41,7 @@ class Planner(Protocol):
 
         `counts` are those of the relations, sources and destinations. `room_for(record)` says how
         many pairs to make: as many as the record's second entry, or up to one for each edge. Spare
-        ones have no edges, and belong to the last relation and the first destination.
+        ones have no edges, and repeat the relation and the destination of the last pair.
         """
 
 

@@ -60,11 +60,8 @@ def group_by_pair(
     record[1] = begins_pair.sum()
     pair_ptr = search_offsets(pair, room_for(record))
 
-    first_edge = torch.cat([order, order.new_full((1,), edges)])[pair_ptr[:-1]]
-    spare = relation.new_full((1,), num_relations - 1), destination.new_zeros(1)
-    relation, destination = (
-        torch.cat(ids)[first_edge] for ids in zip((relation, destination), spare, strict=True)
-    )
+    an_edge = order[pair_ptr[:-1].clamp(max=edges - 1)]
+    relation, destination = relation[an_edge], destination[an_edge]
     return PairIndex(
         order.int(),
         pair_ptr,

@@ -23,20 +23,10 @@ class Pairs(NamedTuple):
     node_ptr: Tensor
     node_order: Tensor
     relation: Tensor
-    summed_ptr: Tensor
-    """`relation_ptr`, but any spare pairs are one more relation. They read the first node, whose
-    NaN would otherwise reach the sums for the last relation's weights."""
-
-    def of_relations(self, sums: Tensor) -> Tensor:
-        return sums if self.summed_ptr is self.relation_ptr else sums[:-1]
 
 
-def pairs_of(index: PairIndex, has_spare: bool) -> Pairs:
-    summed_ptr = ptr = index.relation_ptr
-    if has_spare:
-        with_edges = torch.searchsorted(index.pair_ptr, index.pair_ptr[-1:], out_int32=True)
-        summed_ptr = torch.cat([ptr[:-1], with_edges, ptr[-1:]])
-    return Pairs(*index[7:], index.relation(), summed_ptr)
+def pairs_of(index: PairIndex) -> Pairs:
+    return Pairs(*index[7:], index.relation())
 
 
 class Ends:
@@ -47,7 +37,6 @@ class Ends:
         self.graph, self.edge_index = graph, join([*graph.edges, *graph.loops()], 1)
         self.flipped = FlatGraph(flipped, graph.output_rows, graph.input_rows, graph.edges)
         self.sources: PairIndex | None = None
-        self.has_counted = True  # A CUDA graph cannot.
         if 0 in (sum(graph.input_rows), sum(graph.output_rows)):
             graph.refuse_bad_ids()
 
@@ -84,11 +73,10 @@ class Ends:
     def from_sources(self, edges: SortedEdges) -> tuple[Pairs, SortedEdges]:
         """The pairs at the sources, and the planned `edges` as they lead from those. Pairs that
         were not counted get room for the most that there can be, so nothing waits again."""
-        has_spare = self.sources is None or not self.has_counted
         sources = self.sources or self._plan_sources(lambda _: self.most_sources())
         order = sources.by_pair(inverse_of(edges.edge_order))
         source = torch.empty_like(order).scatter_(0, order.long(), sources.pair)
-        return pairs_of(sources, has_spare), SortedEdges(
+        return pairs_of(sources), SortedEdges(
             edges.edge_order, edges.group_ptr, source, edges.group,
             sources.pair_ptr, order, edges.group.index_select(0, order),
         )  # fmt: skip
@@ -100,5 +88,4 @@ class Ends:
 
     def _room(self, record: Tensor, of: FlatGraph) -> int:
         pairs = read_record(of.schema.op, record, self.graph.refuse_bad_ids)
-        self.has_counted = pairs is not None
         return of.most_pairs() if pairs is None else pairs

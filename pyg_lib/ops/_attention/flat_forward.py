@@ -53,7 +53,7 @@ def forward(
     ends, may_pool = Ends(graph, layer.flipped), can_pool(layer, table)
     counts_sources = not may_pool or sum(lengths) > _SPARSE * sum(x.rows)
     index = ends.plan(table, counts_sources, meanwhile=start_without_edges)
-    destinations = pairs_of(index, has_spare=not ends.has_counted)
+    destinations = pairs_of(index)
     mask = _mask(layer, edges, sum(lengths)) if settings.adds_loops else None
     plan = Plan(index.sorted_edges(), destinations, edge_ptr, lengths, ptr, owners, heads, mask)
     if may_pool and pooling_pays(layer, plan, x.parts[0].shape[1], ends.most_sources()):

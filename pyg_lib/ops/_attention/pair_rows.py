@@ -53,12 +53,10 @@ class Nodes:
         matmul, gather, ptr = self.kernels.matmul, self.kernels.gather, pairs.relation_ptr
         if stacks.needs_grad:
             has_bias = f"{field}_bias" in stacks.stacks
-            of_weight, sums = matmul.segment_outer(
-                self.joined(), pairs.summed_ptr, grad, has_bias, pairs.node
-            )
-            stacks.add_grad(field, pairs.of_relations(of_weight).mT)
+            of_weight, sums = matmul.segment_outer(self.joined(), ptr, grad, has_bias, pairs.node)
+            stacks.add_grad(field, of_weight.mT)
             if sums is not None:
-                stacks.add_grad(f"{field}_bias", pairs.of_relations(sums))
+                stacks.add_grad(f"{field}_bias", sums)
         if self.needs_grad:
             rows = matmul.segment_matmul(grad, ptr, stacks.weight(field), None)
             ptr, order = self._by_node(pairs)
@@ -75,8 +73,10 @@ class Nodes:
         self, pairs: Pairs, probes: Tensor, stacks: Stacks, fields: tuple[str, str], grad: Tensor
     ) -> None:
         if stacks.needs_grad:
-            of_probes = self.kernels.attention.pool(self.parts, pairs.node, pairs.summed_ptr, grad)
-            stacks.fold_backward(*fields, pairs.of_relations(of_probes))
+            of_probes = self.kernels.attention.pool(
+                self.parts, pairs.node, pairs.relation_ptr, grad
+            )
+            stacks.fold_backward(*fields, of_probes)
         if self.needs_grad:
             self._unpool([Mixture(grad, probes, pairs.relation)], *self._by_node(pairs))
 
