@@ -70,8 +70,11 @@ CPU = [
 
 def width_sweep(elements: int) -> list[Workload]:
     """Rows of many widths, `elements` in the input and output together."""
-    widths = [(w, w) for w in (16, 48, 96, 192, 256, 384, 512)] + [(512, 16), (16, 512), (75, 33)]
-    return [Workload(f"{k} to {m}", zipf(elements // (k + m), 100), k, m) for k, m in widths]
+    widths = [(w, w) for w in (16, 48, 96, 192, 256, 320, 384, 512)]
+    widths += [(512, 16), (16, 512), (75, 33), (300, 150)]
+    sweep = [Workload(f"{k} to {m}", zipf(elements // (k + m), 100), k, m) for k, m in widths]
+    rows = elements // 96
+    return [*sweep, Workload("48 to 48, types of 400 rows", even(rows, rows // 400 + 1), 48, 48)]
 
 
 def drawn(count: int, elements: int, seed: int) -> list[Workload]:
