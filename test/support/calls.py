@@ -138,8 +138,8 @@ def main(backend, *precisions):
     for name in precisions:
         with Precision(name).active() as precision:
             sizes = [(every_call, 700, width) for width in (3, 64, 100, 128)]
-            # The last is the least that takes the SM90 kernels, which only the products have.
-            for family, rows, width in *sizes, (products, 7300, 384):
+            # These reach the products' kernels for spans, and their wider tiles.
+            for family, rows, width in *sizes, *((products, 700, w) for w in (75, 190, 256, 384)):
                 for op, call in family("cuda", rows, width, precision.dtype).items():
                     assert all(result.isfinite().all() for result in call()), (op, name, width)
                     print(backend, name, op, rows, width, flush=True)

@@ -16,13 +16,13 @@ def ran(sm80=None, sm90=None):
     assert sm90 in (None, count(True) > before[1])
 
 
-def as_forced(device, precision, *widths, gathers=False):
+def as_forced(device, precision, *widths):
     """The family that the fixture forces, unless the SM90 kernels cannot run such products."""
     backend = pyg_lib.config.backend
     if device.type != "cuda" or backend not in ("sm80", "sm90"):
         return nullcontext()
-    unable = ["fma", "float64", *["tf32"] * gathers]
-    if backend == "sm80" or precision.name in unable:
+    if backend == "sm80" or precision.name in ("fma", "float64"):
         return ran(sm80=True, sm90=False)
-    is_aligned = all(width * precision.dtype.itemsize % 16 == 0 for width in widths)
+    unit = 16 if precision.name == "tf32" else 4
+    is_aligned = all(width * precision.dtype.itemsize % unit == 0 for width in widths)
     return ran(sm80=False, sm90=True) if is_aligned else ran(sm80=True)

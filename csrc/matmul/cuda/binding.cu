@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
@@ -40,11 +41,17 @@ bool has_sm90(int index) {
 
 int64_t count_launches(bool of_sm90) { return launches[of_sm90]; }
 
+// So that tests on any GPU reach the kernels for those with little shared memory.
+std::atomic<bool> acts_lean;
+void act_lean(bool is_on) { acts_lean = is_on; }
+
 // Calls `body(Products<Math>{}, context)` for the dtype and on the device of `like`.
 template <class Body>
 void with_products(Tensor like, const Options& options, Body body) {
   const Device device(like.device());
-  const Context context{device, runs_sm90_code(device) ? options.family : Family::kSm80, like};
+  const Family family = runs_sm90_code(device) ? options.family : Family::kSm80;
+  const bool is_lean = acts_lean || device.blocks_that_fit_an_sm(kSm80SharedBytes) < 2;
+  const Context context{device, family, is_lean, like};
   switch (like.dtype()) {
     case DType::kFloat16:
       return body(Products<Float16>{}, context);
@@ -109,6 +116,7 @@ void grouped(const Options& options, const std::vector<Pair>& pairs, Describe de
 
 PYG_EXPORT(has_sm90, has_sm90)
 PYG_EXPORT(count_launches, count_launches)
+PYG_EXPORT(act_lean, act_lean)
 PYG_EXPORT(segment_syrk, segment_syrk)
 PYG_EXPORT(batched_syrk, batched_syrk)
 

@@ -28,6 +28,11 @@ struct RowIndex {
   unsigned last_row;  // Of the matrix.
 };
 
+// Whether the rows are beyond Hopper's TMA.
+__host__ __device__ inline bool needs_copies(const Matrix& matrix, const RowIndex& index) {
+  return index.rows || matrix.vector_bytes < 16;
+}
+
 // out[r] = x[r] @ weight[type of r] + bias[type of r]
 struct MatmulProblem {
   Segments segments;
@@ -35,8 +40,6 @@ struct MatmulProblem {
   Matrix x, weight, bias, out;  // `bias.data` may be null.
   bool weight_is_transposed;    // Stored as [out_width, in_width].
   RowIndex x_index, out_index;
-
-  __host__ __device__ bool gathers() const { return x_index.rows; }
 };
 
 // out[t] = transpose(a[rows of t]) @ b[rows of t], and sums[t] = the sum of b[rows of t]
@@ -46,8 +49,6 @@ struct OuterProblem {
   Matrix a, b, out, sums;  // `sums.data` may be null.
   bool out_is_transposed;  // Stored as [b_width, a_width].
   RowIndex a_index, b_index;
-
-  __host__ __device__ bool gathers() const { return a_index.rows || b_index.rows; }
 };
 
 // out[i] = alpha * a[i] @ transpose(a[i]) + beta * c[i] + shift * identity, from the upper
@@ -67,10 +68,14 @@ void count_launch() {
   launches[Tiling::Pipeline::kIsSm90].fetch_add(1, std::memory_order_relaxed);
 }
 
+// What a block may have on every GPU from SM80 on.
+constexpr int kSm80SharedBytes = 99 << 10;
+
 struct Context {
   const Device& device;
   Family family;
-  Tensor like;  // On that device, for workspaces.
+  bool is_lean;  // An SM cannot hold two blocks of the largest SM80 tilings.
+  Tensor like;   // On that device, for workspaces.
 };
 
 // The entry points for one arithmetic. No problem may have an empty result.

@@ -5,7 +5,8 @@ import random
 import kernel_family
 import pytest
 import torch
-from oracle import Precision, doubles, loop_matmul, loop_outer, offsets, poison_allocator
+from oracle import Precision, loop_matmul, loop_outer, offsets, poison_allocator
+from segment_cases import check_all, make, restride
 
 from pyg_lib import ops
 from pyg_lib.ops import segment_matmul, segment_outer
@@ -23,30 +24,6 @@ WIDTHS = [
 ]  # fmt: skip
 
 
-def check_all(precision, x, ptr, weight, bias, grad):
-    leaves = [tensor.requires_grad_() for tensor in (x, weight, bias)]
-    poison_allocator(x.device)
-    out = segment_matmul(x, ptr, weight, bias)
-    grads = torch.autograd.grad(out, leaves, grad)
-
-    exact = doubles(*leaves)
-    expected = loop_matmul(exact[0], ptr, *exact[1:])
-    precision.assert_close(out, expected)
-    for actual, wanted in zip(
-        grads, torch.autograd.grad(expected, exact, grad.double()), strict=True
-    ):
-        # A handful of sums may cancel; the rounding of their terms does not.
-        scale = grad.double().norm() * 2 if wanted.numel() < 16 else None
-        precision.assert_close(actual, wanted, scale)
-
-
-def make(precision, device, sizes, k, m):
-    rows, types = sum(sizes), len(sizes)
-    shapes = (rows, k), (types, k, m), (types, m), (rows, m)
-    x, weight, bias, grad = (precision.randn(*shape, device=device) for shape in shapes)
-    return x, offsets(sizes, device), weight, bias, grad
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("k", "m"), WIDTHS)
 def test_widths_and_sizes(anywhere, precision, k, m):
@@ -55,24 +32,6 @@ def test_widths_and_sizes(anywhere, precision, k, m):
     for sizes in [SIZES["ragged"]] if few else SIZES.values():
         with kernel_family.as_forced(anywhere, precision, k, m):
             check_all(precision, *make(precision, anywhere, sizes, k, m))
-
-
-def restride(tensor, layout):
-    """The same values in another place."""
-    *leading, width = tensor.shape
-    if layout == "transposed":
-        return tensor.mT.contiguous().mT
-    if layout == "types_inside":
-        return tensor.movedim(0, -1).contiguous().movedim(-1, 0)
-    # NaN around the values shows any read of a neighbour.
-    if layout == "stepped":
-        view = tensor.new_full((*leading, 2 * width), torch.nan)[..., ::2]
-    elif layout == "padded":
-        view = tensor.new_full((*leading, width + 24), torch.nan)[..., 8 : 8 + width]
-    else:
-        view = tensor.new_full((tensor.numel() + 16,), torch.nan)
-        view = view[layout : layout + tensor.numel()].view(tensor.shape)
-    return view.copy_(tensor)
 
 
 @pytest.mark.slow
@@ -160,10 +119,7 @@ def test_integers_on_the_cpu(dtype):
 def test_blocks_that_walk_many_tiles_and_types(cuda, precision, k, m):
     sizes = [60_000 // i for i in range(1, 100)] + [0, 0, 1, 31, 128]
     random.Random(1).shuffle(sizes)
-    family = kernel_family.as_forced(cuda, precision, k, m)
-    if precision.name == "float32" and 4 * len(sizes) * k * m > 64 << 20:  # Too much to pack.
-        family = kernel_family.ran(sm80=True)
-    with family:
+    with kernel_family.as_forced(cuda, precision, k, m):
         check_all(precision, *make(precision, cuda, sizes, k, m))
 
 
@@ -206,6 +162,17 @@ def test_long_positive_sums_keep_the_float32_bound(cuda, rows, width):
     precision.assert_close(segment_matmul(x, offsets([width]), weight), expected)
 
 
+@pytest.mark.parametrize("length", [2048, 2049, 1 << 20])
+@pytest.mark.parametrize("width", [33, 128])
+def test_sums_of_equal_terms_keep_the_float32_bound(cuda, length, width):
+    """Their additions all round one way. The longest that carries nothing has 2,048 terms."""
+    precision, terms = Precision("float32"), torch.rand(2, 1, width, device=cuda)
+    a, b = terms.expand(2, length, width).contiguous()
+    expected = length * terms[0].double().T @ terms[1].double()
+    precision.assert_close(segment_outer(a, offsets([length]), b)[0], expected)
+    precision.assert_close(segment_matmul(a.T.contiguous(), offsets([width]), b[None]), expected)
+
+
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "tf32"])
 @pytest.mark.parametrize("op", ["segment_outer", "segment_syrk", "grouped_matmul", "typed_matmul"])
 def test_long_positive_sums_lose_no_more_than_torch(cuda, name, op):
@@ -229,7 +196,7 @@ def test_long_positive_sums_lose_no_more_than_torch(cuda, name, op):
 @pytest.mark.parametrize("width", [1024, 1280])
 def test_sums_that_pause_within_and_across_chunks(cuda, precision, width):
     """Their types end just before, on and after a pause. Whole numbers make every sum exact."""
-    sizes = [32_768, 5, 32_769, 0, 65_537, 140_000, 32_833, 32_801]
+    sizes = [32_768, 5, 32_769, 0, 65_537, 140_000, 32_833, 32_801, 2048, 2049, 2081]
     a, b = torch.randint(-1, 2, (2, sum(sizes), width), device=cuda).to(precision.dtype)
     ptr = offsets(sizes, cuda)
     poison_allocator(cuda)

@@ -58,4 +58,18 @@ __device__ __forceinline__ float element_at(const Matrix& matrix, const RowIndex
   return *matrix.at<float>(0, row, column);
 }
 
+// One result of segment_matmul. With two parts, the weights come from `pack_weights`.
+template <int kParts>
+__device__ __forceinline__ float plain_result(const MatmulProblem& problem, int type, int64_t row,
+                                              int column) {
+  const auto x = [&](int k) { return element_at(problem.x, problem.x_index, row, k); };
+  const auto weight = [&](int k) {
+    const int depth = k / 32 * (32 * kParts) + k % 32;  // Past the low halves.
+    return problem.weight_is_transposed ? *problem.weight.at<float>(type, column, depth)
+                                        : *problem.weight.at<float>(type, depth, column);
+  };
+  const float bias = problem.bias.data ? *problem.bias.at<float>(type, 0, column) : 0;
+  return plain_dot(bias, problem.in_width, x, weight);
+}
+
 }  // namespace pyg::matmul

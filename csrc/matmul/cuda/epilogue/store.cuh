@@ -2,6 +2,8 @@
 
 #include <cutlass/arch/memory.h>
 
+#include <numeric>
+
 #include "matmul/cuda/mainloop/shared_tile.cuh"
 #include "matmul/cuda/mainloop/tiling.cuh"
 
@@ -10,7 +12,7 @@ namespace pyg::matmul {
 // In registers a row is spread over four lanes in pairs. Each warp passes 16 rows at a time through
 // a band of its own in scratch space, to write whole lines with the widest stores that it may.
 template <class Tiling, class Out>
-using ResultBand = SwizzledTile<Out, 16, std::min<int>(Tiling::kWarpN, 128 / sizeof(Out)), 8>;
+using ResultBand = SwizzledTile<Out, 16, std::gcd(Tiling::kWarpN, 128 / sizeof(Out)), 8>;
 
 template <class Out>
 __device__ __forceinline__ Out* my_band(void* scratch) {
@@ -48,7 +50,7 @@ __device__ __forceinline__ void write_band(const Out* band, Out* out, unsigned s
     using Vector = cutlass::AlignedArray<Out, kVector>;
     constexpr int kLanesPerRow = std::min(Band::kColumns / kVector, 32);
     constexpr int kRowsPerPass = 32 / kLanesPerRow;
-    const unsigned lane = fresh_thread_index() % 32;
+    const unsigned lane = fresh_lane();
     const int row = lane / kLanesPerRow, column = lane % kLanesPerRow * kVector;
     const unsigned origin = Band::offset(row, column);
     Out* to = out + column;
@@ -98,7 +100,7 @@ __device__ __forceinline__ void store_results(const typename Tiling::Results& re
 template <class Tiling, class Out>
 __device__ __forceinline__ void store_transposed(const typename Tiling::Results& results, Out* out,
                                                  unsigned stride, int rows, int columns) {
-  const unsigned lane = fresh_thread_index() % 32;
+  const unsigned lane = fresh_lane();
   for_each_result<Tiling>([&](int i, int j, int e) {
     const int row = Tiling::warp_row() + 16 * i + e / 2 * 8 + lane / 4;
     const int column = Tiling::warp_column() + 8 * j + lane % 4 * 2 + e % 2;

@@ -1,7 +1,9 @@
 // `wgmma` reads floats only depth-major, and for 3xTF32 it needs their low halves in memory too.
-// This copies the weights to [type, out, in]. With two parts, each 32 weights of a row are followed
-// by their low halves, so that one slice holds both.
+// TMA reads no unaligned weights. This copies the weights to [type, out, in]. With two parts, each
+// 32 weights of a row are followed by their low halves, so that one slice holds both.
 #pragma once
+
+#include <cute/numeric/int.hpp>
 
 #include "common/integer.h"
 #include "matmul/cuda/mainloop/math.cuh"
@@ -11,7 +13,8 @@ namespace pyg::matmul {
 
 constexpr int kPackSide = 32, kPackThreads = 256;
 
-template <int kParts>
+// `Bits` is an integer as wide as a weight.
+template <class Bits, int kParts>
 __global__ void pack_weights_kernel(const __grid_constant__ MatmulProblem problem,
                                     const Matrix packed) {
   constexpr int kRowsPerPass = kPackThreads / kPackSide;
@@ -25,8 +28,8 @@ __global__ void pack_weights_kernel(const __grid_constant__ MatmulProblem proble
 
   const bool transposed = problem.weight_is_transposed;
   const Matrix& weight = problem.weight;
-  const uint32_t* source = transposed ? weight.at<uint32_t>(type, first_out, first_in)
-                                      : weight.at<uint32_t>(type, first_in, first_out);
+  const Bits* source = transposed ? weight.at<Bits>(type, first_out, first_in)
+                                  : weight.at<Bits>(type, first_in, first_out);
 #pragma unroll
   for (int pass = 0; pass < kPackSide; pass += kRowsPerPass) {
     const int row = first_row + pass;
@@ -37,9 +40,9 @@ __global__ void pack_weights_kernel(const __grid_constant__ MatmulProblem proble
   __syncthreads();
   for (int out = first_row; out < min(kPackSide, problem.out_width - first_out);
        out += kRowsPerPass) {
-    uint32_t* to = packed.at<uint32_t>(type, first_out + out, first_in * kParts + column);
+    Bits* to = packed.at<Bits>(type, first_out + out, first_in * kParts + column);
     to[0] = tile[out][column];
-    if (kParts == 2) to[kPackSide] = low_half_for_tf32(tile[out][column]);
+    if constexpr (kParts == 2) to[kPackSide] = low_half_for_tf32(tile[out][column]);
   }
 }
 
@@ -47,19 +50,15 @@ inline int packed_row_length(const MatmulProblem& problem, int parts) {
   return round_up(problem.in_width, kPackSide) * parts;
 }
 
-inline int64_t packed_weight_bytes(const MatmulProblem& problem, int parts) {
-  return sizeof(float) * problem.segments.types * problem.out_width *
-         packed_row_length(problem, parts);
-}
-
 // The same problem, with its weights packed into the workspace.
-template <int kParts>
+template <class Element, int kParts>
 MatmulProblem pack_weights(MatmulProblem problem, void* workspace, const Device& device) {
   const unsigned length = packed_row_length(problem, kParts);
   const Matrix packed{workspace, int64_t{length} * problem.out_width, length, 16};
   const int64_t tiles = int64_t{problem.segments.types} * ceil_div(problem.in_width, kPackSide) *
                         ceil_div(problem.out_width, kPackSide);
-  device.launch(pack_weights_kernel<kParts>, tiles, kPackThreads, 0, problem, packed);
+  using Bits = cute::uint_byte_t<sizeof(Element)>;
+  device.launch(pack_weights_kernel<Bits, kParts>, tiles, kPackThreads, 0, problem, packed);
   problem.weight = packed;
   problem.weight_is_transposed = true;
   return problem;

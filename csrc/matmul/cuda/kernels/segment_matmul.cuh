@@ -3,31 +3,9 @@
 
 #include "matmul/cuda/epilogue/infinities.cuh"
 #include "matmul/cuda/epilogue/store.cuh"
-#include "matmul/cuda/scheduler/slots.cuh"
+#include "matmul/cuda/scheduler/matmul_plan.cuh"
 
 namespace pyg::matmul {
-
-// A team is one block for each tile of columns; they share their rows through L2.
-struct MatmulPlan {
-  MatmulProblem problem;
-  int slots;
-  int teams, turns;  // Each team takes one slot a turn.
-  int column_tiles;
-  int slices;  // Of one tile.
-
-  // A team's slots follow one another. Dealt out like cards instead, they keep all teams on few
-  // types at a time, whose weights then fit L2.
-  template <bool kDealt>
-  __device__ int slot(unsigned team, unsigned turn) const {
-    if (!kDealt) return team * turns + turn;
-    // Each round starts elsewhere, or types of one size would give the same teams every idle slot.
-    return turn * teams + (team + (turn * 0x9e3779b9u >> 16)) % teams;
-  }
-};
-
-// A slot is one tile of rows.
-template <class Tiling>
-using TileCursor = SlotCursor<Tiling::kM, 1>;
 
 // 3xTF32 on SM90 reads weights that `pack_weights` has split in two.
 template <class Tiling>
@@ -69,7 +47,9 @@ class MatmulBlock {
     const int depth = kParts == 1 ? p.in_width : p.weight.row_stride;
     const int rows = kTransposed ? p.out_width : depth, columns = kTransposed ? depth : p.out_width;
     return {
-        Pipeline::template map<typename X::Tile>(p.x, 1, p.segments.rows, p.in_width),
+        Pipeline::gathers(p.x, p.x_index)
+            ? typename Pipeline::Map{}
+            : Pipeline::template map<typename X::Tile>(p.x, 1, p.segments.rows, p.in_width),
         Pipeline::template map<typename Weight::Tile>(p.weight, p.segments.types, rows, columns)};
   }
 
@@ -84,20 +64,21 @@ class MatmulBlock {
 
   __device__ void start() {}
 
-  __device__ bool gathers() const { return problem_.gathers(); }
+  __device__ bool gathers() const { return Pipeline::gathers(problem_.x, problem_.x_index); }
 
   __device__ Note fetch(int stage) {
     if (slice_ == 0 && !next_tile()) return {0, 0, 0, 0, false, false, true};
     const int depth = slice_ * kDepth, depths = min(problem_.in_width - depth, kDepth);
     const bool first = slice_ == 0, last = slice_ + 1 == plan_.slices;
-    const Note note{row_, uint16_t(rows_), uint16_t(depths), uint8_t(weight_stage_), first, last,
-                    false};
+    const Note note{
+        walk_.row, uint16_t(walk_.rows), uint16_t(depths), uint8_t(weight_stage_), first, last,
+        false};
 
     fetch_rows(storage_.a[stage], depth, note);
     if (!reuses_weights_) fetch_weights(depth * kParts, depths * kParts);
     if (note.starts_tile && problem_.bias.data) {
       pipeline_.load_vector(storage_.bias[stage],
-                            problem_.bias.at<Element>(cursor_.type, 0, column_), columns(),
+                            problem_.bias.at<Element>(walk_.type(), 0, column_), columns(),
                             problem_.bias.vector_bytes);
     }
     weight_stage_ = next_stage<kStages>(weight_stage_);
@@ -126,18 +107,12 @@ class MatmulBlock {
   __device__ int columns() const { return min(problem_.out_width - column_, kN); }
 
   __device__ bool next_tile() {
-    const int previous_type = cursor_.type;
-    do {
-      const int slot = plan_.slot<Pipeline::kIsSm90>(team_, turn_);
-      if (turn_++ >= plan_.turns || slot >= plan_.slots) return false;
-      cursor_.seek(problem_.segments, slot);
-      row_ = cursor_.begin + int64_t{kM} * static_cast<unsigned>(slot - cursor_.first_slot());
-    } while (row_ >= cursor_.end);
-    rows_ = min(cursor_.end - row_, int64_t{kM});
+    const int previous_type = walk_.type();
+    if (!walk_.advance(plan_, team_)) return false;
 
     // Weights have a ring of their own that turns only when it is loaded. If a type's slices all
     // fit, its next tile finds them still there.
-    reuses_weights_ = cursor_.type == previous_type && plan_.slices <= kStages;
+    reuses_weights_ = walk_.type() == previous_type && plan_.slices <= kStages;
     if (reuses_weights_) {
       weight_stage_ += (weight_stage_ < plan_.slices ? kStages : 0) - plan_.slices;
     }
@@ -147,18 +122,19 @@ class MatmulBlock {
   __device__ void fetch_rows(Element* tile, int depth, const Note& note) {
     using Tile = typename X::Tile;
     if (!gathers()) {
-      return pipeline_.template load<Tile>(tile, problem_.x, maps_.x, 0, row_, depth, rows_,
-                                           note.depths);
+      return pipeline_.template load<Tile>(tile, problem_.x, maps_.x, 0, walk_.row, depth,
+                                           walk_.rows, note.depths);
     }
-    const unsigned source_row = gathered_.get(problem_.x_index, problem_.segments, row_);
-    pipeline_.template gather<Tile>(tile, problem_.x, source_row, depth, rows_, note.depths);
-    if (note.ends_tile) gathered_.expect(problem_.x_index, problem_.segments, row_ + rows_);
+    const unsigned source_row = gathered_.get(problem_.x_index, problem_.segments, walk_.row);
+    pipeline_.template gather<Tile>(tile, problem_.x, source_row, depth, walk_.rows, note.depths);
+    if (note.ends_tile)
+      gathered_.expect(problem_.x_index, problem_.segments, walk_.row + walk_.rows);
   }
 
   __device__ void fetch_weights(int depth, int depths) const {
     const auto load = [&](int row, int column, int rows, int columns) {
       pipeline_.template load<typename Weight::Tile>(storage_.weight[weight_stage_],
-                                                     problem_.weight, maps_.weight, cursor_.type,
+                                                     problem_.weight, maps_.weight, walk_.type(),
                                                      row, column, rows, columns);
     };
     kTransposed ? load(column_, depth, columns(), depths) : load(depth, column_, depths, columns());
@@ -180,19 +156,8 @@ class MatmulBlock {
       return read_offset(problem_.segments, each) <= note.row;
     });
     redo_non_finite<Tiling>(engine_.results, note.rows, columns(), [&](int i, int j) {
-      return plain_result(type, note.row + i, column_ + j);
+      return plain_result<kParts>(problem_, type, note.row + i, column_ + j);
     });
-  }
-
-  __device__ float plain_result(int type, int64_t row, int column) const {
-    const auto x = [&](int k) { return element_at(problem_.x, problem_.x_index, row, k); };
-    const auto weight = [&](int k) {
-      const int depth = k / kDepth * (kDepth * kParts) + k % kDepth;  // Past the low halves.
-      return *problem_.weight.at<float>(type, kTransposed ? column : depth,
-                                        kTransposed ? depth : column);
-    };
-    const float bias = problem_.bias.data ? *problem_.bias.at<float>(type, 0, column) : 0;
-    return plain_dot(bias, problem_.in_width, x, weight);
   }
 
   const MatmulPlan& plan_;
@@ -204,10 +169,9 @@ class MatmulBlock {
   typename Tiling::template Engine<X, Weight> engine_;
 
   // Where the loads are, ahead of the arithmetic.
-  TileCursor<Tiling> cursor_;
+  TileWalk<Tiling> walk_;
   GatheredRows<kM> gathered_;
-  int64_t row_ = 0;
-  int turn_ = 0, rows_ = 0, slice_ = 0, weight_stage_ = 0;
+  int slice_ = 0, weight_stage_ = 0;
   bool reuses_weights_ = false;
 };
 

@@ -16,9 +16,11 @@ class OuterBlock {
   using Accumulator = typename Tiling::Accumulator;
   using Pipeline = typename Tiling::Pipeline;
   static constexpr int kM = Tiling::kM, kN = Tiling::kN, kDepth = Tiling::kDepth;
-  using A = Slice<Element, kM, kDepth, Major::kExtent>;
-  using B = Slice<Element, kN, kDepth, Major::kExtent>;
+  using A = typename Pipeline::template RowSlice<kM>;
+  using B = typename Pipeline::template RowSlice<kN>;
   using Engine = typename Tiling::template Engine<A, B>;
+  // Lists and symmetric products have no index.
+  static constexpr bool kMayGather = Pipeline::kCanGather && kCapacity == 1 && !kSymmetric;
   static_assert(kCapacity == 1 || !Pipeline::kIsSm90, "a launch has maps for one problem");
 
  public:
@@ -43,7 +45,12 @@ class OuterBlock {
     typename Pipeline::Map a, b;
   };
 
+  __host__ __device__ static bool gathers(const OuterProblem& p) {
+    return Pipeline::gathers(p.a, p.a_index) || Pipeline::gathers(p.b, p.b_index);
+  }
+
   static Maps map(const OuterProblem& p) {
+    if (gathers(p)) return {};
     return {Pipeline::template map_ragged<typename A::Tile>(p.a, p.segments.rows, p.a_width),
             Pipeline::template map_ragged<typename B::Tile>(p.b, p.segments.rows, p.b_width)};
   }
@@ -66,8 +73,7 @@ class OuterBlock {
     if constexpr (Engine::kSpareSlices > 0) engine_.take_spare_slices(storage_.b[Tiling::kStages]);
   }
 
-  // Lists and symmetric products have no index.
-  __device__ bool gathers() const { return kCapacity == 1 && !kSymmetric && problem_.gathers(); }
+  __device__ bool gathers() const { return kMayGather && gathers(problem_); }
 
   __device__ Note fetch(int stage) {
     const int chunk_begin = chunk_ * plan_.chunk_slots;
@@ -80,7 +86,7 @@ class OuterBlock {
     }
     const int64_t row = cursor_.begin + int64_t{kDepth} * (slot_++ - cursor_.first_slot());
     const int rows = max(min(cursor_.end - row, int64_t{kDepth}), int64_t{0});
-    const int depths = gathers() ? gather(stage, row, rows) : load(stage, row, rows);
+    const int depths = load(stage, row, rows);
 
     if (slot_ < stop_) {
       const int done = slot_ - max(cursor_.first_slot(), chunk_begin);
@@ -100,12 +106,16 @@ class OuterBlock {
   }
 
   __device__ void store(const Note& note, void* scratch) {
-    if constexpr (kIsTriple<typename Tiling::Math>) restore_infinities(note.type);
-    if (Subtotals<Tiling>::kUsed && note.pause != Pause::kNone) {
+    constexpr bool kIs3xTf32 = kIsTriple<typename Tiling::Math>;
+    if (note.pause != Pause::kNone) {
       const Subtotals<Tiling> subtotals(plan_.subtotals, block_);
       subtotals.add(engine_.results, note.pause);
       if (note.pause == Pause::kLast) return subtotals.load(engine_.results);
-    } else if (note.part == Part::kWhole) {
+      if (!kIs3xTf32) engine_.clear();
+      return;
+    }
+    if constexpr (kIs3xTf32) restore_infinities(note.type);
+    if (note.part == Part::kWhole) {
       store_type(note.type, scratch);
     } else {
       const bool enters = note.part == Part::kEntering;
@@ -121,7 +131,10 @@ class OuterBlock {
   }
 
   // Both return how deep the slice must be multiplied.
-  __device__ int load(int stage, int64_t row, int rows) const {
+  __device__ int load(int stage, int64_t row, int rows) {
+    if constexpr (kMayGather) {
+      if (gathers()) return gather(stage, row, rows);
+    }
     if (!kSymmetric || !corner_.is_on_diagonal()) {
       pipeline_.template load_ragged<typename A::Tile>(storage_.a[stage], problem_.a, maps_.a, row,
                                                        corner_.row, rows,

@@ -8,12 +8,44 @@
 namespace pyg::matmul {
 
 // Tensor cores through `mma.sync`: every GPU from SM80 on.
-template <class Tiling, class A, class B>
-class MmaEngine : public Accumulators<Tiling> {
+template <class Tiling>
+class MmaAccumulators : public Accumulators<Tiling> {
   using Math = typename Tiling::Math;
+
+ protected:
+  // One step for the 16 columns from block `j` on.
+  __device__ void add_products(const Fragment (&a)[Tiling::kWarpM / 16], const Fragment& b, int j) {
+#pragma unroll
+    for (int i = 0; i < Tiling::kWarpM / 16; ++i) {
+      if constexpr (kIsTriple<Math>) {
+        mma(this->terms[i] + j, a[i].map(low_half_for_tf32), b);
+        mma(this->terms[i] + j, a[i], b.map(low_half_for_tf32));
+        mma(this->terms[i] + j, a[i], b);
+      } else if constexpr (std::is_same_v<Math, Tf32>) {
+        mma(this->results[i] + j, a[i].map(round_for_tf32), b.map(round_for_tf32));
+      } else {
+        mma(this->results[i] + j, a[i], b);
+      }
+    }
+  }
+
+ private:
+  // Adds to two neighbouring 16 x 8 blocks.
+  __device__ static void mma(float (*blocks)[4], const Fragment& a, const Fragment& b) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float (&c)[4] = blocks[half];
+      Math::Instruction::fma(c[0], c[1], c[2], c[3], a.registers[0], a.registers[1], a.registers[2],
+                             a.registers[3], b.registers[2 * half], b.registers[2 * half + 1], c[0],
+                             c[1], c[2], c[3]);
+    }
+  }
+};
+
+template <class Tiling, class A, class B>
+class MmaEngine : public MmaAccumulators<Tiling> {
   using Element = typename Tiling::Element;
   static constexpr int kStep = 32 / sizeof(Element);
-  static constexpr bool kRounds = std::is_same_v<Math, Tf32> && !Tiling::Pipeline::kIsSm90;
 
  public:
   __device__ void multiply(const Element* a, const Element* b, int depths) {
@@ -24,44 +56,20 @@ class MmaEngine : public Accumulators<Tiling> {
 #pragma unroll 1
       for (int depth = 0; depth < depths; depth += kStep) step(a, b, depth);
     }
-    if constexpr (kIsTriple<Math>) this->settle();
+    if constexpr (kIsTriple<typename Tiling::Math>) this->settle();
   }
 
  private:
   __device__ void step(const Element* a_slice, const Element* b_slice, int depth) {
-    const auto rounded = [](Fragment fragment) {
-      return kRounds ? fragment.map(round_for_tf32) : fragment;
-    };
     Fragment a[Tiling::kWarpM / 16];
 #pragma unroll
     for (int i = 0; i < Tiling::kWarpM / 16; ++i) {
-      a[i] = rounded(load_fragment<Operand::kA, A>(a_slice, Tiling::warp_row(), 16 * i, depth));
+      a[i] = load_fragment<Operand::kA, A>(a_slice, Tiling::warp_row(), 16 * i, depth);
     }
 #pragma unroll
     for (int j = 0; j < Tiling::kWarpN / 8; j += 2) {
-      const Fragment b =
-          rounded(load_fragment<Operand::kB, B>(b_slice, Tiling::warp_column(), 8 * j, depth));
-#pragma unroll
-      for (int i = 0; i < Tiling::kWarpM / 16; ++i) {
-        if constexpr (kIsTriple<Math>) {
-          mma(this->carries[i] + j, a[i].map(low_half_for_tf32), b);
-          mma(this->carries[i] + j, a[i], b.map(low_half_for_tf32));
-          mma(this->carries[i] + j, a[i], b);
-        } else {
-          mma(this->results[i] + j, a[i], b);
-        }
-      }
-    }
-  }
-
-  // Adds to two neighbouring 16 x 8 blocks.
-  __device__ static void mma(float (*blocks)[4], const Fragment& a, const Fragment& b) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float (&c)[4] = blocks[half];
-      Math::Instruction::fma(c[0], c[1], c[2], c[3], a.registers[0], a.registers[1], a.registers[2],
-                             a.registers[3], b.registers[2 * half], b.registers[2 * half + 1], c[0],
-                             c[1], c[2], c[3]);
+      const auto b = load_fragment<Operand::kB, B>(b_slice, Tiling::warp_column(), 8 * j, depth);
+      this->add_products(a, b, j);
     }
   }
 };

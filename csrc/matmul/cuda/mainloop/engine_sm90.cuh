@@ -9,8 +9,8 @@
 
 #include "matmul/cuda/mainloop/fragment.cuh"
 #include "matmul/cuda/mainloop/shared_tile.cuh"
-#include "matmul/cuda/mainloop/split_slice.cuh"
 #include "matmul/cuda/mainloop/tiling.cuh"
+#include "matmul/cuda/mainloop/turn_slice.cuh"
 
 namespace pyg::matmul {
 
@@ -80,15 +80,17 @@ class WgmmaEngine : public Accumulators<Tiling> {
   }
 };
 
-// 3xTF32. A is split in registers. B comes split: its slice is followed by the low halves.
+// Floats with A in registers, where it may have any layout. For 3xTF32 it is split there, while B
+// comes split: its slice is followed by the low halves.
 template <class Tiling, class A, class B>
-class TripleWgmmaEngine : public Accumulators<Tiling> {
+class RegisterWgmmaEngine : public Accumulators<Tiling> {
   using W = Warpgroup<Tiling>;
   using Value = typename W::Value;
   static constexpr int kSteps = Tiling::kDepth / 8;
+  static constexpr bool kSplits = kIsTriple<typename Tiling::Math>;
 
  public:
-  __device__ TripleWgmmaEngine() {
+  __device__ RegisterWgmmaEngine() {
     if (threadIdx.x / 128 == 1) pass_turn();
   }
 
@@ -98,6 +100,7 @@ class TripleWgmmaEngine : public Accumulators<Tiling> {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       high[step] = load_fragment<Operand::kA, A>(a_slice, Tiling::warp_row(), 0, 8 * step);
+      if constexpr (!kSplits) continue;
       low[step] = high[step].map(low_half_for_tf32);
       // Or the compiler moves this work in among the `wgmma`s, and then waits for each.
       for (uint32_t& bits : low[step].registers) warpgroup_fence_operand(bits);
@@ -110,13 +113,25 @@ class TripleWgmmaEngine : public Accumulators<Tiling> {
       return mma.partition_fragment_B(W::template as_tensor<B, Tiling::kN>(part));
     };
     wait_for_turn();
-    W::accumulate(this->carries, [&](auto& c) {
-      gemm(mma, a(low), b(b_slice), c);
-      gemm(mma, a(high), b(b_slice + Tiling::kN * Tiling::kDepth), c);
+    W::accumulate(kSplits ? this->terms : this->results, [&](auto& c) {
+      if constexpr (kSplits) {
+        auto first = mma;
+        first.accumulate_ = this->kCarries ? GMMA::ScaleOut::One : GMMA::ScaleOut::Zero;
+#pragma unroll
+        for (int step = 0; step < kSteps; ++step) {
+          gemm(step ? mma : first, a(low)(_, _, step), b(b_slice)(_, _, step), c);
+        }
+        gemm(mma, a(high), b(b_slice + Tiling::kN * Tiling::kDepth), c);
+      }
       gemm(mma, a(high), b(b_slice), c);
     });
     pass_turn();
-    this->settle();
+    if constexpr (Accumulators<Tiling>::kCarries) {
+      this->settle();
+    } else if constexpr (kSplits) {  // The next slice overwrites the terms.
+      for_each_result<Tiling>(
+          [&](int i, int j, int e) { this->results[i][j][e] += this->terms[i][j][e]; });
+    }
   }
 
  private:
@@ -132,32 +147,30 @@ class TripleWgmmaEngine : public Accumulators<Tiling> {
 };
 
 template <class Tiling>
-using SplitSlice = Slice<float, Tiling::kN, Tiling::kDepth, Major::kDepth>;
+using TurnedSlice = Slice<float, Tiling::kN, Tiling::kDepth, Major::kDepth>;
 
-// The same where both operands are extent-major. The first warpgroup splits B while the second
-// multiplies the slice before, and the turns order all their accesses. Letting each split a half,
-// one slice ahead, was no faster.
+// The same where both operands are extent-major. The first warpgroup turns B while the second
+// multiplies the slice before, and taking turns orders all their accesses. It was no faster to let
+// each turn a half, either one slice ahead or for columns of its own.
 template <class Tiling, class A, class B>
-class SplittingWgmmaEngine : public TripleWgmmaEngine<Tiling, A, SplitSlice<Tiling>> {
-  using Split = SplitSlice<Tiling>;
-  static constexpr int kSize = Split::Tile::kSize;
+class TurningWgmmaEngine : public RegisterWgmmaEngine<Tiling, A, TurnedSlice<Tiling>> {
+  using Turned = TurnedSlice<Tiling>;
+  static constexpr int kSize = Turned::Tile::kSize;
+  static constexpr int kParts = kIsTriple<typename Tiling::Math> ? 2 : 1;
 
  public:
-  static constexpr int kSpareSlices = 4;  // Both halves, of this slice and of the one before.
+  static constexpr int kSpareSlices = 2 * kParts;  // Of this slice and of the one before.
 
   __device__ void take_spare_slices(float* first) { spare_ = first; }
 
   __device__ void multiply(const float* a_slice, const float* b_slice, int depths) {
     is_odd_ = !is_odd_;
-    float* const halves = spare_ + is_odd_ * 2 * kSize;
+    float* const turned = spare_ + is_odd_ * kParts * kSize;
     if (threadIdx.x < 128) {
-#pragma unroll
-      for (int first = 0; first < kSize / 16; first += 128) {
-        split_square<B, Split>(b_slice, halves, first + threadIdx.x);
-      }
+      turn_slice<B, Turned, kParts>(b_slice, turned);
       cutlass::arch::fence_view_async_shared();
     }
-    TripleWgmmaEngine<Tiling, A, Split>::multiply(a_slice, halves, depths);
+    RegisterWgmmaEngine<Tiling, A, Turned>::multiply(a_slice, turned, depths);
   }
 
  private:

@@ -31,6 +31,10 @@ struct Tf32 {
 // fp32's accuracy from three TF32 products of the operands' high and low halves.
 struct TripleTf32 : Tf32 {};
 
+// The same for longer sums than this, whose additions must carry what they lose.
+constexpr int kLongestPlainSum = 2048;
+struct LongTripleTf32 : TripleTf32 {};
+
 // Plain fused multiply-adds.
 struct Float32 {
   using Element = float;
@@ -43,7 +47,7 @@ struct Float64 {
 };
 
 template <class Math>
-constexpr bool kIsTriple = std::is_same_v<Math, TripleTf32>;
+constexpr bool kIsTriple = std::is_base_of_v<TripleTf32, Math>;
 
 template <class Math>
 constexpr bool kUsesFma = std::is_same_v<Math, Float32> || std::is_same_v<Math, Float64>;

@@ -24,9 +24,18 @@ class CopyPipeline {
 
  public:
   static constexpr int kThreads = Tiling::kThreads;
-  static constexpr bool kIsSm90 = false;
+  static constexpr bool kIsSm90 = false, kCanGather = true;
   static constexpr int kMaxSharedBytes = kSm80SharedBytes;
   struct Storage {};
+
+  // A slice whose rows are its depth.
+  template <int kExtent>
+  using RowSlice = Slice<Element, kExtent, Tiling::kDepth, Major::kExtent>;
+
+  // Whether rows must come by `gather`.
+  __host__ __device__ static bool gathers(const Matrix&, const RowIndex& index) {
+    return index.rows;
+  }
 
   // What a kernel needs in order to load from a `Matrix`, beyond the matrix itself.
   struct Map {};

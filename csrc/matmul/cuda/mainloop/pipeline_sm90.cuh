@@ -25,9 +25,11 @@ class TmaPipeline {
 
  public:
   // Registers move between whole warpgroups only, so the loading warp brings three more. They
-  // join it when rows are gathered, which TMA cannot do.
+  // join it when rows are gathered or unaligned, which TMA cannot load.
   static constexpr int kThreads = Tiling::kThreads + 32 * kGatherWarps;
   static constexpr bool kIsSm90 = true;
+  // Plain TF32 leaves its rounding to TMA.
+  static constexpr bool kCanGather = !std::is_same_v<typename Tiling::Math, Tf32>;
   static constexpr int kMaxSharedBytes = 227 << 10;
 
   struct Storage {
@@ -36,7 +38,14 @@ class TmaPipeline {
     cutlass::arch::ClusterBarrier used[kStages];
   };
 
+  __host__ __device__ static bool gathers(const Matrix& matrix, const RowIndex& index) {
+    return kCanGather && needs_copies(matrix, index);
+  }
+
   using Map = CUtensorMap;
+
+  template <int kExtent>
+  using RowSlice = Slice<Element, kExtent, Tiling::kDepth, Major::kExtent>;
 
   template <class Tile>
   static Map map(const Matrix& matrix, int types, int64_t rows, int columns) {
@@ -93,8 +102,10 @@ class TmaPipeline {
   template <class Tile>
   __device__ void gather(Element* tile, const Matrix& matrix, unsigned source_row, int column,
                          int rows, int columns) const {
-    Tile::template gather<16>(tile, matrix.at<Element>(0, 0, column), matrix.row_stride, source_row,
-                              rows, columns);
+    with_vector_bytes<uint32_t>(matrix.vector_bytes, [&](auto bytes) {
+      Tile::template gather<decltype(bytes)::value>(tile, matrix.at<Element>(0, 0, column),
+                                                    matrix.row_stride, source_row, rows, columns);
+    });
     cutlass::arch::cpasync_barrier_arrive(loaded());  // It waits for these copies too.
   }
 

@@ -13,9 +13,6 @@
 
 namespace pyg::matmul {
 
-// What a block may have on every GPU from SM80 on.
-constexpr int kSm80SharedBytes = 99 << 10;
-
 template <class Storage>
 __device__ __forceinline__ Storage& shared_storage() {
   extern __shared__ __align__(1024) char shared_bytes[];  // The period of the swizzle.
@@ -36,6 +33,8 @@ __device__ __forceinline__ unsigned fresh_thread_index() {
   __builtin_assume(index < 1024);
   return index;
 }
+
+__device__ __forceinline__ int fresh_lane() { return fresh_thread_index() % 32; }
 
 // Calls `body` with `bytes` as a constant. Alignment is a uniform branch and not a template
 // parameter of the kernels, which would multiply their number by four for every operand.
@@ -167,6 +166,7 @@ template <class T, int kExtent, int kDepth, Major kMajor, int kUnit = 16 / sizeo
 struct Slice {
   using Element = T;
   static constexpr bool kDepthMajor = kMajor == Major::kDepth;
+  static constexpr int kVector = 16 / sizeof(T);  // The elements that one load may take.
   using Tile =
       SwizzledTile<T, kDepthMajor ? kExtent : kDepth, kDepthMajor ? kDepth : kExtent, kUnit>;
 
@@ -177,6 +177,12 @@ struct Slice {
   __device__ static constexpr unsigned shifted(unsigned origin, int extent, int depth) {
     return kDepthMajor ? Tile::shifted(origin, extent, depth)
                        : Tile::shifted(origin, depth, extent);
+  }
+
+  // Gives the address of the element that lies a constant deeper than (`extent`, `depth`).
+  __device__ static auto column_from(const T* slice, int extent, int depth) {
+    const unsigned origin = offset(extent, depth);
+    return [=](int deeper) { return slice + shifted(origin, 0, deeper); };
   }
 };
 

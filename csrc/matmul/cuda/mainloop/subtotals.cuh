@@ -1,6 +1,7 @@
 // Tensor cores truncate as they accumulate, so a sum of 400,000 positive terms would fall short by
 // more than a float16 is rounded. A long sum therefore pauses now and then, adds its accumulators
 // to subtotals in the workspace, and goes on from zero. Before its last slice it takes them back.
+// 3xTF32 pauses too, though its additions round, and goes on from what the subtotals have lost.
 #pragma once
 
 #include <cutlass/array.h>
@@ -17,19 +18,19 @@ template <class Tiling>
 class Subtotals {
   using Results = typename Tiling::Results;
   using Four = cutlass::AlignedArray<typename Tiling::Accumulator, 4, 16>;
-  static constexpr int kSlices = 32768 / Tiling::kDepth;  // Between two pauses.
+  static constexpr bool kCarries = kIsTriple<typename Tiling::Math>;
+  // Between two pauses.
+  static constexpr int kSlices = (kCarries ? kLongestPlainSum : 32768) / Tiling::kDepth;
 
  public:
-  static constexpr bool kUsed = !kIsTriple<typename Tiling::Math>;  // It has carries instead.
-
   // The accumulators that a block needs for sums of up to this many slices.
   static int64_t count_for(int64_t slices) {
-    return kUsed && slices > kSlices ? Tiling::kM * Tiling::kN : 0;
+    return slices > kSlices ? Tiling::kM * Tiling::kN : 0;
   }
 
   // What follows when a sum has `done` some slices, and has some `left`.
   __device__ static Pause pause_after(unsigned done, int left) {
-    if (!kUsed || done < kSlices) return Pause::kNone;
+    if (done < kSlices) return Pause::kNone;
     if (left == 1) return done > kSlices ? Pause::kLast : Pause::kNone;
     return done % kSlices ? Pause::kNone : done == kSlices ? Pause::kFirst : Pause::kLater;
   }
@@ -39,11 +40,17 @@ class Subtotals {
               fresh_thread_index()) {}
 
   // Adding in registers would take a second set of them, since those of `wgmma` cannot move.
-  __device__ void add(const Results& results, Pause pause) const {
+  __device__ void add(Results& results, Pause pause) const {
     for_each_four([&](int i, int j, Four& stored) {
       Four sums = pause == Pause::kFirst ? Four{} : stored;
 #pragma unroll
-      for (int e = 0; e < 4; ++e) sums[e] += results[i][j][e];
+      for (int e = 0; e < 4; ++e) {
+        if constexpr (kCarries) {
+          add_and_carry(sums[e], results[i][j][e]);
+        } else {
+          sums[e] += results[i][j][e];
+        }
+      }
       stored = sums;
     });
     __syncwarp();  // Or the compiler would keep the sums for `load`.

@@ -18,6 +18,9 @@ struct Tiling {
   using Pipeline = Pipeline_<Tiling>;
   template <class A, class B>
   using Engine = Engine_<Tiling, A, B>;
+  template <class Other>
+  using With =
+      Tiling<Other, Pipeline_, Engine_, kM_, kN_, kDepth_, kWarpsM, kWarpsN, kStages_, kBlocks_>;
 
   static constexpr int kM = kM_, kN = kN_, kDepth = kDepth_;
   static constexpr int kStages = kStages_, kBlocks = kBlocks_;
@@ -57,17 +60,19 @@ template <class Tiling>
 struct Accumulators {
   static constexpr int kSpareSlices = 0;  // Of B's size, that the engine needs in shared memory.
 
+  static constexpr bool kCarries = std::is_same_v<typename Tiling::Math, LongTripleTf32>;
+
   typename Tiling::Results results;
-  // Tensor cores truncate as they accumulate, which would cost a long sum fp32's accuracy. So
-  // 3xTF32 adds one slice at a time to these, and then settles. Others spend no register on them.
-  typename Tiling::Results carries;
+  // Tensor cores truncate as they accumulate, which would cost a sum fp32's accuracy. So 3xTF32
+  // adds one slice at a time to these, and then settles. Others spend no register on them.
+  typename Tiling::Results terms = {};
 
   // Starts each result from `initial(j, e)`.
   template <class Initial>
   __device__ void reset(Initial initial) {
     for_each_result<Tiling>([&](int i, int j, int e) {
       results[i][j][e] = initial(j, e);
-      carries[i][j][e] = 0;
+      if (kCarries) terms[i][j][e] = 0;
     });
   }
 
@@ -75,9 +80,14 @@ struct Accumulators {
     reset([](int, int) { return 0; });
   }
 
+  __device__ void settle(int i, int j, int e) {
+    if (kCarries) return add_and_carry(results[i][j][e], terms[i][j][e]);
+    results[i][j][e] += terms[i][j][e];
+    terms[i][j][e] = 0;
+  }
+
   __device__ void settle() {
-    for_each_result<Tiling>(
-        [&](int i, int j, int e) { add_and_carry(results[i][j][e], carries[i][j][e]); });
+    for_each_result<Tiling>([&](int i, int j, int e) { settle(i, j, e); });
   }
 };
 
