@@ -110,7 +110,7 @@ void group_by_pair(Tensor edge_index, Tensor edge_type, Tensor lists, int32_t nu
 }
 
 // There may be room for more pairs than the record counts. Those have no edges, and repeat the
-// ends of the last pair: so they bring no NaN to a node or a relation that had none.
+// ends of the last pair: so they spoil no node or relation that was finite.
 template <class Steps>
 void list_pairs(Tensor pair, Tensor edge_ptr, Tensor edge_destination, Tensor record,
                 Tensor pair_ptr, Tensor relation_ptr, Tensor destination, Tensor destination_ptr,

@@ -162,15 +162,23 @@ def test_long_positive_sums_keep_the_float32_bound(cuda, rows, width):
     precision.assert_close(segment_matmul(x, offsets([width]), weight), expected)
 
 
-@pytest.mark.parametrize("length", [2048, 2049, 1 << 20])
+@pytest.mark.parametrize("length", [1024, 1025, 2048, 1 << 20])
 @pytest.mark.parametrize("width", [33, 128])
 def test_sums_of_equal_terms_keep_the_float32_bound(cuda, length, width):
-    """Their additions all round one way. The longest that carries nothing has 2,048 terms."""
+    """Their additions all round one way. The longest that carries nothing has 1,024 terms."""
     precision, terms = Precision("float32"), torch.rand(2, 1, width, device=cuda)
     a, b = terms.expand(2, length, width).contiguous()
     expected = length * terms[0].double().T @ terms[1].double()
     precision.assert_close(segment_outer(a, offsets([length]), b)[0], expected)
     precision.assert_close(segment_matmul(a.T.contiguous(), offsets([width]), b[None]), expected)
+
+
+@pytest.mark.parametrize("length", [1024, 2048])
+def test_terms_too_small_for_the_bias_keep_the_float32_bound(cuda, length):
+    """Thirty-two of them are just under half of its last place."""
+    x, bias = torch.full((128, length), 4.3e-5, device=cuda), torch.ones(1, 128, device=cuda)
+    out = segment_matmul(x, offsets([128]), x.T[None], bias)
+    Precision("float32").assert_close(out, x.double() @ x.double().T + 1)
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "tf32"])
@@ -196,7 +204,7 @@ def test_long_positive_sums_lose_no_more_than_torch(cuda, name, op):
 @pytest.mark.parametrize("width", [1024, 1280])
 def test_sums_that_pause_within_and_across_chunks(cuda, precision, width):
     """Their types end just before, on and after a pause. Whole numbers make every sum exact."""
-    sizes = [32_768, 5, 32_769, 0, 65_537, 140_000, 32_833, 32_801, 2048, 2049, 2081]
+    sizes = [32_768, 5, 32_769, 0, 65_537, 140_000, 32_833, 32_801, 1024, 1025, 1057]
     a, b = torch.randint(-1, 2, (2, sum(sizes), width), device=cuda).to(precision.dtype)
     ptr = offsets(sizes, cuda)
     poison_allocator(cuda)

@@ -31,8 +31,9 @@ struct Tf32 {
 // fp32's accuracy from three TF32 products of the operands' high and low halves.
 struct TripleTf32 : Tf32 {};
 
-// The same for longer sums than this, whose additions must carry what they lose.
-constexpr int kLongestPlainSum = 2048;
+// The same for longer sums than this, whose additions must carry what they lose. The 32 slices of a
+// plain one can lose 2^-24 each, which is still within the documented 2e-6.
+constexpr int kLongestPlainSum = 1024;
 struct LongTripleTf32 : TripleTf32 {};
 
 // Plain fused multiply-adds.
