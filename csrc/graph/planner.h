@@ -87,7 +87,7 @@ void group_by_pair(Tensor edge_index, Tensor edge_type, Tensor lists, int32_t nu
   steps.for_each(1, Clear{record.data<Record>()});
   steps.for_each(edges, ReadEdges{{edge_index, 0},
                                   {edge_index, 1},
-                                  Ids(edge_type),
+                                  StridedIds(edge_type),
                                   relations,
                                   all,
                                   lists.data<EdgeList>(),

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "common/portable.h"
-#include "common/tensor.h"
+#include "common/strided_ids.h"
 
 namespace pyg::graph {
 
@@ -19,28 +19,6 @@ struct EdgeList {
   int32_t end, relation, first_source, sources, first_destination, destinations;
 };
 
-// A vector or a matrix's row of int32 or int64, with any stride. It may be absent.
-struct Ids {
-  const void* data = nullptr;
-  int64_t first = 0, stride = 0;
-  bool is_int64 = false;
-
-  Ids() = default;
-  explicit Ids(Tensor vector) {
-    if (vector) *this = Ids(vector, 0);
-  }
-  Ids(Tensor matrix, int row)
-      : data(matrix.data()),
-        first(row * matrix.stride(0)),
-        stride(matrix.stride(matrix.rank() - 1)),
-        is_int64(matrix.dtype() == DType::kInt64) {}
-
-  PYG_PORTABLE int64_t operator[](int64_t i) const {
-    return is_int64 ? static_cast<const int64_t*>(data)[first + i * stride]
-                    : static_cast<const int32_t*>(data)[first + i * stride];
-  }
-};
-
 struct Clear {
   Record* record;
 
@@ -49,7 +27,7 @@ struct Clear {
 
 // Checks an edge, and gives it the ids of the flat graph.
 struct ReadEdges {
-  Ids given_source, given_destination, given_relation;
+  StridedIds given_source, given_destination, given_relation;
   int32_t relations;
   EdgeList whole;  // For a graph without `lists`.
   const EdgeList* lists;

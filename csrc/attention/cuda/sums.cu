@@ -22,12 +22,7 @@ struct WeightedOp {
 
   template <class Rows>
   __device__ Cells reduce(Rows& rows, const Piece& piece, int) const {
-    Cells cells{};
-    rows.for_each(piece, [&](const V& values, C weight) {
-#pragma unroll
-      for (int i = 0; i < V::kSize; ++i) cells[i].value += weight * C(values[i]);
-    });
-    return cells;
+    return weighted_sum<V>(rows, piece);
   }
 
   __device__ void finish(const Piece& piece, int column, const Cells& cells) const {

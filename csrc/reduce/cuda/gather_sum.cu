@@ -55,18 +55,12 @@ struct SumOp {
 
 template <class V>
 struct StreamedSumOp : SumOp<V> {
-  using typename SumOp<V>::C;
   using typename SumOp<V>::Cells;
 
   Terms<V> terms;
 
   __device__ Cells reduce(Stream<V>& rows, const Piece& piece, int) const {
-    Cells cells{};
-    rows.for_each(piece, [&](const V& values, C factor) {
-#pragma unroll
-      for (int i = 0; i < V::kSize; ++i) cells[i].value += factor * C(values[i]);
-    });
-    return cells;
+    return weighted_sum<V>(rows, piece);
   }
 };
 

@@ -5,6 +5,7 @@
 // reads back only what it has copied, so there is no barrier.
 #pragma once
 
+#include "reduce/cells.h"
 #include "reduce/cuda/gathered.cuh"
 #include "reduce/cuda/reduce.cuh"
 
@@ -92,6 +93,17 @@ class Stream {
   unsigned slot_ = threadIdx.x * sizeof(V);
   unsigned fetched_ = 0, next_row_ = 0;  // The entries before it are under way, and its row.
 };
+
+// Of a piece's rows, each times its factor.
+template <class V, class Rows, class C = Compute<typename V::Element>>
+__device__ Vector<Sum<C>, V::kSize> weighted_sum(Rows& rows, const Piece& piece) {
+  Vector<Sum<C>, V::kSize> cells{};
+  rows.for_each(piece, [&](const V& values, C factor) {
+#pragma unroll
+    for (int i = 0; i < V::kSize; ++i) cells[i].value += factor * C(values[i]);
+  });
+  return cells;
+}
 
 // An op for it has `terms`, and its `reduce` takes the stream first.
 template <class Op, class Cells = typename Op::Cells>
