@@ -4,7 +4,7 @@ import argparse
 import math
 
 import torch
-from command_line import make_parser, not_negative, read_or_exit
+from command_line import exit_if_diverged, make_parser, not_negative, read_or_exit
 from graph_folder import Graph, Split, read_graph
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -86,6 +86,7 @@ def train(model: RelationalGCN, split: Split, args: argparse.Namespace) -> list[
             for each in optimizers:
                 each.step()
             losses.append(loss.item())
+            exit_if_diverged(losses[-1])
             progress.set_postfix(loss=f"{losses[-1]:.4f}", refresh=False)
     return losses
 

@@ -20,7 +20,7 @@ def make_parser(description: str | None, epochs: int, hidden: int = 16) -> argpa
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("folder", type=Path, help="holds the graph: see docs/example.md")
     parser.add_argument("--device", type=usable_device, default=device, help="where to train")
-    parser.add_argument("--seed", type=int, default=0, help="seed of all random choices")
+    parser.add_argument("--seed", type=seed, default=0, help="seed of all random choices")
     parser.add_argument("--epochs", type=positive(int), default=epochs, help="passes over train")
     parser.add_argument("--hidden", type=positive(int), default=hidden, help="hidden units")
     parser.add_argument("--lr", type=positive(float), default=0.01, help="learning rate")
@@ -45,12 +45,18 @@ def not_negative(kind: Callable[[str], float]) -> Callable[[str], float]:
     return number
 
 
+def seed(text: str) -> int:
+    torch.Generator().manual_seed(int(text))  # argparse reports its ValueError.
+    return int(text)
+
+
 def usable_device(name: str) -> torch.device:
     """A bare "cuda" stays without a number, so that each rank can still choose its GPU."""
     try:
         torch.empty(0, device=name)
     except (RuntimeError, AssertionError) as error:  # A torch built without CUDA asserts.
-        raise argparse.ArgumentTypeError(f"cannot use {name!r}: {error}") from error
+        cause = str(error).splitlines()[0]
+        raise argparse.ArgumentTypeError(f"cannot use {name!r}: {cause:.200}") from error
     return torch.device(name)
 
 
@@ -59,3 +65,8 @@ def read_or_exit(read: Callable[[Path], Data], folder: Path) -> Data:
         return read(folder)
     except FolderError as error:
         sys.exit(f"error: {error}")
+
+
+def exit_if_diverged(loss: float) -> None:
+    if not math.isfinite(loss):
+        sys.exit(f"error: training has diverged, and the loss is {loss}; try a lower --lr")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 import torch
-from command_line import make_parser, positive, read_or_exit
+from command_line import exit_if_diverged, make_parser, positive, read_or_exit
 from graph_folder import read_triples
 from torch import Tensor, nn
 from tqdm import trange
@@ -76,7 +76,7 @@ def draw_steps(triples: Tensor, pair: Tensor, steps: int) -> Iterator[tuple[Tens
     """
     order = torch.rand(len(pair), device=pair.device)[pair].argsort(stable=True)
     batches = triples[:, order].tensor_split(steps, dim=1)
-    for step, batch in enumerate(batches):
+    for step, batch in enumerate(batches[: len(pair)]):  # Any later ones are empty.
         others = batches[step + 1 :] + batches[:step]
         yield torch.cat(others[: steps // 2], dim=1), batch
 
@@ -95,10 +95,12 @@ def train(
             model.train()
             for graph, batch in draw_steps(triples, pair, steps):
                 optimizer.zero_grad()
-                model.loss(graph, batch, args.negatives).backward()
+                loss = model.loss(graph, batch, args.negatives)
+                loss.backward()
                 nn.utils.clip_grad_norm_(model.parameters(), 1.0)
                 optimizer.step()
                 schedule.step()
+            exit_if_diverged(loss.item())
             history.append(mrr(filtered_ranks(model, triples, valid, known)))
             if history[-1] == max(history):
                 best = copy.deepcopy(model.state_dict())

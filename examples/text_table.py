@@ -118,7 +118,7 @@ def find_header(path: Path, lines: pd.Series, columns: list[str]) -> tuple[int, 
                         raise FolderError(path, cause, number)
                 return start, separator
     number, line = next((item for item in lines.items() if item[1].strip()), (1, ""))
-    cause = f"must name the columns {columns}, between tabs, commas or semicolons"
+    cause = f"must name the columns {columns}, between tabs, commas, semicolons or |"
     raise FolderError(path, f"{cause}, but it is {line!r:.80}", number)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from command_line import make_parser, not_negative, positive, read_or_exit
+from command_line import exit_if_diverged, make_parser, not_negative, positive, read_or_exit
 from graph_folder import Graph, Split, read_graph
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -71,6 +71,7 @@ def train(model: nn.Module, graph: Graph, args: argparse.Namespace, rank: int = 
                 loss = nn.functional.cross_entropy(model(batch), batch.y[: batch.batch_size])
                 loss.backward()
                 optimizer.step()
+            exit_if_diverged(loss.item())
             progress.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
 
 

@@ -42,12 +42,26 @@ def test_a_bad_file_ends_with_a_message(folder):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--hidden=0", "--epochs=1.5", "--lr=nan", "--device=abacus", "--weight-decay=-1"]
+    "flag",
+    [
+        "--hidden=0",
+        "--epochs=1.5",
+        "--lr=nan",
+        "--device=abacus",
+        "--weight-decay=-1",
+        f"--seed={2**70}",
+    ],
 )
 def test_a_bad_flag_ends_with_a_message(folder, flag, capsys):
     with pytest.raises(SystemExit):
         main([str(folder), flag])
     assert f"error: argument {flag.split('=')[0]}" in capsys.readouterr().err
+
+
+def test_a_run_that_diverges_gives_no_result(folder, capsys):
+    with pytest.raises(SystemExit, match="training has diverged"):
+        main([str(folder), "--lr=1e30"])
+    assert "accuracy" not in capsys.readouterr().out
 
 
 def test_muon_learns_too(folder, device, capsys):

@@ -28,6 +28,11 @@ def test_finds_the_missing_members(clubs, device, capsys):
     assert float(last.removeprefix("test MRR ")) > 0.5  # Chance is 0.07.
 
 
+def test_a_run_that_diverges_gives_no_result(clubs):
+    with pytest.raises(SystemExit, match="training has diverged"):
+        main([str(clubs), "--hidden=10", "--lr=1e30"])
+
+
 def test_ranks_equal_a_count_of_the_better_answers(clubs, device):
     data = read_triples(clubs)
     model = LinkPredictor(data.num_nodes, data.num_relations, 10).double().to(device)
