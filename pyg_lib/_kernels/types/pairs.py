@@ -32,7 +32,8 @@ class PairIndex(NamedTuple):
     def relation(self) -> Tensor:
         """Of each pair."""
         pairs = torch.arange(self.destination.shape[0], dtype=torch.int32, device=self.pair.device)
-        return torch.searchsorted(self.relation_ptr[1:], pairs, right=True, out_int32=True)
+        # Not in a slice of them: on CUDA, Inductor would ignore its offset (pytorch#182343).
+        return torch.searchsorted(self.relation_ptr, pairs, right=True, out_int32=True) - 1
 
     def of_edges(self) -> tuple[Tensor, Tensor]:
         """The destination and the relation of each edge."""
