@@ -64,7 +64,8 @@ class NarrowMatmulBlock {
     for (int type = -1; tile.rows > 0;) {
       const Element* const rows = rows_of(problem_.x, tile);
       const int count = tile.warp_rows() * problem_.in_width;
-      if (count > 0) load_span<32>(stage(), rows, count, count);
+      const Element* const limit = problem_.x.at<Element>(0, problem_.segments.rows, 0);
+      if (count > 0) load_span<32>(stage(), rows, count, count, limit);
       commit_group();
       const Tile next = next_tile();
       prefetch_span(rows_of(problem_.x, next), next.warp_rows() * problem_.in_width);

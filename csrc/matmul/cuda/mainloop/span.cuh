@@ -23,9 +23,10 @@ __device__ __forceinline__ int skew_of(const T* global) {
 }
 
 // Starts copying `count` elements to `shared + skew_of(global)`, with kThreads neighbouring
-// threads. Zeros follow them, up to `padded_count`.
+// threads. Zeros follow them, up to `padded_count`. The matrix ends at `limit`.
 template <int kThreads, class T>
-__device__ __forceinline__ void load_span(T* shared, const T* global, int count, int padded_count) {
+__device__ __forceinline__ void load_span(T* shared, const T* global, int count, int padded_count,
+                                          const T* limit) {
   constexpr int kPiece = 16 / sizeof(T), kPass = kThreads * kPiece;
   const int skew = skew_of(global), end = skew + count;
   int i = fresh_thread_index() % kThreads * kPiece;
@@ -39,10 +40,14 @@ __device__ __forceinline__ void load_span(T* shared, const T* global, int count,
       if (at + kPiece <= end) copy_async<16, Fetch::kAround>(shared + at, global + at);
     }
   }
-  // The last piece is cut short, or it could leave the tensor.
   i = end / kPiece * kPiece + fresh_thread_index() % kThreads * kPiece;
 #pragma unroll 1
   for (; i < skew + padded_count; i += kPass) {
+    if (i < end && global + i + kPiece > limit) {  // Even a copy that is cut short may read all.
+#pragma unroll 1
+      for (int at = i; at < i + kPiece; ++at) shared[at] = at < end ? global[at] : T(0);
+      continue;
+    }
     const int bytes = max(end - i, 0) * sizeof(T);
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
