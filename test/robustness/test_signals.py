@@ -1,5 +1,6 @@
 """What a signal handler raises during a kernel reaches the caller as it is."""
 
+import gc
 import signal
 
 import pytest
@@ -38,6 +39,7 @@ def test_the_handlers_own_exception_is_raised(calls, name, error):
             calls[name]()
 
     before = signal.signal(signal.SIGVTALRM, handler)
+    gc.disable()  # Its callbacks, such as that of Hypothesis, would swallow the exception.
     try:
         with pyg_lib.config.override(backend="native"):
             calls[name]()
@@ -46,5 +48,6 @@ def test_the_handlers_own_exception_is_raised(calls, name, error):
                     call_until_interrupted(milliseconds / 1000)
                 assert raised.value is error
     finally:
+        gc.enable()
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
